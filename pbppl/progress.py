@@ -1,0 +1,11 @@
+"""A progress bar that shows only on a terminal, and only once the work has proved slow."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+
+def progress(description: str, total: int, unit: str = "draw") -> Any:
+    """A context manager with ``update(n)``, drawn on standard error and cleared at the end."""
+    return tqdm(desc=description, total=total, unit=unit, file=sys.stderr, disable=None, delay=0.5, leave=False)
