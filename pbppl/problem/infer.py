@@ -1,0 +1,80 @@
+"""Filling in the fields that a task leaves out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pbppl.arrays import Floats, Ints
+from pbppl.errors import LogError
+from pbppl.labels import Labels, listing
+from pbppl.log import Log
+from pbppl.task import Task
+
+
+def with_labels(task: Task, logs: Sequence[Log], shape: tuple[int, ...], notes: list[str]) -> Task:
+    """The task with states and actions: its own, else numbered by its or the prior's arrays, else the logs'."""
+    sizes = [own or prior for own, prior in zip(task.shape, (*shape, None, None)[:2], strict=True)]
+    states = task.states or _labels("states", sizes[0], [log.states for log in logs], notes)
+    actions = task.actions or _labels("actions", sizes[1], [log.actions for log in logs], notes)
+    return replace(task, states=states, actions=actions)
+
+
+def _labels(field: str, size: int | None, logged: list[Labels], notes: list[str]) -> Labels:
+    seen = Labels.ordered(*logged)
+    if size is None:
+        return seen
+    # A log that uses 0 numbers its states as the arrays do, and so does one that leaves some unused.
+    if len(seen) != size or seen.find(0) >= 0:
+        return Labels(range(size))
+    notes.append(
+        f"The task names no {field}, so its arrays are taken to follow the log's in sorted order: "
+        f"{listing(map(repr, seen))}. Declare `{field}` to confirm or change that."
+    )
+    return seen
+
+
+def align(log: Log, states: Labels, actions: Labels) -> tuple[Ints, Ints, Ints]:
+    """The log's state, action and next state as indices into the task's labels."""
+    if log.count is not None:
+        if (len(log.states), len(log.actions)) != (len(states), len(actions)):
+            raise LogError(
+                f"The counts have {len(log.states)} states and {len(log.actions)} actions, but the task has "
+                f"{len(states)} and {len(actions)}. Give them shape {(len(states), len(actions), len(states))}."
+            )
+        return log.state, log.action, log.next_state
+    state, action = states.find_all(log.states)[log.state], actions.find_all(log.actions)[log.action]
+    next_state = log.next_state_in(states)
+    for kind, known, labels, logged, found in (
+        ("state", states, log.states, log.state, state),
+        ("action", actions, log.actions, log.action, action),
+        ("state", states, log.states, log.next_state, next_state),
+    ):
+        if (bad := (found < 0) & (logged >= 0)).any():
+            record = int(bad.argmax())
+            raise LogError(
+                f"{log.place(record)} has an {known.unknown(labels[logged[record]], kind)} "
+                f"Correct the log, or list every label in the task's `{kind}s`."
+            )
+    return state, action, next_state
+
+
+def terminal_states(logs: Sequence[Log], states: Labels, actions: Labels) -> Labels:
+    """The states that are only entered with `terminated`, and never left. The first log to see a state decides."""
+    terminal, decided = np.zeros((2, len(states)), dtype=bool)
+    for log in logs:
+        state, _, next_state = align(log, states, actions)
+        live, entered = np.zeros((2, len(states)), dtype=bool)
+        live[state] = live[next_state[~log.terminated]] = True
+        entered[next_state[next_state >= 0]] = True
+        terminal |= entered & ~live & ~decided
+        decided |= entered | live
+    return Labels(states.take(np.flatnonzero(terminal)))
+
+
+def start_distribution(log: Log, state: Ints, live: Floats) -> tuple[Floats, str]:
+    """The default start, and where it comes from. `state` is the log's, aligned; `live` is an (S,) mask."""
+    if log.episode is None:
+        return live / live.sum(), "uniform, as the log holds only counts"
+    first_steps = np.unique(log.episode, return_index=True)[1]
+    return np.bincount(state[first_steps], minlength=len(live)) / len(first_steps), "as in the log's episodes"

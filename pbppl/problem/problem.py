@@ -1,0 +1,102 @@
+"""`resolve`: everything that a task and a log say together."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from scipy.sparse import csr_array
+
+from pbppl.arrays import Bools, Floats, sum_by
+from pbppl.errors import LogError, TaskError
+from pbppl.labels import plural
+from pbppl.log import Log
+from pbppl.problem import infer
+from pbppl.problem.layout import Layout
+from pbppl.problem.rewards import Rewards, resolve_rewards
+from pbppl.problem.steps import Steps
+from pbppl.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A resolved task and the log's sufficient statistics.
+
+    Attributes:
+        counts: (G, K + 1) outcomes of each group. The last column counts "ended".
+        visits: (R,) steps logged in each row itself, before tied rows are pooled.
+        start_source: Where the start distribution came from, in words.
+        log_summary: What was read, in words.
+        transitions: The number of transitions read.
+        fixed_sizes: Whether each row's sample size was fixed in advance.
+        notes: What was assumed or left out, each with its mend.
+    """
+
+    layout: Layout
+    counts: csr_array
+    visits: Floats
+    rewards: Rewards
+    start_source: str
+    log_summary: str
+    transitions: int
+    fixed_sizes: bool
+    notes: tuple[str, ...]
+
+    @property
+    def task(self) -> Task:
+        return self.layout.task
+
+    @cached_property
+    def pooled_visits(self) -> Floats:
+        """(R,) the number of steps that inform each row: its group's."""
+        return self.counts.sum(axis=1)[self.layout.group]
+
+    @cached_property
+    def can_end(self) -> Bools:
+        """(G,) which groups have the outcome "ended"."""
+        return self.counts[:, [self.layout.width]].toarray()[:, 0] > 0
+
+
+def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), other: Log | None = None) -> Problem:
+    """Complete a task from a log, and count the log's outcomes.
+
+    A prior may help to complete it, by the (S, A) `shape` of its arrays or by the `other` log that it holds.
+    """
+    if not isinstance(log, Log):
+        raise LogError(
+            f"log must be a pbppl.Log, but is a {type(log).__name__}. "
+            "Make one with read_log, Log.from_arrays or Log.from_counts; the order is (log, task)."
+        )
+    if not isinstance(task, Task):
+        raise TaskError(f"task must be a pbppl.Task, but is a {type(task).__name__}.")
+    notes: list[str] = []
+    logs = [log] if other is None else [log, other]
+    task = infer.with_labels(task, logs, shape, notes)
+    assert task.states is not None
+    assert task.actions is not None
+    if task.terminal is None:
+        task = replace(task, terminal=infer.terminal_states(logs, task.states, task.actions))
+    layout = Layout.of(task)
+    start_source = "declared"
+    if task.start is None:
+        state = infer.align(log, layout.states, layout.actions)[0]
+        start, start_source = infer.start_distribution(log, state, 1.0 * ~layout.terminal)
+        layout = replace(layout, task=replace(layout.task, start=start))
+    steps = Steps.of(log, layout, notes)
+    if task.gamma == 1 and not (layout.terminal.any() or steps.ended.any()):
+        raise TaskError(
+            "gamma (γ) is 1, but no episode ever ends: there is no terminal state and no terminated step. "
+            "Declare `terminal`, log `terminated`, or use a gamma below 1."
+        )
+    read = [log.describe(), *(f"{plural(n, 'more row')} {reason}" for reason, n in log.skipped.items())]
+    if unused := int(steps.weight[layout.ambiguous[steps.row]].sum()):
+        read.append(f"{unused:,} add no counts, as their tied row lists a successor twice")
+    return Problem(
+        layout=layout,
+        counts=steps.counts(layout),
+        visits=sum_by(steps.row, steps.weight, layout.n_rows),
+        rewards=resolve_rewards(layout, log, steps),
+        start_source=start_source,
+        log_summary="; ".join(read),
+        transitions=len(log),
+        fixed_sizes=log.count is not None,
+        notes=tuple(notes),
+    )

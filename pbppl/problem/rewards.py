@@ -1,0 +1,169 @@
+"""The reward of every outcome of every row, declared or estimated from the log."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from pbppl import checks
+from pbppl.arrays import Bools, Floats, Ints, sum_by
+from pbppl.errors import LogError, TaskError
+from pbppl.log import Log
+from pbppl.problem.layout import Layout
+from pbppl.problem.steps import Steps
+
+
+@dataclass(frozen=True, eq=False)
+class Rewards:
+    """Rewards in the smallest of three forms, so that no R × S array is built unasked.
+
+    Attributes:
+        by: What `values` is indexed by: "row" (R,), "next state" (S,) or "outcome" (R, K).
+        ended: (R,) the reward of the outcome "ended".
+        bounds: The lowest and highest reward that is declared possible, or failing that, logged.
+        unseen: For logged rewards, a mask of the `values` that no step informs.
+        se, dof: For logged means by row, the scale and degrees of freedom of their Student-t posterior.
+    """
+
+    layout: Layout
+    by: str
+    values: Floats
+    ended: Floats
+    bounds: tuple[float, float]
+    unseen: Bools | None = None
+    se: Floats | None = None
+    dof: Floats | None = None
+
+    @property
+    def logged(self) -> bool:
+        """Whether the rewards are estimates."""
+        return self.unseen is not None
+
+    def at(self, row: Ints, slot: Ints, values: Floats | None = None) -> Floats:
+        """The reward of each (row, slot). `values` may hold (n, ...) draws, with `slot` then (n, E)."""
+        values = self.values if values is None else values
+        if self.by == "row":
+            return values[..., row]
+        ended = slot == self.layout.width
+        if self.by == "outcome":
+            paid = self.values[row, slot * ~ended]
+        else:
+            paid = np.take_along_axis(values, self.layout.next_state(row, slot * ~ended), axis=-1)
+        return np.where(ended, self.ended[row], paid)
+
+    @cached_property
+    def uniform_mean(self) -> Floats:
+        """(R,) the mean reward when the next state is uniform. Only for a layout without successors."""
+        if self.by == "next state":
+            return np.full(self.layout.n_rows, self.values.mean())
+        return self.values if self.by == "row" else self.values.mean(axis=1)
+
+    def sample(self, n: int, rng: np.random.Generator) -> Floats:
+        """(n, ...) posterior draws of `values`. One that was never logged is uniform within `bounds`."""
+        draws = np.broadcast_to(self.values, (n, *self.values.shape))
+        if self.se is not None and self.dof is not None:
+            draws = draws + self.se * rng.standard_t(self.dof, size=draws.shape)
+            draws = np.clip(draws, *self.layout.task.reward_range or (-np.inf, np.inf))
+        if self.unseen is not None:
+            draws = np.where(self.unseen, rng.uniform(*self.bounds, size=draws.shape), draws)
+        return draws
+
+
+def declared_rewards(layout: Layout) -> Rewards:
+    """The task's own rewards."""
+    task = layout.task
+    assert task.reward is not None
+    values = task.reward[layout.state, layout.action]
+    if values.ndim == 2 and layout.successors is not None:  # Padding takes a reward that the row really has.
+        real = values[np.arange(layout.n_rows), (layout.successors >= 0).argmax(axis=1)]
+        values = np.where(layout.successors >= 0, values, real[:, None])
+    bounds = task.reward_range or (float(values.min()), float(values.max()))
+    if (bad := (values < bounds[0]) | (values > bounds[1])).any():
+        index = checks.first(bad)
+        raise TaskError(
+            f"reward is {values[index]:g} for {layout.place(index)}, outside reward_range {bounds}. "
+            "Widen the range, or correct the reward."
+        )
+    if values.ndim == 2 and (values == values[:, :1]).all():
+        values = values[:, 0]
+    if values.ndim == 1:
+        return Rewards(layout, "row", values, values, bounds)
+    if layout.successors is None and (values == values[0]).all():
+        return Rewards(layout, "next state", values[0].copy(), np.zeros(layout.n_rows), bounds)
+    return Rewards(layout, "outcome", values, np.zeros(layout.n_rows), bounds)
+
+
+def resolve_rewards(layout: Layout, log: Log, steps: Steps) -> Rewards:
+    """The task's rewards if it has any, and else the log's."""
+    if layout.task.reward is not None:
+        rewards = declared_rewards(layout)
+        if rewards.by == "row":
+            return rewards
+        _refuse_hidden_differences(rewards)
+        return replace(rewards, ended=_declared_endings(rewards, log, steps))
+    if steps.reward is None:
+        raise TaskError(
+            "There are no rewards: the task has no `reward`, and the log has no reward column. "
+            "Give the task `reward`, or name the column with columns={'reward': ...} or --column reward=NAME."
+        )
+    bounds = layout.task.reward_range or (float(steps.reward.min()), float(steps.reward.max()))
+    if (bad := (steps.reward < bounds[0]) | (steps.reward > bounds[1])).any():
+        raise LogError(
+            f"{log.place(int(steps.record[bad.argmax()]))} has reward {steps.reward[bad.argmax()]:g}, outside "
+            f"the task's reward_range {bounds}. Widen the range, or correct the log."
+        )
+    return _by_next_state(layout, steps, steps.reward, bounds) or _by_row(layout, steps, steps.reward, bounds)
+
+
+def _refuse_hidden_differences(rewards: Rewards) -> None:
+    layout = rewards.layout
+    if layout.successors is None:
+        return
+    first = layout.merged(layout.group[:, None], np.arange(layout.width))
+    if (bad := rewards.values != np.take_along_axis(rewards.values, first, axis=1)).any():
+        raise TaskError(
+            f"{layout.place(checks.first(bad))} repeats a successor with a different reward, and a log can't "
+            "tell the two apart. List the state once, with its mean reward."
+        )
+
+
+def _declared_endings(rewards: Rewards, log: Log, steps: Steps) -> Floats:
+    """A row's "ended" pays the mean declared reward of the slots that its group's ended steps entered."""
+    layout = rewards.layout
+    row, slot = steps.row[steps.ended], steps.slot[steps.ended]
+    if (slot < 0).any():
+        raise LogError(
+            f"{log.place(int(steps.record[steps.ended][slot.argmin()]))} ends its episode without a next state, "
+            "but the task's reward depends on the next state. Log that state, or give `reward` shape (S, A)."
+        )
+    entered = csr_array((np.ones(len(row)), (layout.group[row], slot)), shape=(layout.n_groups, layout.width))
+    entered = entered[layout.group].tocoo()
+    total = sum_by(entered.row, entered.data * rewards.at(entered.row, entered.col), layout.n_rows)
+    return total / np.maximum(entered.sum(axis=1), 1)
+
+
+def _by_next_state(layout: Layout, steps: Steps, reward: Floats, bounds: tuple[float, float]) -> Rewards | None:
+    """Rewards that are a function of the outcome, if the log shows them to be. "Ended" is one more outcome."""
+    S = len(layout.states)
+    entered = np.where(steps.ended, S, layout.next_state(steps.row, np.maximum(steps.slot, 0)))
+    values = np.full(S + 1, bounds[0])
+    values[entered] = reward
+    seen = np.bincount(entered, minlength=S + 1) > 0
+    # With no state entered from two rows, any rewards at all would pass for such a function.
+    tested = len(np.unique(steps.row * (S + 1) + entered)) > seen.sum()
+    if not tested or (values[entered] != reward).any():
+        return None
+    return Rewards(layout, "next state", values[:S], np.full(layout.n_rows, values[S]), bounds, ~seen[:S])
+
+
+def _by_row(layout: Layout, steps: Steps, reward: Floats, bounds: tuple[float, float]) -> Rewards:
+    """Each row's mean. Its variance is shrunk towards the pooled one by two imaginary observations."""
+    n = sum_by(steps.row, steps.weight, layout.n_rows)
+    mean = np.where(n > 0, sum_by(steps.row, reward, layout.n_rows) / np.maximum(n, 1), bounds[0])
+    squares = sum_by(steps.row, (reward - mean[steps.row]) ** 2, layout.n_rows)
+    repeats = np.maximum(n - 1, 0)
+    pooled = squares.sum() / repeats.sum() if repeats.any() else reward.var()
+    dof = repeats + 2
+    se = np.sqrt((squares + 2 * pooled) / dof / np.maximum(n, 1))
+    return Rewards(layout, "row", mean, mean, bounds, n == 0, se, dof)

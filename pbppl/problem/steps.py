@@ -1,0 +1,97 @@
+"""A log's records as rows and slots of a layout."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from pbppl.arrays import Bools, Floats, Ints
+from pbppl.errors import LogError
+from pbppl.labels import listing, plural
+from pbppl.log import Log
+from pbppl.problem.infer import align
+from pbppl.problem.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """The records that fall on a row, in time order.
+
+    Attributes:
+        record: Their positions in the log.
+        slot: The slot of the state entered; −1 if that is unrecorded.
+        ended: Whether the step terminated without entering a terminal state.
+        weight: How many transitions each stands for.
+    """
+
+    record: Ints
+    row: Ints
+    slot: Ints
+    ended: Bools
+    weight: Ints
+    reward: Floats | None
+
+    @classmethod
+    def of(cls, log: Log, layout: Layout, notes: list[str], whose: str = "the log") -> "Steps":
+        """Place a log's records. Those that contradict the task raise, and those left out are noted."""
+        state, action, next_state = align(log, layout.states, layout.actions)
+        row = layout.row_of[state, action]
+        enters_terminal = np.append(layout.terminal, False)[next_state]
+        after_end = layout.terminal[state]
+        if (bad := after_end & ~enters_terminal & (next_state >= 0)).any():
+            i = int(bad.argmax())
+            raise LogError(
+                f"{log.place(i)} goes on from the terminal state {layout.states[state[i]]!r} to "
+                f"{layout.states[next_state[i]]!r}. Take the state out of `terminal`, or remove such rows."
+            )
+        for unused, reason, mend in (
+            (after_end, "from a terminal state", "Take the state out of `terminal`"),
+            (
+                (row < 0) & ~after_end,
+                "with an action that is not allowed there",
+                "Allow the action in `allowed`",
+            ),
+        ):
+            if unused.any():
+                notes.append(
+                    f"Left out of {whose}: {plural(log.weights[unused].sum(), 'transition')} {reason} "
+                    f"(the first at {log.place(int(unused.argmax()))}). {mend} to use them."
+                )
+        record = np.flatnonzero(row >= 0)
+        if not len(record):
+            raise LogError(
+                f"Nothing is left of {whose}: every step is from a terminal state or takes an action that "
+                "is not allowed. Check the task's `terminal` and `allowed`."
+            )
+        return cls(
+            record=record,
+            row=row[record],
+            slot=_slots(log, layout, record, row[record], next_state[record]),
+            ended=(log.terminated & ~enters_terminal)[record],
+            weight=log.weights[record],
+            reward=None if log.reward is None else log.reward[record],
+        )
+
+    def counts(self, layout: Layout) -> csr_array:
+        """(G, K + 1) how often each group had each outcome. Ambiguous rows add nothing."""
+        told = ~layout.ambiguous[self.row]
+        outcome = np.where(self.ended, layout.width, self.slot)[told]
+        shape = (layout.n_groups, layout.width + 1)
+        return csr_array((self.weight[told].astype(float), (layout.group[self.row[told]], outcome)), shape=shape)
+
+
+def _slots(log: Log, layout: Layout, record: Ints, row: Ints, next_state: Ints) -> Ints:
+    if layout.successors is None:
+        return next_state
+    slot = np.full(len(row), -1)
+    for k in reversed(range(layout.width)):
+        slot[(layout.successors[row, k] == next_state) & (next_state >= 0)] = k
+    if (bad := (slot < 0) & (next_state >= 0)).any():
+        i = int(bad.argmax())
+        listed = layout.successors[row[i]]
+        raise LogError(
+            f"{log.place(int(record[i]))} goes from {layout.name(row[i])} to {layout.states[next_state[i]]!r}, "
+            f"which is outside that row's successors: {listing(map(repr, layout.states.take(listed[listed >= 0])))}. "
+            f"Add the state to `successors`, or correct the log ({bad.sum():,} like it in all)."
+        )
+    return slot
