@@ -1,0 +1,86 @@
+"""`solve` and `evaluate`, for a transition array that the user gives."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+
+from pbppl import checks
+from pbppl.arrays import Floats, Ints
+from pbppl.errors import TaskError
+from pbppl.planning.chain import policy_values
+from pbppl.planning.endings import Endless
+from pbppl.planning.iteration import optimal_plan
+from pbppl.planning.mdp import MDP, Outcomes
+from pbppl.problem import Layout, action_indices, row_probabilities
+from pbppl.problem.rewards import declared_rewards
+from pbppl.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """An optimal policy and its values.
+
+    Attributes:
+        policy: (S,) action indices, −1 in terminal states.
+        V: (S,) values, 0 in terminal states.
+        Q: (S, A) values, 0 in terminal states and −∞ for an action that is not allowed.
+    """
+
+    policy: Ints
+    V: Floats
+    Q: Floats
+
+
+def solve(task: Task, T: ArrayLike) -> Solution:
+    """The optimal policy when the transition probabilities are known.
+
+    Args:
+        task: A task with `reward`.
+        T: (S, A, S); or (S, A, K) with `successors`; or (G, K) with `tied`.
+
+    Example:
+        >>> T = [[[1, 0], [0, 1]], [[0, 1], [1, 0]]]  # stay or switch
+        >>> best = solve(Task(0.5, reward=[[0, 0], [1, 0]]), T)
+        >>> best.policy, best.V
+        (array([1, 0]), array([1., 2.]))
+    """
+    layout, mdp = known_mdp(task, T)
+    try:
+        plan = optimal_plan(mdp)
+    except Endless as endless:
+        raise endless.explained(layout.states, "the best policy") from None
+    Q = layout.to_pairs(plan.Q, -np.inf)
+    Q[layout.terminal] = 0
+    return Solution(action_indices(layout, plan.rows), plan.V, Q)
+
+
+def evaluate(task: Task, T: ArrayLike, policy: Any) -> Floats:
+    """The (S,) values of a policy when the transition probabilities are known.
+
+    Args:
+        task, T: As for `solve`.
+        policy: (S,) action indices, (S, A) probabilities, a mapping of labels or a `Fit`.
+
+    Example:
+        >>> T = [[[1, 0], [0, 1]], [[0, 1], [1, 0]]]
+        >>> evaluate(Task(0.5, reward=[[0, 0], [1, 0]]), T, [0, 0])
+        array([0., 2.])
+    """
+    layout, mdp = known_mdp(task, T)
+    try:
+        return policy_values(mdp, row_probabilities(layout, policy))[0]
+    except Endless as endless:
+        raise endless.explained(layout.states, "the policy") from None
+
+
+def known_mdp(task: Task, T: ArrayLike) -> tuple[Layout, MDP]:
+    """Check a task and its transition array, and put them in sparse form."""
+    array = checks.floats(T, "T", TaskError)
+    if isinstance(task, Task) and task.reward is None:
+        raise TaskError("The task has no rewards. Give it `reward`, of shape (S, A) or (S, A, S).")
+    layout = Layout.of(task)
+    outcomes = Outcomes.of(csr_array(layout.transition_rows(array, "T", TaskError)))
+    return layout, outcomes.mdp(declared_rewards(layout), group=np.arange(layout.n_rows))

@@ -1,0 +1,46 @@
+"""The Markov chain that a policy makes of an MDP: its values, and where it spends its time."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from pbppl.arrays import Floats
+from pbppl.planning.endings import Endless, closed_states
+from pbppl.planning.linear import fixed_point
+from pbppl.planning.mdp import MDP
+
+
+def follow(mdp: MDP, policy: Floats) -> MDP:
+    """The MDP with exactly one row for each state, terminal or not: the (R,) policy's mix of its rows."""
+    rows = np.flatnonzero(policy)
+    mix = csr_array((policy[rows], (mdp.state[rows], rows)), shape=(mdp.n_states, len(policy)))
+    return MDP(mdp.gamma, np.arange(mdp.n_states), mix @ mdp.moves, mix @ mdp.rest, mix @ mdp.reward, mdp.copies)
+
+
+def _discounted(chain: MDP) -> tuple[csr_array, Floats]:
+    """γ times the chain's moves and rest. At γ = 1, a loop that never ends and pays nothing is cut off."""
+    if chain.gamma < 1:
+        return chain.gamma * chain.moves, chain.gamma * chain.rest
+    closed = closed_states(chain)
+    if (paying := closed & (chain.reward != 0)).any():
+        raise Endless(np.flatnonzero(paying))
+    return chain.moves.multiply(~closed[:, None]).tocsr(), chain.rest * ~closed
+
+
+def chain_values(chain: MDP, guess: Floats | None = None) -> Floats:
+    """(S,) the expected return from each state of a chain made by `follow`."""
+    moves, rest = _discounted(chain)
+    evenly = np.full(chain.n_states, 1 / chain.n_states)
+    return fixed_point(moves, rest, evenly, chain.reward, copies=chain.copies, guess=guess)
+
+
+def policy_values(mdp: MDP, policy: Floats) -> Floats:
+    """(copies, S) the values of an (R,) policy in each MDP of a batch, or of (copies, R) policies in theirs."""
+    policies = np.broadcast_to(policy, (mdp.copies, len(mdp.state) // mdp.copies))
+    return chain_values(follow(mdp, policies.ravel())).reshape(mdp.copies, -1)
+
+
+def occupancy(mdp: MDP, policy: Floats, start: Floats) -> Floats:
+    """(R,) the expected discounted number of times that a policy takes each row."""
+    moves, rest = _discounted(follow(mdp, policy))
+    evenly = np.full(mdp.n_states, 1 / mdp.n_states)
+    return np.maximum(fixed_point(moves.T.tocsr(), evenly, rest, start), 0)[mdp.state] * policy

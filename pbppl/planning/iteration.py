@@ -1,0 +1,133 @@
+"""Policy iteration, with each policy evaluated exactly, and against the opponent if there is one."""
+
+from dataclasses import dataclass, replace
+from itertools import count
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from pbppl.arrays import Bools, Floats, Ints
+from pbppl.planning.caution import Caution
+from pbppl.planning.chain import chain_values, follow
+from pbppl.planning.endings import Endless, idle_rows, routes
+from pbppl.planning.mdp import MDP
+
+#: Values closer than this, relative to the largest, are tied. Rounding error has no bound at γ = 1.
+_TIE = 1e-13
+_TIE_UNDISCOUNTED = 1e-11
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """An optimal policy as the (S,) row chosen in each state or −1, its (S,) V, (R,) Q, and all rows tied for best."""
+
+    rows: Ints
+    V: Floats
+    Q: Floats
+    optimal: Bools
+
+
+def optimal_plan(mdp: MDP, caution: Caution | None = None) -> Plan:
+    """Solve an MDP or a batch. Ties go to the first action, unless at γ = 1 that might never end.
+
+    Raises:
+        Endless: At γ = 1, if some state's best value is not finite.
+    """
+    game = _Game(mdp, caution)
+    if mdp.gamma == 1:
+        return _undiscounted_plan(game)
+    V = np.zeros(mdp.n_states)
+    plan = game.improve(game.switch(mdp.first_row(mdp.state >= 0), game.backup(V), V), V)
+    return replace(plan, rows=mdp.first_row(plan.optimal))
+
+
+@dataclass(eq=False)
+class _Game:
+    mdp: MDP
+    caution: Caution | None
+    slack: float = 1.0
+
+    def tolerance(self, V: Floats) -> Floats:
+        """(S,) how much better a choice must be to count as better. Each copy has its own scale."""
+        scale = np.abs(V).reshape(self.mdp.copies, -1).max(axis=1)
+        relative = _TIE if self.mdp.gamma < 1 else _TIE_UNDISCOUNTED
+        return np.repeat(self.slack * relative * scale, len(V) // self.mdp.copies)
+
+    def backup(self, V: Floats) -> Floats:
+        Q = self.mdp.backup(V)
+        if self.caution is not None:
+            Q += self.caution.share * self.caution.worth(self.caution.worst(V), V)
+        return Q
+
+    def at(self, V: Floats) -> MDP:
+        """The ordinary MDP in which the opponent plays its best reply to V."""
+        return self.mdp if self.caution is None else self.caution.placed(self.caution.worst(V), self.mdp)
+
+    def values(self, rows: Ints, V: Floats) -> Floats:
+        """The policy's value: the opponent's own policy iteration, started from its reply to V."""
+        policy, caution = self.mdp.choosing(rows), self.caution
+        if caution is None:
+            return chain_values(follow(self.mdp, policy), V)
+        slot, tried = caution.worst(V), set()
+        while (choice := hash(slot.tobytes())) not in tried:
+            tried.add(choice)
+            V = chain_values(follow(caution.placed(slot, self.mdp), policy), V)
+            worst = caution.worst(V)
+            gain = policy * (caution.worth(slot, V) - caution.worth(worst, V))
+            slot = np.where(gain > self.tolerance(V)[self.mdp.state], worst, slot)
+        return V
+
+    def optimal(self, Q: Floats, V: Floats) -> Bools:
+        return (self.mdp.best(Q) - self.tolerance(V))[self.mdp.state] <= Q
+
+    def switch(self, rows: Ints, Q: Floats, V: Floats) -> Ints:
+        """The greedy policy. A state keeps its row unless another is really better, so ties can't cycle."""
+        optimal = self.optimal(Q, V)
+        return np.where((rows < 0) | optimal[rows], rows, self.mdp.first_row(optimal))
+
+    def improve(self, rows: Ints, V: Floats) -> Plan:
+        """Iterate from a policy until no state gains by switching."""
+        tried = set()
+        for rounds in count():
+            if (choice := hash(rows.tobytes())) in tried:  # Only rounding error can bring a policy back.
+                self.slack *= 10
+            tried.add(choice)
+            V = self.values(rows, V)
+            Q = self.backup(V)
+            better = self.switch(rows, Q, V)
+            if (better == rows).all():
+                break
+            # News travels one step a round along a corridor, so a slow search also looks further ahead.
+            for _ in range(min(2**rounds // 8, 256)):
+                V = self.mdp.best(Q)
+                Q = self.backup(V)
+                better = self.switch(better, Q, V)
+            rows = better
+        return Plan(rows, V, Q, self.optimal(Q, V))
+
+
+def _undiscounted_plan(game: _Game) -> Plan:
+    """Start from a policy that ends, which improvement preserves unless some loop pays for ever."""
+    V = np.zeros(game.mdp.n_states)
+    mdp = game.at(V)
+    idle = idle_rows(mdp)
+    # The opponent can't be relied on to end an episode, so its share is counted as standing still.
+    certain = game.mdp if game.caution is None else _standing_still(game.mdp, game.caution.share)
+    can_end, _ = routes(certain)
+    trapped = ~can_end & (idle >= 0)
+    finite, route = routes(certain, trapped)
+    if not finite.all():
+        raise Endless(np.flatnonzero(~finite))
+
+    # A shortest way to the end can take astronomically long, so prefer a nearly undiscounted optimum.
+    rows = optimal_plan(replace(mdp, gamma=0.999)).rows
+    ends, _ = routes(follow(certain, mdp.choosing(rows)), trapped)
+    plan = game.improve(np.where(trapped, idle, np.where(ends, rows, route)), V)
+    while game.caution is None and (losing := (idle >= 0) & (-game.tolerance(plan.V) > plan.V)).any():
+        plan = game.improve(np.where(losing, idle, plan.rows), plan.V)
+    return plan
+
+
+def _standing_still(mdp: MDP, share: Floats) -> MDP:
+    stay = csr_array((share, mdp.state, np.arange(len(share) + 1)), shape=mdp.moves.shape)
+    return replace(mdp, moves=mdp.moves + stay)

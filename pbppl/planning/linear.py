@@ -1,0 +1,58 @@
+"""Solving x = b + γPx, where P is a sparse matrix plus one outer product."""
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+from scipy.sparse.linalg import LinearOperator, bicgstab, splu
+
+from pbppl.arrays import Floats, run_ids, sum_by
+
+#: Up to this many states, dense LU beats trying an iterative solver first.
+SMALL = 200
+#: Up to this many, dense LU is the fallback. Sparse LU is slow on graphs that fill in.
+DENSE = 1500
+#: The largest residual accepted from the iterative solver, relative to the solution.
+RESIDUAL = 1e-14
+
+
+def fixed_point(
+    M: csr_array, u: Floats, v: Floats, b: Floats, *, copies: int = 1, guess: Floats | None = None
+) -> Floats:
+    """The x with ``x = b + M @ x + u * (v @ x)``.
+
+    With several `copies`, M is block diagonal and u is 0. No one solver suits every graph, so a
+    large system is tried iteratively, with its residual checked, and factorised if that stalls.
+    """
+    size = len(b) // copies
+    if size > SMALL and (x := _iterative(M, u, v, b, guess)) is not None:
+        return x
+    return _dense(M, u, v, b, size) if size <= DENSE else _sparse(M, u, v, b)
+
+
+def _dense(M: csr_array, u: Floats, v: Floats, b: Floats, size: int) -> Floats:
+    cells = run_ids(M.indptr) * size + M.indices % size
+    system = np.eye(size) - sum_by(cells, M.data, len(b) * size).reshape(-1, size, size)
+    if u.any():
+        system -= np.outer(u, v)
+    return np.linalg.solve(system, b.reshape(-1, size, 1)).ravel()
+
+
+def _sparse(M: csr_array, u: Floats, v: Floats, b: Floats) -> Floats:
+    x, y = splu((eye_array(len(b)) - M).tocsc()).solve(np.column_stack([b, u])).T
+    return x + y * (v @ x) / (1 - v @ y)  # Sherman–Morrison
+
+
+def _iterative(M: csr_array, u: Floats, v: Floats, b: Floats, guess: Floats | None) -> Floats | None:
+    """BiCGSTAB, restarted on the true residual for as long as each restart shrinks it tenfold."""
+    operator = LinearOperator(M.shape, matvec=lambda x: x - M @ x - u * (v @ x), dtype=float)
+    x = np.zeros(len(b)) if guess is None else guess
+    previous = np.inf
+    with np.errstate(all="ignore"):  # A breakdown gives NaN, which fails both tests below.
+        while True:
+            residual = b - operator @ x
+            error = np.abs(residual).max()
+            if error <= RESIDUAL * np.abs(x).max() < np.inf:
+                return x
+            if not error < previous / 10:
+                return None
+            previous = error
+            x = x + error * bicgstab(operator, residual / error, rtol=1e-8, maxiter=100)[0]

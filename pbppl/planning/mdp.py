@@ -1,0 +1,127 @@
+"""A sparse MDP, or a batch of them side by side."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array, kron
+
+from pbppl.arrays import Bools, Floats, Ints, run_bounds, run_ids, sum_by, take_runs
+from pbppl.problem import Rewards
+
+
+@dataclass(frozen=True, eq=False)
+class MDP:
+    """R rows over S states. A row's expectation of x is ``moves @ x + rest * mean(x)``.
+
+    A state with no row is terminal, and probability that a row lacks ends the episode. A batch is
+    one MDP made of `copies` equal-sized blocks that never reach each other, and has no `rest`.
+
+    Attributes:
+        state: (R,) the state of each row, sorted.
+        moves: (R, S) probabilities. An entry may be stored more than once.
+        rest: (R,) probability spread evenly over all states.
+        reward: (R,) expected rewards.
+    """
+
+    gamma: float
+    state: Ints
+    moves: csr_array
+    rest: Floats
+    reward: Floats
+    copies: int = 1
+
+    @property
+    def n_states(self) -> int:
+        return self.moves.shape[1]
+
+    @cached_property
+    def bounds(self) -> Ints:
+        """(S + 1,) the rows of state s are ``bounds[s]:bounds[s + 1]``."""
+        return run_bounds(self.state, self.n_states)
+
+    @cached_property
+    def live(self) -> Ints:
+        """The states that have a row."""
+        return np.flatnonzero(np.diff(self.bounds))
+
+    def backup(self, V: Floats) -> Floats:
+        """(R,) the value of taking each row and then collecting V."""
+        return self.reward + self.gamma * (self.moves @ V + self.rest * V.mean())
+
+    def best(self, Q: Floats) -> Floats:
+        """(S,) the largest of each state's (R,) values; 0 in a terminal state."""
+        best = np.zeros(self.n_states)
+        best[self.live] = np.maximum.reduceat(Q, self.bounds[self.live])
+        return best
+
+    def first_row(self, mask: Bools) -> Ints:
+        """(S,) each state's first row in an (R,) mask; −1 if it has none."""
+        rows = np.flatnonzero(mask)
+        rows = rows[np.diff(self.state[rows], prepend=-1) > 0]
+        chosen = np.full(self.n_states, -1)
+        chosen[self.state[rows]] = rows
+        return chosen
+
+    def choosing(self, rows: Ints) -> Floats:
+        """(R,) the row probabilities of a policy given as the (S,) row chosen in each state."""
+        return sum_by(rows[self.live], np.ones(len(self.live)), len(self.state))
+
+    def repeated(self, n: int) -> "MDP":
+        """A batch of n copies of an MDP that has no `rest`."""
+        state = (self.state + self.n_states * np.arange(n)[:, None]).ravel()
+        moves = kron(eye_array(n), self.moves, format="csr")
+        return MDP(self.gamma, state, moves, np.zeros(len(state)), np.tile(self.reward, n), n)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """Probabilities of each group's slots, in one model or in n.
+
+    Attributes:
+        bounds: (G + 1,) the entries of group g are ``bounds[g]:bounds[g + 1]``.
+        slot, probability: (n, E) entries. A slot may occur more than once in a group.
+        rest: (G,) probability spread evenly over all states; only for a single model.
+    """
+
+    bounds: Ints
+    slot: Ints
+    probability: Floats
+    rest: Floats | None = None
+
+    @classmethod
+    def of(cls, matrix: csr_array) -> "Outcomes":
+        """One model, from a sparse matrix of groups by slots."""
+        return cls(matrix.indptr, matrix.indices[None], matrix.data[None])
+
+    def scaled(self, factor: Floats) -> "Outcomes":
+        """Each group's probabilities times its (G,) factor."""
+        rest = None if self.rest is None else self.rest * factor
+        return replace(self, probability=self.probability * factor[run_ids(self.bounds)], rest=rest)
+
+    def dense(self, width: int) -> Floats:
+        """(n, G, K) probabilities of models that have no `rest`, leaving out "ended"."""
+        n, G = len(self.probability), len(self.bounds) - 1
+        cells = (np.arange(n)[:, None] * G + run_ids(self.bounds)) * (width + 1) + self.slot
+        return sum_by(cells.ravel(), self.probability.ravel(), n * G * (width + 1)).reshape(n, G, -1)[..., :-1]
+
+    def mdp(self, rewards: Rewards, *, reward_draws: Floats | None = None, group: Ints | None = None) -> MDP:
+        """The MDPs with these probabilities. `group` gives each row's, if the layout's is not meant."""
+        layout = rewards.layout
+        group = layout.group if group is None else group
+        entries, bounds = take_runs(self.bounds, group)
+        row, slot, probability = run_ids(bounds), self.slot[:, entries], self.probability[:, entries]
+        n, R, S = len(probability), layout.n_rows, len(layout.states)
+        values = rewards.values[None] if reward_draws is None else reward_draws
+        values = np.broadcast_to(values, (n, *rewards.values.shape))
+        copy = np.arange(n)[:, None]
+        paid = probability * rewards.at(row, slot, values)
+        reward = sum_by((copy * R + row).ravel(), paid.ravel(), n * R)
+        rest = np.zeros(n * R) if self.rest is None else self.rest[group]
+        if rest.any():
+            reward += rest * rewards.uniform_mean
+        next_state = layout.next_state(row, slot)
+        data, columns = probability * (next_state >= 0), copy * S + np.maximum(next_state, 0)
+        starts = np.append(copy * len(row) + bounds[:-1], n * len(row))
+        moves = csr_array((data.ravel(), columns.ravel(), starts), shape=(n * R, n * S))
+        return MDP(layout.task.gamma, (copy * S + layout.state).ravel(), moves, rest, reward, n)
