@@ -1,0 +1,1 @@
+"""From a prior, a problem and a grid of λ to posteriors."""

@@ -1,0 +1,102 @@
+"""What every posterior offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pbppl.arrays import Bools, Floats, Ints
+from pbppl.planning import MDP, Caution, Outcomes, optimal_plan
+from pbppl.planning.endings import Endless
+from pbppl.planning.linear import SMALL
+from pbppl.problem import Problem
+from pbppl.progress import progress
+
+#: At γ = 1 a drawn model may trap a policy for good. This discount ends such a run after about 1e9 steps.
+LONGEST = 1 - 1e-9
+
+
+class Transitions(ABC):
+    """A distribution over a problem's transition probabilities."""
+
+    @property
+    @abstractmethod
+    def problem(self) -> Problem: ...
+
+    @property
+    @abstractmethod
+    def trust(self) -> Floats:
+        """(R,) the mean λ of each row."""
+
+    @property
+    @abstractmethod
+    def informed(self) -> Bools:
+        """(R,) the rows on which the prior has some weight."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """How many numbers one draw takes."""
+
+    @abstractmethod
+    def mean(self, caution: float = 0.0, *, reference: bool = True) -> tuple[Outcomes, Floats]:
+        """The mean after `caution` more visits a row, whose outcomes are left open, and their (G,) share.
+
+        Without the `reference`, a row that has data or prior weight holds only the outcomes that those name.
+        """
+
+    @abstractmethod
+    def sample(self, draws: range, total: int, rng: np.random.Generator) -> Outcomes:
+        """These draws out of a `total`."""
+
+    def plan(self, caution: float) -> Ints:
+        """(S,) the row that the cautious planner chooses in each state."""
+        layout, rewards = self.problem.layout, self.problem.rewards
+        outcomes, share = self.mean(caution)
+        opponent = Caution(share[layout.group], rewards, self.problem.can_end[layout.group])
+        try:
+            return optimal_plan(outcomes.mdp(rewards), opponent if caution else None).rows
+        except Endless as endless:
+            raise endless.explained(layout.states, "the best policy") from None
+
+    def default_draws(self) -> int:
+        """1,000 for a small problem, falling to 40 for a very large one."""
+        work = self.size + min(len(self.problem.layout.states), SMALL) ** 2
+        return 4 * int(np.clip(1e7 / work, 10, 250))
+
+    def chunks(self, total: int) -> list[range]:
+        """Runs of draws that are solved together and fit in memory."""
+        S = len(self.problem.layout.states)
+        step = 1 if S > SMALL else max(1, 2_000_000 // (self.size + S * S))
+        return [range(first, min(first + step, total)) for first in range(0, total, step)]
+
+    def models(self, total: int, seed: int, description: str) -> Iterator[tuple[Outcomes, MDP]]:
+        """Draws of the transitions and rewards, in batches. One `total` and `seed` always give the same."""
+        rng, rewards = np.random.default_rng(seed), self.problem.rewards
+        with progress(description, total) as bar:
+            for draws in self.chunks(total):
+                outcomes = self.sample(draws, total, rng)
+                mdp = outcomes.mdp(rewards, reward_draws=rewards.sample(len(draws), rng))
+                yield outcomes, replace(mdp, gamma=min(mdp.gamma, LONGEST))
+                bar.update(len(draws))
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """A posterior q, and the two terms that a bound weighs.
+
+    Attributes:
+        log_likelihood: E_q of the log likelihood of the ordered outcomes.
+        kl: KL(q ‖ p), where p is tempered under the uniform reference, and as declared under the paper's.
+        kl_se: The Monte Carlo error of `kl`.
+    """
+
+    transitions: Transitions
+    log_likelihood: float
+    kl: float
+    kl_se: float = 0.0
+
+    @property
+    def problem(self) -> Problem:
+        return self.transitions.problem

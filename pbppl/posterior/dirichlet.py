@@ -1,0 +1,127 @@
+"""The conjugate posterior of a Dirichlet prior, mixed over levels of trust."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pbppl.arrays import Bools, Floats
+from pbppl.planning import Outcomes
+from pbppl.posterior.base import Transitions
+from pbppl.posterior.cells import Cells
+from pbppl.posterior.sampling import ATOMS, log_gamma_variates, normalised, unnormalised
+from pbppl.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Ladder:
+    """J levels of trust. At level j the concentration is ``prior[j]`` × the prior's, plus ``reference[j]`` / K."""
+
+    lam: Floats
+    prior: Floats
+    reference: Floats
+
+    @classmethod
+    def tempered(cls, grid: Sequence[float], reference: float) -> "Ladder":
+        """λα + (1 − λ)α_ref, where α_ref is `reference` pseudo-counts spread evenly."""
+        lam = np.array(grid, dtype=float)
+        return cls(lam, lam, (1 - lam) * reference)
+
+    def level(self, j: int) -> "Ladder":
+        """The ladder with level j alone."""
+        return Ladder(self.lam[[j]], self.prior[[j]], self.reference[[j]])
+
+
+@dataclass(frozen=True, eq=False)
+class DirichletMixture(Transitions):
+    """In each group, a mixture of Dirichlet(counts + tempered prior) over the ladder's levels.
+
+    Attributes:
+        alpha, flat: The untempered prior's (E,) stored and (G,) evenly spread pseudo-counts.
+        weights: (G, J) the probability of each level in each group.
+    """
+
+    cells: Cells
+    alpha: Floats
+    flat: Floats
+    ladder: Ladder
+    weights: Floats
+
+    @property
+    def problem(self) -> Problem:
+        return self.cells.problem
+
+    @property
+    def trust(self) -> Floats:
+        return np.clip(self.weights @ self.ladder.lam, 0, 1)[self.problem.layout.group]
+
+    @cached_property
+    def strength(self) -> Floats:
+        """(G,) the prior's stored pseudo-counts."""
+        return self.cells.total(self.alpha)
+
+    @property
+    def informed(self) -> Bools:
+        return (self.strength > 0)[self.problem.layout.group] & (self.trust > 0)
+
+    @property
+    def size(self) -> int:
+        return int((np.diff(self.cells.bounds) + ATOMS * (self.cells.spread > 0))[self.problem.layout.group].sum())
+
+    @property
+    def even(self) -> Floats:
+        """(G, J) the evenly spread pseudo-counts at each level."""
+        return self.flat[:, None] * self.ladder.prior + self.ladder.reference
+
+    def mean(self, caution: float = 0.0, *, reference: bool = True) -> tuple[Outcomes, Floats]:
+        cells = self.cells
+        named = cells.n[:, None] + self.strength[:, None] * self.ladder.prior
+        even = self.even if reference else 1.0 * (named == 0)
+        each = self.weights / (named + even + caution)
+        per_count, per_alpha, evenly = each.sum(axis=1), each @ self.ladder.prior, (each * even).sum(axis=1)
+        probability = (
+            per_count[cells.group] * cells.counts
+            + per_alpha[cells.group] * self.alpha
+            + evenly[cells.group] * cells.even
+        )
+        return Outcomes(cells.bounds, cells.slot[None], probability[None], evenly * cells.spread), per_count * caution
+
+    def sample(self, draws: range, total: int, rng: np.random.Generator) -> Outcomes:
+        cells = self.cells
+        chance = rng.random((len(draws), cells.n_groups, 1))
+        level = (chance > np.cumsum(self.weights, axis=1)[:, :-1]).sum(axis=2)
+        trusted = self.ladder.prior[level]
+        stored = cells.counts + trusted[:, cells.group] * self.alpha
+        return normalised(unnormalised(cells, stored, trusted * self.flat + self.ladder.reference[level], rng))
+
+
+def coupled_samples(
+    family: Sequence[Transitions], draws: range, total: int, rng: np.random.Generator
+) -> Iterator[Outcomes]:
+    """Draws from each of several posteriors, with common random numbers where that is possible.
+
+    Gamma variates add, so where each posterior has the concentration of the one before and more,
+    its draws reuse those variates. Differences between the posteriors are then far less noisy.
+    """
+    steps = _increments(family)
+    if steps is None:
+        yield from (member.sample(draws, total, rng) for member in family)
+        return
+    cells, increments = steps
+    logs = np.full((len(draws), len(cells.slot)), -np.inf)
+    for increment in increments:
+        logs = np.logaddexp(logs, log_gamma_variates(np.broadcast_to(increment, logs.shape), rng))
+        yield normalised(Outcomes(cells.bounds, np.broadcast_to(cells.slot, logs.shape), logs))
+
+
+def _increments(family: Sequence[Transitions]) -> tuple[Cells, Floats] | None:
+    levels = [member for member in family if isinstance(member, DirichletMixture) and len(member.ladder.lam) == 1]
+    if len(levels) < len(family):
+        return None
+    cells = levels[0].cells
+    if any(level.cells is not cells or (level.even[:, 0] * cells.spread).any() for level in levels):
+        return None
+    added = [level.ladder.prior * level.alpha + level.even[cells.group, 0] * cells.even for level in levels]
+    increments = np.diff(added, axis=0, prepend=-cells.counts[None])
+    return (cells, increments) if (increments >= 0).all() else None

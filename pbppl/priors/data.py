@@ -1,0 +1,79 @@
+"""A prior as plain data, free of NumPyro."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from pbppl import checks
+from pbppl.arrays import Floats
+from pbppl.errors import PriorError
+from pbppl.labels import plural
+from pbppl.problem import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class DirichletPrior:
+    """Independent Dirichlets, one for each group, with concentration ``alpha + flat / K``.
+
+    Attributes:
+        alpha: (G, K + 1) sparse pseudo-counts.
+        flat: (G,) at most one pseudo-count, spread evenly. It is 1 where the prior says nothing.
+    """
+
+    alpha: csr_array
+    flat: Floats
+
+    @classmethod
+    def of(cls, alpha: csr_array) -> "DirichletPrior":
+        """The prior with these pseudo-counts, and the reference in the groups that have none."""
+        alpha.eliminate_zeros()
+        return cls(alpha, 1.0 * (np.diff(alpha.indptr) == 0))
+
+    @classmethod
+    def none(cls, layout: Layout) -> "DirichletPrior":
+        """The prior that says nothing anywhere."""
+        return cls.of(csr_array((layout.n_groups, layout.width + 1)))
+
+    @classmethod
+    def from_rows(cls, rows: Floats, layout: Layout, name: str, notes: list[str]) -> "DirichletPrior":
+        """From an (R, K) concentration that a user gave."""
+        checks.non_negative(rows, name, PriorError, layout.place)
+        if layout.successors is not None and (padded := (rows > 0) & (layout.successors < 0)).any():
+            notes.append(
+                f"{name} has weight on slots that `successors` pads with −1, first at "
+                f"{layout.place(checks.first(padded))}. That weight is ignored; set it to 0, or list the state."
+            )
+            rows = rows * ~padded
+        groups = shared_rows(rows, layout, name)
+        group, slot = np.nonzero(groups)
+        entries = groups[group, slot], (group, layout.merged(group, slot))
+        prior = cls.of(csr_array(entries, shape=(layout.n_groups, layout.width + 1)))
+        if (silent := np.flatnonzero(prior.flat[layout.group])).size:
+            notes.append(
+                f"{name} is all zero in {plural(len(silent), 'row')}, first at {layout.name(silent[0])}, so the "
+                "prior says nothing there. Give those rows some weight if it should."
+            )
+        return prior
+
+    def tempered(self, lam: float, reference: float) -> "DirichletPrior":
+        """λ times this prior, plus 1 − λ times a reference of `reference` even pseudo-counts."""
+        alpha = lam * self.alpha
+        alpha.eliminate_zeros()
+        return DirichletPrior(alpha, lam * self.flat + (1 - lam) * reference)
+
+
+def shared_rows(rows: Floats, layout: Layout, name: str) -> Floats:
+    """From (R, K) to (G, K), checking that tied rows agree. An ambiguous row speaks only if no other can."""
+    if layout.task.tied is None:
+        return rows
+    order = np.lexsort((layout.ambiguous, layout.group))
+    speaker = order[np.searchsorted(layout.group[order], np.arange(layout.n_groups))]
+    differs = ~np.isclose(rows, rows[speaker[layout.group]], rtol=1e-5, atol=0).all(axis=1) & ~layout.ambiguous
+    if differs.any():
+        row = differs.argmax()
+        raise PriorError(
+            f"{name} differs between {layout.name(speaker[layout.group[row]])} and {layout.name(row)}, which "
+            f"`tied` makes one distribution. Give it shape (G, K) = {(layout.n_groups, layout.width)}, or untie them."
+        )
+    return rows[speaker]

@@ -1,0 +1,162 @@
+"""NumPyro models that also carry their parameters, so that fitting them needs no JAX."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+
+from pbppl import checks
+from pbppl.arrays import Floats
+from pbppl.errors import PriorError
+from pbppl.labels import plural
+from pbppl.log import Log
+from pbppl.priors.data import DirichletPrior
+from pbppl.problem import Layout, Problem, infer
+from pbppl.problem.steps import Steps
+from pbppl.task import Task
+
+
+class Prior(ABC):
+    """A NumPyro model that knows how to become plain data. It may be called with the task or without."""
+
+    @abstractmethod
+    def __call__(self, task: Task | None = None) -> Any:
+        """Run the model."""
+
+    @abstractmethod
+    def read(self, problem: Problem, notes: list[str]) -> DirichletPrior:
+        """The prior on a problem's rows. What was assumed or left out is added to `notes`."""
+
+    def shape(self) -> tuple[int, ...]:
+        """The (S, A) that the prior implies, for a task that does not give them; or ()."""
+        return ()
+
+    def source_log(self) -> Log | None:
+        """The log that the prior is made from, if any."""
+        return None
+
+
+def _sample(concentration: Floats) -> Any:
+    import numpyro
+    import numpyro.distributions as dist
+
+    return numpyro.sample("T", dist.Dirichlet(concentration, validate_args=False))  # Validation rejects zeros.
+
+
+def _strength(strength: float) -> float:
+    return checks.number(strength, "strength", "a positive number of pseudo-counts", lambda s: s > 0, PriorError)
+
+
+def dirichlet(T: ArrayLike, strength: float) -> Prior:
+    """The prior ``T ~ Dirichlet(strength * T)``: a model of the transitions, worth `strength` visits a row.
+
+    Args:
+        T: (S, A, S) probabilities; or (S, A, K) with `successors`; or (G, K) with `tied`. Zeros are
+            beliefs that data can overrule. The rows of terminal states and forbidden actions may be all zero.
+        strength: Pseudo-counts a row.
+
+    Example:
+        >>> dirichlet([[[0.9, 0.1]], [[0.0, 1.0]]], strength=20)
+        <prior: Dirichlet of shape (2, 1, 2), strength 20>
+    """
+    name = "The prior's T"
+    array = checks.floats(T, name, PriorError)
+    if array.ndim not in (2, 3):
+        raise PriorError(f"{name} has shape {array.shape}. Give it shape (S, A, S), (S, A, K) or (G, K).")
+    checks.non_negative(array, name, PriorError)
+    total = array.sum(axis=-1, keepdims=True)
+    checks.distributions(np.where(total == 0, 1, total), name, PriorError)
+    return _Dirichlet(checks.frozen(array), _strength(strength))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Dirichlet(Prior):
+    T: Floats
+    strength: float
+
+    def __call__(self, task: Task | None = None) -> Any:
+        return _sample(_or_reference(self.strength * self.T))
+
+    def read(self, problem: Problem, notes: list[str]) -> DirichletPrior:
+        rows = problem.layout.transition_rows(self.T, "The prior's T", PriorError)
+        return DirichletPrior.from_rows(self.strength * rows, problem.layout, "The prior's T", notes)
+
+    def shape(self) -> tuple[int, ...]:
+        return self.T.shape[:2] if self.T.ndim == 3 else ()
+
+    def __repr__(self) -> str:
+        return f"<prior: Dirichlet of shape {self.T.shape}, strength {self.strength:g}>"
+
+
+def from_log(log: Log, strength: float) -> Prior:
+    """A prior from another log: each row that it visits is worth `strength` visits, split as it saw them.
+
+    It says nothing about the other rows. The two logs are aligned by label, and must not overlap.
+
+    Example:
+        >>> from_log(Log.from_counts([[[3, 1]], [[0, 4]]]), strength=10)
+        <prior: a log of 8 transitions as counts, strength 10>
+    """
+    if not isinstance(log, Log):
+        raise PriorError(f"from_log needs a pbppl.Log, but got a {type(log).__name__}. Make one with read_log.")
+    return _FromLog(log, _strength(strength))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _FromLog(Prior):
+    log: Log
+    strength: float
+
+    def _alpha(self, layout: Layout, notes: list[str]) -> csr_array:
+        counts = Steps.of(self.log, layout, notes, "the prior's log").counts(layout)
+        return counts.multiply(self.strength / np.maximum(counts.sum(axis=1), 1)[:, None]).tocsr()
+
+    def __call__(self, task: Task | None = None) -> Any:
+        task = infer.with_labels(task or Task(0), [self.log], (), [])
+        layout = Layout.of(task)
+        concentration = np.zeros((len(layout.states), len(layout.actions), layout.width))
+        concentration[layout.state, layout.action] = self._alpha(layout, [])[layout.group][:, :-1].toarray()
+        return _sample(_or_reference(concentration, task))
+
+    def read(self, problem: Problem, notes: list[str]) -> DirichletPrior:
+        alpha = self._alpha(problem.layout, notes).tocoo()
+        # An outcome "ended" exists only where the fitted log has one.
+        stray = (alpha.col == problem.layout.width) & ~problem.can_end[alpha.row]
+        if stray.any():
+            notes.append(
+                f"The prior's log ends episodes in {plural(stray.sum(), 'row')} where the fitted log never does, "
+                "and those steps are left out of the prior. Give them a terminal next state to use them."
+            )
+        alpha.data[stray] = 0
+        return DirichletPrior.of(alpha.tocsr())
+
+    def source_log(self) -> Log:
+        return self.log
+
+    def __repr__(self) -> str:
+        return f"<prior: a log of {self.log.describe()}, strength {self.strength:g}>"
+
+
+def reference_concentration(shape: tuple[int, ...], task: Task | None) -> Floats:
+    """One pseudo-count a row, spread evenly over its possible outcomes, for a `T` of this shape."""
+    even = np.broadcast_to(1 / shape[-1], shape)
+    if task is None or task.successors is None:
+        return even
+    layout = Layout.of(task)
+    layout.rows_of(even, "The prior's T", PriorError)
+    groups = np.zeros((layout.n_groups, layout.width))
+    group, slot = layout.outcomes()
+    groups[group, slot] = 1 / layout.n_outcomes[group]
+    reference = even.copy()
+    pairs = layout.state, layout.action
+    reference[pairs if task.tied is None or len(shape) == 3 else task.tied[pairs]] = groups[layout.group]
+    return reference
+
+
+def _or_reference(concentration: Floats, task: Task | None = None) -> Floats:
+    """A Dirichlet can't be all zero, so such rows take the reference."""
+    silent = ~concentration.any(axis=-1, keepdims=True)
+    return np.where(silent, reference_concentration(concentration.shape, task), concentration)

@@ -1,0 +1,77 @@
+"""Warnings about what a fitted policy's value rests on. Each names its mend."""
+
+import numpy as np
+
+from pbppl.labels import listing
+from pbppl.planning.chain import policy_values
+from pbppl.results.analysis import Analysis
+from pbppl.results.formatting import amounts, percent
+
+#: The share of the policy's steps on unvisited rows from which a warning is due.
+_LEANING = 0.02
+
+
+def cautions(analysis: Analysis) -> list[str]:
+    """Every warning that applies."""
+    checks = (_unseen_transitions, _leaning_on_prior, _heavy_tail, _few_draws)
+    return [warning for check in checks if (warning := check(analysis))]
+
+
+def _states_on(analysis: Analysis, basis: str) -> tuple[float, str]:
+    """The share of the policy's steps on rows of this basis, and their states, the busiest first."""
+    layout, rows = analysis.problem.layout, analysis.chosen[analysis.basis[analysis.chosen] == basis]
+    rows = rows[np.argsort(-analysis.usage[rows], kind="stable")]
+    return analysis.usage[rows].sum(), listing(map(repr, layout.states.take(layout.state[rows])), 4)
+
+
+def _unseen_transitions(analysis: Analysis) -> str | None:
+    """The reference lets anything follow anything. Does the value depend on that?"""
+    task, value = analysis.problem.task, analysis.value
+    with_, without = (
+        float(policy_values(analysis.mean_model(reference=reference), analysis.policy)[0] @ task.start)
+        for reference in (True, False)
+    )
+    share, states = _states_on(analysis, "none")
+    causes = []
+    if abs(with_ - without) > (value.interval[1] - value.interval[0]) / 2 + 1e-6 * abs(with_):
+        shown = amounts([without, with_], abs(with_ - without))
+        causes.append(f"without them the mean model gives {shown[0]}, not {shown[1]}")
+    if share >= _LEANING:
+        causes.append(f"{percent(share)} of the policy's steps take an action never tried there (state {states})")
+    if not causes:
+        return None
+    fields = {
+        "successors": "the states that can follow in `successors`",
+        "tied": "rows that behave alike in `tied`",
+    }
+    missing = [advice for name, advice in fields.items() if getattr(task, name) is None]
+    mend = f"Declare {' and '.join(missing)}, or add" if missing else "Add"
+    return f"The value rests on transitions that were never seen: {'; '.join(causes)}. {mend} data or a prior."
+
+
+def _leaning_on_prior(analysis: Analysis) -> str | None:
+    share, states = _states_on(analysis, "prior")
+    if share < _LEANING:
+        return None
+    return (
+        f"{percent(share)} of the policy's steps rest on the prior alone (state {states}). The log never tried "
+        "those actions there, so trust is extrapolated. Check the prior there, log some tries, or raise `caution`."
+    )
+
+
+def _heavy_tail(analysis: Analysis) -> str | None:
+    value = analysis.value
+    slack = value.interval[1] - value.interval[0] + 1e-6 * abs(value.mean)
+    if analysis.problem.task.gamma < 1 or np.abs(value.draws - np.median(value.draws)).max() <= 100 * slack:
+        return None
+    return (
+        "In some posterior draws the policy hardly ever ends, and those dominate the mean value. "
+        "Read the interval instead, or use a gamma (γ) below 1."
+    )
+
+
+def _few_draws(analysis: Analysis) -> str | None:
+    draws, needed = analysis.record.draws, int(np.ceil(2 / analysis.record.delta))
+    if draws >= needed:
+        return None
+    return f"{draws} draws can't locate the ends of the credible interval. Raise `draws` to at least {needed:,}."

@@ -1,0 +1,127 @@
+"""`Fit`: what `select` returns."""
+
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pbppl import checks
+from pbppl.arrays import Floats, Ints
+from pbppl.planning import optimal_plan
+from pbppl.problem import action_indices, row_probabilities
+from pbppl.results.analysis import Analysis, Estimate
+from pbppl.results.cautions import cautions
+from pbppl.results.export import to_arviz
+from pbppl.results.record import Record
+from pbppl.results.summary import summary
+from pbppl.task import Task
+
+
+class Fit:
+    """A policy, how far it trusted the prior, and the posterior behind it. Print it for a summary."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._analysis = Analysis(record)
+        self._layout = record.problem.layout
+
+    @property
+    def task(self) -> Task:
+        """The task, with its states, actions, start and terminal states filled in."""
+        return self._layout.task
+
+    @property
+    def transitions(self) -> int:
+        """The number of transitions read."""
+        return self._record.problem.transitions
+
+    @property
+    def policy(self) -> Ints:
+        """(S,) indices into ``task.actions``, −1 in terminal states."""
+        return action_indices(self._layout, self._record.rows)
+
+    @property
+    def trust(self) -> Floats:
+        """(S, A) the posterior mean λ of each row; NaN in terminal states and for forbidden actions."""
+        return self._layout.to_pairs(self._analysis.transitions.trust, np.nan)
+
+    @property
+    def lam(self) -> float:
+        """The mean of `trust` over visited rows; 0 without a prior."""
+        return self._analysis.lam
+
+    @property
+    def kl(self) -> float:
+        """The KL term of the bound. For the evidence bound it includes the cost of choosing λ."""
+        return self._record.score.kl
+
+    @property
+    def kl_se(self) -> float:
+        """The Monte Carlo error of `kl`; 0 when it is exact."""
+        return self._record.posterior.kl_se
+
+    @property
+    def objective(self) -> float:
+        """The maximised bound. The evidence bound is about the log's likelihood, not the policy's value."""
+        return self._record.score.objective
+
+    @property
+    def curve(self) -> pd.DataFrame:
+        """The bound's `empirical` term, `kl` and `objective` at each `lam` of the global grid."""
+        return pd.DataFrame([{"lam": lam, **asdict(score)} for lam, score in self._record.curve.items()])
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What to know before acting on the fit. Each names its mend."""
+        return [*self._record.notes, *cautions(self._analysis)]
+
+    def policy_table(self) -> pd.DataFrame:
+        """One row for each state that is not terminal.
+
+        The columns are `state`; the chosen `action`; the state's posterior mean `value`; and for that
+        action, the `visits` that inform it (pooled over tied rows), its `trust`, the posterior probability
+        `p_best` that it is optimal, and its `basis`: "data", "prior" or "none".
+        """
+        analysis, layout = self._analysis, self._layout
+        rows = analysis.chosen
+        return pd.DataFrame(
+            {
+                "state": layout.states.take(layout.state[rows]),
+                "action": layout.actions.take(layout.action[rows]),
+                "value": analysis.V.mean(axis=0)[layout.state[rows]],
+                "visits": analysis.problem.pooled_visits[rows].astype(int),
+                "trust": analysis.transitions.trust[rows],
+                "p_best": analysis.p_best[rows],
+                "basis": analysis.basis[rows],
+            }
+        )
+
+    def evaluate(self, policy: Any = None) -> Estimate:
+        """The posterior of a policy's value from the start: its `.mean` and central 1 − δ `.interval`.
+
+        Args:
+            policy: (S,) action indices, (S, A) probabilities, a mapping of labels or a `Fit`. By default this fit's.
+        """
+        if policy is None:
+            return self._analysis.value
+        return self._analysis.estimate(self._analysis.values(row_probabilities(self._layout, policy)))
+
+    def sample_policies(self, n: int, seed: int = 0) -> Ints:
+        """(n, S) action indices of the paper's stochastic policy: draw a model, and act optimally in it."""
+        n, seed = checks.count(n, "n"), checks.count(seed, "seed", least=0)
+        models = self._analysis.transitions.models(n, seed, "Solving draws")
+        rows = np.concatenate([optimal_plan(mdp).rows for _, mdp in models]).reshape(n, -1)
+        return action_indices(self._layout, np.where(rows >= 0, rows % self._layout.n_rows, -1))
+
+    def to_arviz(self, *, include_T: bool | None = None) -> Any:
+        """The posterior in the installed ArviZ's own container.
+
+        It holds the policy's values `V` and their mean `J` over the start. `T` is added if it is small, or
+        if `include_T` is true.
+        """
+        return to_arviz(self._analysis, include_T)
+
+    def __repr__(self) -> str:
+        return summary(self._analysis, self.warnings)

@@ -1,0 +1,26 @@
+"""Numbers and labels as people read them."""
+
+import math
+from collections.abc import Sequence
+
+from pbppl.labels import Label, text
+
+
+def amounts(values: Sequence[float], uncertainty: float) -> list[str]:
+    """The values, with just enough decimals to show two digits of their uncertainty."""
+    largest = max((abs(value) for value in values if math.isfinite(value)), default=0.0)
+    scale = max(uncertainty, largest * 1e-5)
+    decimals = max(0, 1 - math.floor(math.log10(scale))) if 0 < scale < math.inf else 0
+    style = ".3g" if largest >= 1e12 or decimals > 8 else f"z,.{decimals}f"
+    return [format(value, style) for value in values]
+
+
+def percent(share: float) -> str:
+    """A share in whole percent, which never rounds to none or to all."""
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 - 1e-9 else f"{share:.0%}"
+
+
+def printable(label: Label, most: int = 40) -> str:
+    """A label that can't break a line or steer a terminal."""
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text(label))
+    return shown if len(shown) <= most else shown[: most - 1] + "…"

@@ -1,0 +1,111 @@
+"""The one-screen printout of a fit."""
+
+import textwrap
+
+import numpy as np
+
+from pbppl.labels import Label, listing, plural
+from pbppl.results.analysis import Analysis
+from pbppl.results.formatting import amounts, percent, printable
+
+_WIDTH = 100
+_MOST_WARNINGS = 4
+
+
+def summary(analysis: Analysis, warnings: list[str]) -> str:
+    """Labelled lines, wrapped to a terminal's width."""
+    shown = [printable(warning, 500) for warning in warnings[:_MOST_WARNINGS]]
+    shown += [f"{len(warnings) - len(shown)} more are in fit.warnings."] * (len(warnings) > len(shown))
+    lines = [*sections(analysis), *(("Warning", warning) for warning in shown)]
+    return "\n".join(
+        textwrap.fill(line, _WIDTH, initial_indent=f"{title:<10}", subsequent_indent=" " * 10, break_on_hyphens=False)
+        for title, line in lines
+    )
+
+
+def sections(analysis: Analysis) -> list[tuple[str, str]]:
+    """Each line of the printout, with its title."""
+    record, value = analysis.record, analysis.value
+    mean, low, high = amounts([value.mean, *value.interval], value.interval[1] - value.interval[0])
+    rewards = "; rewards estimated from the log" * analysis.problem.rewards.logged
+    return [
+        ("Policy", _policy(analysis)),
+        (
+            "Value",
+            f"{mean}, {100 * (1 - record.delta):g}% credible interval {low} to {high} (if the model is right)",
+        ),
+        ("Task", f"γ = {analysis.problem.task.gamma:.10g}; start {_start(analysis)}{rewards}"),
+        ("Prior", printable(record.prior or "none", 90)),
+        *[("Trust", _trust(analysis))] * (record.prior is not None),
+        ("Log", analysis.problem.log_summary),
+        ("Coverage", _coverage(analysis)),
+        ("No data", _no_data(analysis)),
+    ]
+
+
+def _spans(states: list[Label]) -> list[str]:
+    """The states, with each run of consecutive integers as "3–7"."""
+    runs: list[list[Label]] = []
+    for state in states:
+        if runs and type(state) is int and type(runs[-1][-1]) is int and runs[-1][-1] == state - 1:
+            runs[-1].append(state)
+        else:
+            runs.append([state])
+    return [
+        printable(run[0]) if len(run) == 1 else f"{run[0]}{' to ' if str(run[0])[0] == '-' else '–'}{run[-1]}"
+        for run in runs
+    ]
+
+
+def _policy(analysis: Analysis) -> str:
+    layout = analysis.problem.layout
+    action, state = layout.action[analysis.chosen], layout.state[analysis.chosen]
+    in_order = list(dict.fromkeys(action.tolist()))
+    labels = [layout.actions[a] for a in in_order]
+    names = [printable(label) if isinstance(label, str) else f"action {printable(label)}" for label in labels]
+    if len(names) == 1:
+        return f"{names[0]} in every state"
+    spans = [_spans(layout.states.take(state[action == a])) for a in in_order]
+    numbered = all(type(label) is int for label in layout.states)
+    if numbered and all(isinstance(label, str) for label in labels) and all(len(s) == 1 for s in spans):
+        whole = ", ".join(f"{name} {s[0]}" for name, s in zip(names, spans, strict=True))
+    else:
+        whole = "; ".join(f"{name} in {', '.join(s)}" for name, s in zip(names, spans, strict=True))
+    if len(whole) <= 2 * (_WIDTH - 10):
+        return whole
+    uses = sorted(zip(names, np.bincount(action)[in_order], strict=True), key=lambda use: -use[1])
+    commonest = listing((f"{name} in {plural(n, 'state')}" for name, n in uses), 3)
+    return f"{commonest}; the policy table lists every state"
+
+
+def _start(analysis: Analysis) -> str:
+    problem = analysis.problem
+    states = np.flatnonzero(problem.task.start)
+    where = (
+        f"in state {printable(problem.layout.states[states[0]])}"
+        if len(states) == 1
+        else f"over {len(states):,} states"
+    )
+    return f"{where} ({problem.start_source})"
+
+
+def _trust(analysis: Analysis) -> str:
+    record, trust = analysis.record, analysis.transitions.trust[analysis.problem.pooled_visits > 0]
+    if record.lam == "local" and len(trust):
+        return f"λ = {analysis.lam:.2f} on average, from {trust.min():.2f} to {trust.max():.2f} by row (evidence bound)"
+    how = "as given" if isinstance(record.lam, float) else "chosen"
+    return f"λ = {analysis.lam:.3g} for all rows, {how} ({record.bound} objective {record.score.objective:,.4g})"
+
+
+def _coverage(analysis: Analysis) -> str:
+    problem = analysis.problem
+    own, pooled, rows = (problem.visits > 0).sum(), (problem.pooled_visits > 0).sum(), problem.layout.n_rows
+    tied = f"; {percent(pooled / rows)} once tied rows share their data" * (problem.task.tied is not None)
+    return f"{own:,} of {rows:,} state-action pairs visited ({percent(own / rows)}){tied}"
+
+
+def _no_data(analysis: Analysis) -> str:
+    blind = analysis.chosen[analysis.basis[analysis.chosen] != "data"]
+    steps = f", and {percent(analysis.usage[blind].sum())} of the policy's steps" * bool(len(blind))
+    decisions = len(analysis.chosen)
+    return f"{len(blind):,} of {decisions:,} decisions ({percent(len(blind) / decisions)}) rest on no data{steps}"

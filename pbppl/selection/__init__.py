@@ -1,0 +1,5 @@
+"""The entry points that fit a log."""
+
+from pbppl.selection.select import select
+
+__all__ = ["select"]
