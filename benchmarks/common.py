@@ -1,0 +1,42 @@
+"""What the benchmarks share: random MDPs, the maximum-likelihood baseline, and table printing."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+import pbppl
+from pbppl.domains import Domain
+
+#: Reported runs start here. Anything tuned uses smaller seeds.
+FIRST_SEED = 1000
+
+
+def random_mdp(seed: int, states: int = 20, actions: int = 4, branching: int = 4, gamma: float = 0.9) -> Domain:
+    """Each row reaches `branching` random states with Dirichlet(1) weights. Entering a state pays Uniform(0, 1)."""
+    rng = np.random.default_rng([seed, 1])
+    T = np.zeros((states, actions, states))
+    for row in T.reshape(-1, states):
+        row[rng.choice(states, branching, replace=False)] = rng.dirichlet(np.ones(branching))
+    reward = np.broadcast_to(rng.random(states), T.shape)
+    task = pbppl.Task(gamma, states=states, actions=actions, reward=reward, start=np.full(states, 1 / states))
+    return Domain("A random MDP.", task, T, {}, np.full((states, actions), 1 / actions))
+
+
+def maximum_likelihood(domain: Domain, log: pbppl.Log) -> pbppl.planning.Solution:
+    """The optimum of the observed frequencies, with unvisited rows uniform."""
+    counts = np.zeros(domain.T.shape)
+    np.add.at(counts, (log.state, log.action, log.next_state), log.weights)
+    counts[counts.sum(axis=-1) == 0] = 1
+    return pbppl.solve(domain.task, counts / counts.sum(axis=-1, keepdims=True))
+
+
+def mean_se(values: Sequence[float], digits: int = 3) -> str:
+    """The mean and its standard error."""
+    return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=1) / np.sqrt(len(values)):.{digits}f}"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A Markdown table, printed row by row as the rows arrive."""
+    print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -1,0 +1,24 @@
+"""A better policy from a log of past decisions and a NumPyro prior, by PAC-Bayesian model selection."""
+
+from pbppl import domains, priors
+from pbppl.errors import InputError
+from pbppl.log import Log, read_log
+from pbppl.planning import evaluate, solve
+from pbppl.priors.tempering import temper
+from pbppl.results import Fit
+from pbppl.selection import select
+from pbppl.task import Task
+
+__all__ = [
+    "Fit",
+    "InputError",
+    "Log",
+    "Task",
+    "domains",
+    "evaluate",
+    "priors",
+    "read_log",
+    "select",
+    "solve",
+    "temper",
+]

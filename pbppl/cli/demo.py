@@ -1,0 +1,36 @@
+"""`pbppl demo`."""
+
+import argparse
+
+from pbppl import domains
+from pbppl.cli.outputs import deliver, open_folder
+from pbppl.selection import select
+
+#: Each demo's domain, prior and log size.
+DEMOS = {
+    "wet_chicken": (domains.wet_chicken, "simulator", {"steps": 2000}),
+    "chain": (domains.chain, "good", {"n": 20}),
+    "icu_sepsis": (domains.icu_sepsis, "partly wrong", {"episodes": 17_000}),
+}
+
+
+def run(arguments: argparse.Namespace) -> None:
+    folder = open_folder(arguments.out)
+    make, prior, size = DEMOS[arguments.name]
+    domain = make()
+    log = domain.sample(**size, seed=arguments.seed)
+    fit = select(log, domain.task, domain.priors[prior])
+    truth = {
+        "this policy": domain.value(fit),
+        "the same fit with no prior": domain.value(select(log, domain.task)),
+        "the policy that made the log": domain.value(domain.logging_policy),
+        "the best possible": domain.value(domain.optimal.policy),
+    }
+    if arguments.json:
+        deliver(fit, folder, True, {"domain": domain.description, "true_values": truth})
+        return
+    print(f"{domain.description}\nA simulated log, fitted with the {prior!r} prior.\n")
+    deliver(fit, folder, False)
+    print("\nThe true values, known only because this is a simulation:")
+    for name, value in truth.items():
+        print(f"{value:>10.3f}  {name}")

@@ -1,0 +1,91 @@
+"""From flags to a task, a log and a prior."""
+
+import argparse
+import csv
+import runpy
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pbppl import priors
+from pbppl.errors import InputError, OptionError, PriorError, TaskError
+from pbppl.labels import listing
+from pbppl.log import Log, read_log
+from pbppl.task import Task
+
+
+def load_task(arguments: argparse.Namespace) -> Task:
+    """The task of --task, with --gamma over it."""
+    if arguments.task is None:
+        if arguments.gamma is None:
+            raise OptionError("The discount is missing. Give --gamma, or a task with --task file.py:function.")
+        return Task(arguments.gamma)
+    source = _python_object(arguments.task, "--task", TaskError)
+    task = _running(arguments.task, TaskError, source) if callable(source) else source
+    if not isinstance(task, Task):
+        raise TaskError(f"--task {arguments.task} gave a {type(task).__name__}. Make it return a pbppl.Task.")
+    return task if arguments.gamma is None else replace(task, gamma=arguments.gamma)
+
+
+def load_log(path: str, arguments: argparse.Namespace, where: list[str], flag: str = "--where") -> Log:
+    return read_log(path, columns=_pairs(arguments.column, "--column"), where=_pairs(where, flag), last=arguments.last)
+
+
+def load_priors(arguments: argparse.Namespace) -> dict[str, Callable[..., Any]]:
+    """The models of --prior, by their specs."""
+    logs = [spec for spec in arguments.prior if not _is_python(spec)]
+    if not logs and (arguments.strength is not None or arguments.prior_where):
+        raise OptionError(
+            "--strength and --prior-where apply to a prior that is a log. Give --prior LOG, or drop them."
+        )
+    strength = 10.0 if arguments.strength is None else arguments.strength
+    return {
+        spec: priors.from_log(load_log(spec, arguments, arguments.prior_where, "--prior-where"), strength)
+        if spec in logs
+        else _python_object(spec, "--prior", PriorError)
+        for spec in arguments.prior
+    }
+
+
+def _pairs(flags: list[str], name: str) -> dict[str, list[str]]:
+    """Each KEY=A,B as a list of values. A value that holds a comma is quoted, as in CSV."""
+    pairs: dict[str, list[str]] = {}
+    for flag in flags:
+        key, _, values = flag.partition("=")
+        if not (key and values) or "\n" in values:
+            raise OptionError(f"{name} {flag!r} is not of the form NAME=VALUE. Write it so, as in group=4.")
+        pairs.setdefault(key, []).extend(next(csv.reader([values])))
+    return pairs
+
+
+def _is_python(spec: str) -> bool:
+    return spec.endswith(".py") or spec.rpartition(":")[0].endswith(".py")
+
+
+def _python_object(spec: str, flag: str, error: type[InputError]) -> Any:
+    """What file.py:name refers to. The file may import its neighbours."""
+    file, _, name = spec.rpartition(":")
+    if not file.endswith(".py"):
+        raise error(f"{flag} {spec} names no function. Write it as file.py:function.")
+    if not Path(file).is_file():
+        raise error(f"{flag} {spec}: there is no file {file}. Check the path.")
+    sys.path.append(str(Path(file).resolve().parent))
+    names = _running(spec, error, lambda: runpy.run_path(file))
+    if name not in names:
+        own = [key for key, value in names.items() if callable(value) and not key.startswith("_")]
+        raise error(f"{flag} {spec}: {file} defines no {name!r}. Name one of its functions: {listing(own) or 'none'}.")
+    return names[name]
+
+
+def _running(spec: str, error: type[InputError], function: Callable[[], Any]) -> Any:
+    """Call a user's code, and report its failure as bad input."""
+    try:
+        return function()
+    except Exception as cause:
+        lines = [f.lineno for f in traceback.extract_tb(cause.__traceback__) if f.filename == spec.rpartition(":")[0]]
+        place = f"{spec}, line {lines[-1]}" if lines else spec
+        what = cause if isinstance(cause, InputError) else f"{type(cause).__name__}: {cause}. Correct the file."
+        raise error(f"{place}: {what}") from cause

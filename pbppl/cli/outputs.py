@@ -1,0 +1,97 @@
+"""What a command prints, and what it writes to --out."""
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pbppl.errors import OptionError
+from pbppl.labels import Label, text
+from pbppl.results import Fit
+
+#: Holds a digest of each file that pbppl wrote to a folder, so that it replaces only those.
+_RECEIPT = ".pbppl.json"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+def as_json(fit: Fit) -> dict[str, Any]:
+    """A fit's main results. A number that is not finite becomes null."""
+    task, value = fit.task, fit.evaluate()
+    assert task.states is not None
+    assert task.actions is not None
+    pairs = zip(task.states, fit.policy, strict=True)
+    return {
+        "policy": {text(state): _json_label(task.actions[action]) for state, action in pairs if action >= 0},
+        "lam": fit.lam,
+        "value": {"mean": value.mean, "interval": value.interval},
+        "gamma": task.gamma,
+        "objective": fit.objective if math.isfinite(fit.objective) else None,
+        "kl": fit.kl if math.isfinite(fit.kl) else None,
+        "transitions": fit.transitions,
+        "warnings": fit.warnings,
+    }
+
+
+def _json_label(label: Label) -> Any:
+    return label if isinstance(label, int) or (isinstance(label, float) and math.isfinite(label)) else text(label)
+
+
+def policy_csv(fit: Fit) -> bytes:
+    """The policy table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def cell(label: Label) -> str:
+        return "'" * (isinstance(label, str) and label.startswith(_FORMULA_STARTS)) + text(label)
+
+    table = fit.policy_table()
+    table[["state", "action"]] = table[["state", "action"]].map(cell)
+    return table.to_csv(index=False).encode()
+
+
+class Folder:
+    """An output folder. It is checked before the work starts, so that a refusal costs nothing."""
+
+    def __init__(self, path: str, names: Iterable[str]) -> None:
+        self.path = Path(path)
+        try:
+            self.receipt = dict(json.loads((self.path / _RECEIPT).read_text()))
+        except (OSError, TypeError, ValueError):
+            self.receipt = {}
+        if not (nearest := next(p for p in (self.path, *self.path.parents) if p.exists())).is_dir():
+            raise OptionError(f"--out {path}: {nearest} is a file. Name a folder.")
+        for name in names:
+            file = self.path / name
+            if file.exists() and not (file.is_file() and _digest(file.read_bytes()) == self.receipt.get(name)):
+                raise OptionError(
+                    f"--out would overwrite {file}, which pbppl did not write or which has changed since. "
+                    "Move it, or name another folder."
+                )
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Replace each file in one step, so that none is ever half written."""
+        receipt = self.receipt | {name: _digest(content) for name, content in files.items()}
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            for name, content in {**files, _RECEIPT: json.dumps(receipt).encode()}.items():
+                partial = self.path / f".{name}.{os.getpid()}.part"
+                partial.write_bytes(content)
+                partial.replace(self.path / name)
+        except OSError as cause:
+            raise OptionError(f"--out {self.path} can't be written: {cause.strerror}. Name another folder.") from cause
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def open_folder(path: str | None) -> Folder | None:
+    return None if path is None else Folder(path, ["policy.csv"])
+
+
+def deliver(fit: Fit, folder: Folder | None, as_object: bool, extra: Mapping[str, Any] | None = None) -> None:
+    """Print a fit, and write its files."""
+    print(json.dumps(as_json(fit) | dict(extra or {}), allow_nan=False) if as_object else fit)
+    if folder is not None:
+        folder.write({"policy.csv": policy_csv(fit)})

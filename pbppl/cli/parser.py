@@ -1,0 +1,97 @@
+"""The command line's flags."""
+
+import argparse
+from importlib.metadata import version
+
+from pbppl.cli import demo, select
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="pbppl",
+        description="A better policy from a log of past decisions and a prior.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"pbppl {version('pbppl')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    command = commands.add_parser("select", help="fit a log and print the policy", allow_abbrev=False)
+    command.set_defaults(run=select.run)
+    _log_flags(command)
+    add = command.add_argument_group("the prior").add_argument
+    add("--prior", action="append", default=[], metavar="SPEC", help="file.py:function, or another log")
+    add("--strength", type=float, help="pseudo-counts a row for a prior that is a log (default 10)")
+    add(
+        "--prior-where",
+        action="append",
+        default=[],
+        metavar="COLUMN=VALUES",
+        help="--where, for the prior's log",
+    )
+    _fit_flags(command)
+    _output_flags(command)
+
+    command = commands.add_parser("demo", help="fit a simulated log of a built-in domain", allow_abbrev=False)
+    command.set_defaults(run=demo.run)
+    command.add_argument(
+        "name",
+        nargs="?",
+        type=lambda name: name.replace("-", "_"),
+        choices=list(demo.DEMOS),
+        default="wet_chicken",
+        help="default: %(default)s",
+    )
+    command.add_argument("--seed", type=int, default=0, help="picks the simulated log")
+    _output_flags(command)
+    return parser
+
+
+def _log_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument("log", metavar="LOG", help="a CSV file with one row a decision")
+    add = command.add_argument_group("the task and the log").add_argument
+    add("--gamma", type=float, help="the discount; overrides the task's")
+    add("--task", metavar="TASK", help="file.py:function, a function that returns a pbppl.Task")
+    add(
+        "--column",
+        action="append",
+        default=[],
+        metavar="ROLE=NAMES",
+        help="name a column, as in state=segment,tier",
+    )
+    add(
+        "--where",
+        action="append",
+        default=[],
+        metavar="COLUMN=VALUES",
+        help="keep only some rows of LOG, as in group=3,4",
+    )
+    add(
+        "--last",
+        choices=["truncated", "terminated"],
+        default="truncated",
+        help="what an episode's final row is, in a log with no next state (default %(default)s)",
+    )
+
+
+def _fit_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("the fit", argument_default=argparse.SUPPRESS).add_argument
+    add("--bound", choices=["evidence", "paper"], help="what chooses the trust (default evidence)")
+    add("--lam", type=_number_or_word, help="local, global, or a trust from 0 to 1")
+    add("--caution", type=float, help="imaginary worst-case visits a row (default 1; 0 for the paper's bound)")
+    add("--delta", type=float, help="failure probability (default 0.05)")
+    add("--draws", type=int, help="posterior draws (default 1000, fewer for a large problem)")
+    add("--k", type=float, help="the constant of Theorem 2 (default: the proven one)")
+    add("--seed", type=int, help="fixes the draws (default 0)")
+
+
+def _output_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("output").add_argument
+    add("--out", metavar="DIR", help="write policy.csv to this folder")
+    add("--json", action="store_true", help="print one JSON object in place of the summary")
+
+
+def _number_or_word(value: str) -> float | str:
+    try:
+        return float(value)
+    except ValueError:
+        return value

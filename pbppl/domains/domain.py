@@ -1,0 +1,96 @@
+"""A task together with its truth."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pbppl import checks
+from pbppl.arrays import Floats
+from pbppl.domains.simulator import Simulator
+from pbppl.errors import OptionError
+from pbppl.log import Log
+from pbppl.planning import Solution, evaluate, solve
+from pbppl.problem import Layout, row_probabilities
+from pbppl.task import Task
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Domain:
+    """A task with known transitions, some priors to try on it, and a simulator of logs.
+
+    Attributes:
+        description: What it is, and what it is not.
+        task: Has its rewards and start declared.
+        T: The true transition probabilities.
+        priors: NumPyro models by name.
+        logging_policy: (S, A) probabilities that `sample` acts by.
+        worst_state_regret: Whether `regret` is the largest over states, as in the paper, or is from the start.
+
+    Example:
+        >>> from pbppl import domains
+        >>> river = domains.wet_chicken()
+        >>> river.sample(steps=1000, seed=1)
+        <Log: 1,000 transitions in 1 episode, 25 states, 5 actions, with rewards>
+        >>> round(river.value(river.logging_policy), 2)
+        29.75
+    """
+
+    description: str
+    task: Task
+    T: Floats
+    priors: Mapping[str, Callable[..., Any]]
+    logging_policy: Floats
+    worst_state_regret: bool = False
+
+    @cached_property
+    def optimal(self) -> Solution:
+        """The true optimal policy and its values."""
+        return solve(self.task, self.T)
+
+    def value(self, policy: Any) -> float:
+        """A policy's true value from the start."""
+        return float(evaluate(self.task, self.T, policy) @ self.task.start)
+
+    def regret(self, policy: Any) -> float:
+        """How far a policy's true value falls short of the optimum."""
+        shortfall = np.maximum(self.optimal.V - evaluate(self.task, self.T, policy), 0)
+        return float(shortfall.max() if self.worst_state_regret else shortfall @ self.task.start)
+
+    @cached_property
+    def _simulator(self) -> Simulator:
+        return Simulator(Layout.of(self.task), self.T)
+
+    def sample(
+        self,
+        n: int | None = None,
+        *,
+        steps: int | None = None,
+        episodes: int | None = None,
+        policy: Any = None,
+        seed: int = 0,
+    ) -> Log:
+        """Simulate a log. Give exactly one of the three sizes.
+
+        Args:
+            n: Outcomes to draw for every row, as a log of counts.
+            steps: The length of one run from the start, which starts again whenever an episode ends.
+            episodes: Whole episodes to run.
+            policy: Acts in place of `logging_policy`.
+        """
+        if [n, steps, episodes].count(None) != 2:
+            raise OptionError("Give exactly one of n (samples a row), steps and episodes.")
+        rng, simulator = np.random.default_rng(checks.count(seed, "seed", least=0)), self._simulator
+        if n is not None:
+            if policy is not None:
+                raise OptionError("With n, every row is sampled and no policy acts. Give steps or episodes.")
+            return simulator.counts(checks.count(n, "n"), rng)
+        acting = row_probabilities(simulator.layout, self.logging_policy if policy is None else policy)
+        if steps is not None:
+            return simulator.run(acting, checks.count(steps, "steps"), rng)
+        return simulator.episodes(acting, checks.count(episodes, "episodes"), rng)
+
+    def __repr__(self) -> str:
+        return f"<Domain: {self.description} Priors: {', '.join(self.priors)}.>"

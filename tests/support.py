@@ -1,0 +1,59 @@
+"""Small problems, and dense arithmetic that shares no code with pbppl."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from scipy.special import gammaln
+
+ROOT = Path(__file__).parents[1]
+GRID = np.array([0, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 0.9, 0.99, 1])
+
+
+def load(path):
+    """The names that one of the project's scripts defines."""
+    return runpy.run_path(str(ROOT / path))
+
+
+def random_T(rng, S, A, branching=None):
+    T = np.zeros((S, A, S))
+    for s, a in np.ndindex(S, A):
+        T[s, a, rng.choice(S, branching or S, replace=False)] = rng.dirichlet(np.ones(branching or S))
+    return T
+
+
+def random_problem(seed, S=5, A=3, n=6, branching=None):
+    """T, (S, A) rewards and counts."""
+    rng = np.random.default_rng(seed)
+    T = random_T(rng, S, A, branching)
+    return T, rng.random((S, A)), rng.multinomial(n, T)
+
+
+def dirichlet_model(alpha):
+    def model():
+        numpyro.sample("T", dist.Dirichlet(alpha))
+
+    return model
+
+
+def log_marginal(counts, alpha):
+    """Each row's Dirichlet-multinomial likelihood of the ordered outcomes."""
+    with np.errstate(invalid="ignore"):
+        cells = np.where(counts > 0, gammaln(alpha + counts) - gammaln(alpha), 0)
+    return cells.sum(-1) + gammaln(alpha.sum(-1)) - gammaln((alpha + counts).sum(-1))
+
+
+def dense_values(T, R, gamma, policy):
+    states = np.arange(len(T))
+    reward = R if R.ndim == 2 else (T * R).sum(-1)
+    return np.linalg.solve(np.eye(len(T)) - gamma * T[states, policy], reward[states, policy])
+
+
+def value_iteration(backup, S, sweeps=600):
+    """The Q at which `backup`, from V to Q, settles."""
+    V = np.zeros(S)
+    for _ in range(sweeps):
+        V = backup(V).max(axis=1)
+    return backup(V)

@@ -1,0 +1,84 @@
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from pbppl import Task, read_log, select
+from pbppl.cli import main
+
+FILES = {
+    "log.csv": "from,action,next_state,reward\n" + "=1+1,go,b,1\nb,stay,b,0\nb,go,=1+1,2\n=1+1,stay,=1+1,-1\n" * 5,
+    "own.py": """
+import numpy as np, numpyro, numpyro.distributions as dist, pbppl
+print("noise")
+def task():
+    return pbppl.Task(0.5, start="b")
+def prior(task):
+    numpyro.sample("T", dist.Dirichlet(np.ones((2, 2, len(task.states)))))
+def broken():
+    return {}["x"]
+""",
+}
+SELECT = ["select", "log.csv", "--column", "state=from"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, content in FILES.items():
+        Path(name).write_text(content)
+
+
+def test_json_is_all_that_is_printed(capsys):
+    flags = ["--task", "own.py:task", "--gamma", "0.8", "--prior", "own.py:prior", "--lam", "0.25", "--json"]
+    assert main([*SELECT, *flags]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["policy"] == {"=1+1": "go", "b": "go"}
+    assert (result["lam"], result["gamma"], result["transitions"]) == (0.25, 0.8, 20)
+
+
+def test_the_printout_is_the_library_s(capsys):
+    assert main([*SELECT, "--gamma", "0.9", "--seed", "3"]) == 0
+    fit = select(read_log("log.csv", columns={"state": "from"}), Task(0.9), seed=3)
+    assert capsys.readouterr().out == f"{fit}\n"
+
+
+def test_out_replaces_only_its_own_files(capsys):
+    command = [*SELECT, "--gamma", "0.9", "--out", "a/b"]
+    assert main(command) == main(command) == 0
+    assert pd.read_csv("a/b/policy.csv").state.tolist() == ["'=1+1", "b"]
+    Path("a/b/policy.csv").write_text("mine")
+    assert main(command) == 2
+    assert Path("a/b/policy.csv").read_text() == "mine"
+    assert "would overwrite" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "--gamma"),
+        (["--gamma", "2"], "from 0 to 1"),
+        (["--task", "own.py"], "file.py:function"),
+        (["--task", "gone.py:task"], "no file gone.py"),
+        (["--task", "own.py:tsk"], "defines no 'tsk'"),
+        (["--task", "own.py:broken"], "line 9: KeyError"),
+        (["--gamma", "0.9", "--prior", "own.py:broken"], "KeyError"),
+        (["--gamma", "0.9", "--prior", "log.csv"], "overlaps"),
+        (["--gamma", "0.9", "--strength", "3"], "--prior LOG"),
+        (["--gamma", "0.9", "--where", "action"], "NAME=VALUE"),
+        (["--gamma", "0.9", "--where", "action=fly"], "empty"),
+        (["--gamma", "0.9", "--out", "log.csv/x"], "is a file"),
+    ],
+)
+def test_bad_input_exits_2(flags, message, capsys):
+    assert main([*SELECT, *flags]) == 2
+    printed = capsys.readouterr()
+    assert message in printed.err
+    assert not printed.out
+
+
+def test_the_demo_beats_its_logging_policy(capsys):
+    assert main(["demo", "--json"]) == 0
+    truth = json.loads(capsys.readouterr().out)["true_values"]
+    assert truth["this policy"] > truth["the policy that made the log"] + 5

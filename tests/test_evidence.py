@@ -1,0 +1,172 @@
+"""The evidence bound and the cautious planner, against dense arithmetic."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import digamma, gammaln, logsumexp, softmax
+
+from pbppl import Log, Task, priors, select
+from pbppl.inference.kl import dirichlet_kl
+from support import GRID, dense_values, dirichlet_model, log_marginal, random_problem, value_iteration
+
+SIZES = pytest.mark.parametrize("S", [5, 60], ids=["listed", "sparse"])
+
+
+def partly_wrong(S, seed=0):
+    """A task, counts with unvisited rows, and a sparse α that is wrong in half the states."""
+    T, _, counts = random_problem(seed, S, n=12, branching=3)
+    counts[::4, 0] = 0
+    alpha = 15 * T
+    alpha[::2] = np.roll(alpha[::2], 1, axis=-1)
+    return Task(0.9, reward=np.random.default_rng(seed).random(T.shape)), counts, alpha
+
+
+def levels(alpha):
+    return np.stack([lam * alpha + (1 - lam) / alpha.shape[-1] for lam in GRID])
+
+
+def plain_local_trust(counts, alpha):
+    """φ and the objective, by the fixed-point iteration with no acceleration."""
+    visited = counts.sum(-1) > 0
+    log_m = np.moveaxis(log_marginal(counts, levels(alpha)), 0, -1)
+    a = np.ones(len(GRID))
+    for _ in range(5000):
+        a = 1 + softmax(log_m[visited] + digamma(a), axis=-1).sum(0)
+    log_w = digamma(a) - digamma(a.sum())
+    kl = gammaln(a.sum()) - gammaln(a).sum() - gammaln(len(a)) + (a - 1) @ log_w
+    phi = np.where(visited[..., None], softmax(log_m + log_w, axis=-1), a / a.sum())
+    return phi, logsumexp(log_m[visited] + log_w, axis=-1).sum() - kl - np.log(20)
+
+
+@SIZES
+@pytest.mark.parametrize("caution", [0, 1, 4])
+def test_local_trust_and_the_cautious_policy(S, caution):
+    task, counts, alpha = partly_wrong(S)
+    fit = select(Log.from_counts(counts), task, dirichlet_model(alpha), caution=caution)
+    phi, objective = plain_local_trust(counts, alpha)
+    np.testing.assert_allclose(fit.trust, phi @ GRID, atol=1e-6)
+    assert fit.objective == pytest.approx(objective, abs=1e-6)
+    assert fit.lam == pytest.approx((phi @ GRID)[counts.sum(-1) > 0].mean(), abs=1e-6)
+    b = counts + levels(alpha)
+
+    def backup(V):
+        X = task.reward + 0.9 * V
+        return (np.moveaxis(phi, -1, 0) * ((b * X).sum(-1) + caution * X.min(-1)) / (b.sum(-1) + caution)).sum(0)
+
+    np.testing.assert_array_equal(fit.policy, value_iteration(backup, S, 200).argmax(1))
+
+
+@SIZES
+def test_global_trust_takes_the_best_evidence_and_pays_for_the_choice(S):
+    task, counts, alpha = partly_wrong(S)
+    fit = select(Log.from_counts(counts), task, dirichlet_model(alpha), lam="global", delta=0.1)
+    expected = log_marginal(counts, levels(alpha)).sum((1, 2)) - np.log(10) - np.log(11)
+    curve = fit.curve
+    assert list(curve) == ["lam", "empirical", "kl", "objective"]
+    np.testing.assert_allclose(curve.objective, expected)
+    np.testing.assert_allclose(curve.empirical - curve.kl - np.log(10), expected)
+    assert (fit.lam, fit.objective) == (GRID[expected.argmax()], pytest.approx(expected.max()))
+    assert expected[-1] == -np.inf
+
+
+def test_full_trust_is_the_conjugate_posterior():
+    T, R, counts = random_problem(0)
+    alpha, rng = 8 * T + 0.3, np.random.default_rng(0)
+    fit = select(Log.from_counts(counts), Task(0.9, reward=R), dirichlet_model(alpha), lam=1, caution=0, draws=4000)
+    b = counts + alpha
+    mean = b / b.sum(-1, keepdims=True)
+    np.testing.assert_array_equal(fit.policy, value_iteration(lambda V: R + 0.9 * mean @ V, 5).argmax(1))
+    assert fit.objective == pytest.approx(log_marginal(counts, alpha).sum() - np.log(20))
+
+    drawn = fit.to_arviz().posterior["T"].values.reshape(-1, *T.shape)
+    variance = mean * (1 - mean) / (b.sum(-1, keepdims=True) + 1)
+    assert (np.abs(drawn.mean(0) - mean) < 4.5 * np.sqrt(variance / 4000)).all()
+    np.testing.assert_allclose(drawn.var(0), variance, rtol=0.3)
+
+    gammas = rng.gamma(b, size=(20_000, *b.shape))
+    log_T = np.log(gammas / gammas.sum(-1, keepdims=True))
+
+    def log_density(c):
+        return ((c - 1) * log_T).sum((1, 2, 3)) + gammaln(c.sum(-1)).sum() - gammaln(c).sum()
+
+    ratio = log_density(b) - log_density(alpha)
+    assert fit.kl == pytest.approx(ratio.mean(), abs=4 * ratio.std() / np.sqrt(len(ratio)))
+    assert dirichlet_kl(b.ravel(), alpha.ravel(), np.arange(b.size) // 5) == pytest.approx(fit.kl)
+    assert fit.kl_se == 0
+
+
+@SIZES
+def test_no_trust_is_no_prior(S):
+    task, counts, alpha = partly_wrong(S)
+    log = Log.from_counts(counts)
+    ignored, none = select(log, task, dirichlet_model(alpha), lam=0), select(log, task)
+    np.testing.assert_array_equal(ignored.policy, none.policy)
+    assert (ignored.objective, ignored.kl) == pytest.approx((none.objective, none.kl))
+    assert none.objective == pytest.approx(log_marginal(counts, levels(alpha)[0]).sum() - np.log(20))
+    assert ignored.evaluate().mean == pytest.approx(none.evaluate().mean, rel=0.01)
+    assert none.lam == 0
+
+
+@SIZES
+def test_the_credible_interval_matches_dense_draws(S):
+    """With many states, draws break sticks in place of touching every state."""
+    task, counts, alpha = partly_wrong(S)
+    fit = select(Log.from_counts(counts // 3), task, dirichlet_model(alpha), lam=0.1, draws=1500)
+    rng = np.random.default_rng(1)
+    gammas = (rng.gamma(counts // 3 + 0.1 * alpha + 0.9 / S) for _ in range(1500))
+    J = [dense_values(g / g.sum(-1, keepdims=True), task.reward, 0.9, fit.policy).mean() for g in gammas]
+    assert fit.evaluate().mean == pytest.approx(np.mean(J), abs=0.15 * np.std(J))
+    np.testing.assert_allclose(fit.evaluate().interval, np.quantile(J, [0.025, 0.975]), atol=0.4 * np.std(J))
+
+
+@pytest.mark.parametrize("strength", [1e-6, 1e12])
+def test_extreme_strengths(strength):
+    T, R, counts = random_problem(0)
+    counts[0] = 0
+    fit = select(Log.from_counts(counts), Task(0.9, reward=R), priors.dirichlet(T, strength), lam=1)
+    assert 0 < fit.evaluate().mean < 10
+    assert np.isfinite(fit.objective)
+    if strength > 1:
+        assert fit.objective == pytest.approx((counts * np.log(T)).sum() - np.log(20), abs=1e-6)
+
+
+def test_data_overrule_a_zero():
+    log, task = Log.from_counts([[[0, 50]], [[0, 50]]]), Task(0.5, reward=[[0], [1]], start=0)
+    stuck = priors.dirichlet([[[1, 0]], [[0, 1]]], 1000)
+    fit = select(log, task, stuck)
+    assert fit.trust[0, 0] < 0.001 < 0.3 < fit.trust[1, 0]
+    assert fit.evaluate().mean == pytest.approx(1, abs=0.05)
+    certain = select(log, task, stuck, lam=1)
+    assert (certain.objective, certain.kl) == (-np.inf, np.inf)
+    assert "zero weight, first at state 0" in certain.warnings[0]
+
+
+@given(st.integers(0, 10_000))
+def test_relabelling_changes_only_the_labels(seed):
+    task, counts, alpha = partly_wrong(6, seed)
+    fit = select(Log.from_counts(counts), task, priors.dirichlet(alpha / 15, 15))
+    rng = np.random.default_rng(seed)
+    s, a = rng.permutation(6), rng.permutation(3)
+    names, verbs, shuffle = np.array(list("qwerty")), np.array([40, 2, 10]), np.ix_(s, a, s)
+    steps = rng.permutation(np.repeat(np.argwhere(counts), counts[counts > 0], axis=0))
+    renamed = select(
+        Log.from_arrays(names[steps[:, 0]], verbs[steps[:, 1]], names[steps[:, 2]]),
+        Task(0.9, states=names[s], actions=verbs[a], reward=task.reward[shuffle]),
+        priors.dirichlet(alpha[shuffle] / 15, 15),
+    )
+    np.testing.assert_array_equal(a[renamed.policy], fit.policy[s])
+    np.testing.assert_allclose(renamed.trust, fit.trust[np.ix_(s, a)], atol=1e-6)
+    assert renamed.objective == pytest.approx(fit.objective)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_cautious_planning_without_discount(seed):
+    _, R, counts = random_problem(seed, 6, branching=3)
+    fit = select(Log.from_counts(counts * (np.arange(6) < 5)[:, None, None]), Task(1, reward=-R, terminal=[5]))
+    b = counts + 1 / 6
+
+    def backup(V):
+        return (np.arange(6) < 5)[:, None] * (-R + (b @ V + V.min()) / (b.sum(-1) + 1))
+
+    np.testing.assert_array_equal(fit.policy[:5], value_iteration(backup, 6, 3000).argmax(1)[:5])
