@@ -2,6 +2,7 @@
 
 from pbppl import domains, priors
 from pbppl.errors import InputError
+from pbppl.inference.divergence import kl_divergence
 from pbppl.log import Log, read_log
 from pbppl.planning import evaluate, solve
 from pbppl.priors.tempering import temper
@@ -16,6 +17,7 @@ __all__ = [
     "Task",
     "domains",
     "evaluate",
+    "kl_divergence",
     "priors",
     "read_log",
     "select",

@@ -25,7 +25,7 @@ def test_the_table_the_estimate_and_arviz_agree(fit, chain):
 
 def test_arviz_diagnoses_it(fit):
     assert float(az.summary(fit.to_arviz(), var_names=["J"])["r_hat"].iloc[0]) < 1.02
-    assert "T" not in fit.to_arviz(include_T=False).posterior
+    assert "T" not in fit.to_arviz(include_target=False).posterior
 
 
 def test_other_policies_meet_the_same_draws(fit):

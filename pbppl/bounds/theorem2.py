@@ -7,17 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from pbppl.arrays import Floats
-from pbppl.bounds.base import Bound, Score
+from pbppl.bounds.base import Score
+from pbppl.bounds.paper import PaperBound
 from pbppl.errors import OptionError
-from pbppl.labels import listing, plural
-from pbppl.planning import MDP, Outcomes, optimal_plan
+from pbppl.planning import empirical_mdp, optimal_plan
 from pbppl.planning.chain import policy_values
 from pbppl.posterior import Posterior
 from pbppl.posterior.dirichlet import coupled_samples
 from pbppl.problem import Problem
 from pbppl.progress import progress
-
-PAPER_GRID = tuple(j / 10 for j in range(11))
 
 
 def theorem2(value: float, kl: float, *, n_states: int, n_min: float, k: float, delta: float) -> float:
@@ -35,56 +33,29 @@ def proven_k(problem: Problem) -> float:
     """The k of Lemma 1: transitions within kε of the truth, in L1, give values within ε."""
     task, rewards = problem.task, problem.rewards
     assert task.reward is not None
-    ends = problem.layout.terminal.any() or problem.can_end.any()
-    span = float(np.ptp(np.append(rewards.values, 0) if ends else rewards.values))
+    span = float(np.ptp(np.append(rewards.values, 0) if problem.ends else rewards.values))
     sensitivity = task.gamma * span if task.reward.ndim == 2 else span / 2
     return (1 - task.gamma) ** 2 / sensitivity if sensitivity else math.inf
 
 
-def require_samples(problem: Problem, theorem: str) -> None:
-    """Both of the paper's theorems need γ < 1 and two samples in every row."""
-    if problem.task.gamma == 1:
-        raise OptionError(f"{theorem} needs gamma (γ) below 1. Lower it, or use the default bound='evidence'.")
-    if (short := np.flatnonzero(problem.pooled_visits < 2)).size:
-        rows = listing((f"({problem.layout.name(row)})" for row in short), 4)
-        raise OptionError(
-            f"{theorem} needs at least 2 samples in every row, and there are fewer in {plural(len(short), 'row')}: "
-            f"{rows}. Use the default bound='evidence', which needs none."
-        )
-
-
-def empirical_mdp(problem: Problem) -> MDP:
-    """The maximum-likelihood model. An unvisited row ends the episode."""
-    totals = np.maximum(problem.counts.sum(axis=1), 1)
-    return Outcomes.of(problem.counts).scaled(1 / totals).mdp(problem.rewards)
-
-
 @dataclass(frozen=True)
-class Theorem2(Bound):
+class Theorem2(PaperBound):
     """The paper's selector for transition priors. `k` is the proven constant unless given."""
 
     k: float | None = None
 
     name = "Theorem 2"
-    grid = PAPER_GRID
-    reference = "none"
 
     def check(self, problem: Problem) -> list[str]:
-        require_samples(problem, self.name)
+        warnings = super().check(problem)
         if problem.rewards.logged:
             raise OptionError(
                 "Theorem 2 needs known rewards. Give the task `reward`, or use the default bound='evidence'."
             )
-        warnings = []
         if self.k is not None and self.k > proven_k(problem):
             warnings.append(
                 f"k = {self.k:g} is above the proven {proven_k(problem):.3g}, so the objective is a score and "
                 "bounds nothing. Leave `k` out for the theorem as proven."
-            )
-        if not problem.fixed_sizes:
-            warnings.append(
-                "Theorem 2 assumes that each row's sample size was fixed in advance, so on logged episodes "
-                "its objective is only a score. The default bound='evidence' holds for any log."
             )
         return warnings
 
@@ -100,7 +71,7 @@ class Theorem2(Bound):
 
 def _empirical_values(posteriors: Sequence[Posterior], draws: int, seed: int) -> Floats:
     """For each posterior, the mean value in the empirical MDP of the optimal policies of its draws."""
-    problem, family = posteriors[0].problem, [q.transitions for q in posteriors]
+    problem, family = posteriors[0].problem, [q.belief.world for q in posteriors]
     empirical, rng = empirical_mdp(problem), np.random.default_rng(seed)
     totals = np.zeros(len(family))
     with progress("Theorem 2", draws * len(family)) as bar:

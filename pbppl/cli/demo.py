@@ -10,6 +10,7 @@ from pbppl.selection import select
 DEMOS = {
     "wet_chicken": (domains.wet_chicken, "simulator", {"steps": 2000}),
     "chain": (domains.chain, "good", {"n": 20}),
+    "puddle": (domains.puddle, "old agent", {"n": 20}),
     "icu_sepsis": (domains.icu_sepsis, "partly wrong", {"episodes": 17_000}),
 }
 

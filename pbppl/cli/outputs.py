@@ -27,6 +27,7 @@ def as_json(fit: Fit) -> dict[str, Any]:
         "policy": {text(state): _json_label(task.actions[action]) for state, action in pairs if action >= 0},
         "lam": fit.lam,
         "value": {"mean": value.mean, "interval": value.interval},
+        "engine": fit.engine,
         "gamma": task.gamma,
         "objective": fit.objective if math.isfinite(fit.objective) else None,
         "kl": fit.kl if math.isfinite(fit.kl) else None,

@@ -4,6 +4,7 @@ import argparse
 from importlib.metadata import version
 
 from pbppl.cli import demo, select
+from pbppl.inference.engines import ENGINES
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -79,8 +80,10 @@ def _fit_flags(command: argparse.ArgumentParser) -> None:
     add("--lam", type=_number_or_word, help="local, global, or a trust from 0 to 1")
     add("--caution", type=float, help="imaginary worst-case visits a row (default 1; 0 for the paper's bound)")
     add("--delta", type=float, help="failure probability (default 0.05)")
+    add("--engine", choices=ENGINES, help="how the posterior is found (default auto)")
     add("--draws", type=int, help="posterior draws (default 1000, fewer for a large problem)")
     add("--k", type=float, help="the constant of Theorem 2 (default: the proven one)")
+    add("--c", type=float, help="the constant of Theorem 3 (default: the proven one)")
     add("--seed", type=int, help="fixes the draws (default 0)")
 
 

@@ -1,8 +1,9 @@
 """Problems whose true transitions are known, for trying and measuring pbppl."""
 
 from pbppl.domains.domain import Domain
-from pbppl.domains.paper import chain
+from pbppl.domains.gym import from_gymnasium
+from pbppl.domains.paper import chain, puddle
 from pbppl.domains.river import wet_chicken
 from pbppl.domains.sepsis import icu_sepsis
 
-__all__ = ["Domain", "chain", "icu_sepsis", "wet_chicken"]
+__all__ = ["Domain", "chain", "from_gymnasium", "icu_sepsis", "puddle", "wet_chicken"]

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from pbppl import priors
+from pbppl import checks, priors
+from pbppl.arrays import Floats
 from pbppl.domains.domain import Domain
+from pbppl.planning import solve
 from pbppl.task import Task
 
 
@@ -28,3 +30,42 @@ def chain() -> Domain:
         logging_policy=np.full((S, 3), 1 / 3),
         worst_state_regret=True,
     )
+
+
+# The paper draws its maps and does not list them, so these are a reading of its Figure 2.
+_MAPS = {
+    "prior": ["........G", ".........", "..#####..", "..#####..", "........."],
+    "similar": ["........G", ".........", "..####...", "..#####..", "....##..."],
+    "different": ["...#....G", "...#..#..", "...#..#..", "......#..", "......#.."],
+}
+_HEADINGS = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
+
+
+def puddle(world: str = "similar") -> Domain:
+    """The paper's 5 × 9 puddle world, state 9 · row + column, with γ = 0.9.
+
+    A move goes as intended with probability 0.7, and otherwise in a random direction. A step from
+    a puddle pays −1, and the goal pays +1 for ever. The prior "old agent" is the Q-values of another
+    map, with standard deviation 0.1. `world` is "similar" to that map, "different", or the "prior" map itself.
+    """
+    task, T = _puddle(_MAPS[checks.choice(world, "world", list(_MAPS))])
+    return Domain(
+        description=f"The puddle world of Fard and Pineau (2010), on the {world} map.",
+        task=task,
+        T=T,
+        priors={"old agent": priors.normal(solve(*_puddle(_MAPS["prior"])).Q, 0.1)},
+        logging_policy=np.full((len(T), 4), 1 / 4),
+        worst_state_regret=True,
+    )
+
+
+def _puddle(lines: list[str]) -> tuple[Task, Floats]:
+    cells = np.array([list(line) for line in lines])
+    S, places = cells.size, np.argwhere(cells != "")
+    moved = [np.ravel_multi_index((places + heading).T, cells.shape, mode="clip") for heading in _HEADINGS.values()]
+    intended = np.eye(S)[np.transpose(moved)]
+    T = 0.7 * intended + 0.3 * intended.mean(axis=1, keepdims=True)
+    goal = cells.ravel() == "G"
+    T[goal] = goal
+    reward = np.tile((1.0 * goal - (cells.ravel() == "#"))[:, None], 4)
+    return Task(0.9, states=S, actions=list(_HEADINGS), reward=reward, start=np.full(S, 1 / S)), T

@@ -3,6 +3,6 @@
 from pbppl.planning.api import Solution, evaluate, solve
 from pbppl.planning.caution import Caution
 from pbppl.planning.iteration import Plan, optimal_plan
-from pbppl.planning.mdp import MDP, Outcomes
+from pbppl.planning.mdp import MDP, Outcomes, empirical_mdp
 
-__all__ = ["MDP", "Caution", "Outcomes", "Plan", "Solution", "evaluate", "optimal_plan", "solve"]
+__all__ = ["MDP", "Caution", "Outcomes", "Plan", "Solution", "empirical_mdp", "evaluate", "optimal_plan", "solve"]

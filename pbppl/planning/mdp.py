@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array, kron
 
 from pbppl.arrays import Bools, Floats, Ints, run_bounds, run_ids, sum_by, take_runs
-from pbppl.problem import Rewards
+from pbppl.problem import Problem, Rewards
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,3 +125,13 @@ class Outcomes:
         starts = np.append(copy * len(row) + bounds[:-1], n * len(row))
         moves = csr_array((data.ravel(), columns.ravel(), starts), shape=(n * R, n * S))
         return MDP(layout.task.gamma, (copy * S + layout.state).ravel(), moves, rest, reward, n)
+
+
+def empirical_outcomes(problem: Problem) -> Outcomes:
+    """The observed frequencies. An unvisited group has none."""
+    return Outcomes.of(problem.counts).scaled(1 / np.maximum(problem.counts.sum(axis=1), 1))
+
+
+def empirical_mdp(problem: Problem) -> MDP:
+    """The maximum-likelihood model. An unvisited row pays nothing and ends the episode."""
+    return empirical_outcomes(problem).mdp(problem.rewards)

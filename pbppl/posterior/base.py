@@ -17,8 +17,8 @@ from pbppl.progress import progress
 LONGEST = 1 - 1e-9
 
 
-class Transitions(ABC):
-    """A distribution over a problem's transition probabilities."""
+class Belief(ABC):
+    """A distribution over a problem's transitions, or over its optimal Q-values."""
 
     @property
     @abstractmethod
@@ -33,6 +33,37 @@ class Transitions(ABC):
     @abstractmethod
     def informed(self) -> Bools:
         """(R,) the rows on which the prior has some weight."""
+
+    @property
+    @abstractmethod
+    def world(self) -> "Transitions":
+        """The distribution over transitions in which policies are evaluated."""
+
+    @abstractmethod
+    def plan(self, caution: float) -> Ints:
+        """(S,) the row chosen in each state, −1 in terminal states."""
+
+    @abstractmethod
+    def optimal_rows(self, total: int, seed: int) -> Iterator[Bools]:
+        """In batches of shape (n, R), the rows that are optimal in each of `total` draws."""
+
+    def default_draws(self) -> int:
+        """1,000 for a small problem, falling to 40 for a very large one."""
+        return default_draws(self.problem, self.world.size)
+
+
+def default_draws(problem: Problem, size: int) -> int:
+    """How many draws of `size` numbers each can be made and solved in a few seconds."""
+    work = size + min(len(problem.layout.states), SMALL) ** 2
+    return 4 * int(np.clip(1e7 / work, 10, 250))
+
+
+class Transitions(Belief):
+    """A distribution over a problem's transition probabilities."""
+
+    @property
+    def world(self) -> "Transitions":
+        return self
 
     @property
     @abstractmethod
@@ -51,7 +82,6 @@ class Transitions(ABC):
         """These draws out of a `total`."""
 
     def plan(self, caution: float) -> Ints:
-        """(S,) the row that the cautious planner chooses in each state."""
         layout, rewards = self.problem.layout, self.problem.rewards
         outcomes, share = self.mean(caution)
         opponent = Caution(share[layout.group], rewards, self.problem.can_end[layout.group])
@@ -60,10 +90,9 @@ class Transitions(ABC):
         except Endless as endless:
             raise endless.explained(layout.states, "the best policy") from None
 
-    def default_draws(self) -> int:
-        """1,000 for a small problem, falling to 40 for a very large one."""
-        work = self.size + min(len(self.problem.layout.states), SMALL) ** 2
-        return 4 * int(np.clip(1e7 / work, 10, 250))
+    def optimal_rows(self, total: int, seed: int) -> Iterator[Bools]:
+        for _, mdp in self.models(total, seed, "Solving draws"):
+            yield optimal_plan(mdp).optimal.reshape(mdp.copies, -1)
 
     def chunks(self, total: int) -> list[range]:
         """Runs of draws that are solved together and fit in memory."""
@@ -83,20 +112,46 @@ class Transitions(ABC):
 
 
 @dataclass(frozen=True, eq=False)
+class Sampling:
+    """What NUTS or SVI found out about a prior's latent sites. Draws run chain by chain.
+
+    Attributes:
+        latents: The (draws, ...) values of each site.
+        stats: The sampler's (draws,) statistics, under ArviZ's names.
+        warnings: Why the draws may be unreliable, each with its mend.
+    """
+
+    engine: str
+    chains: int
+    draws: int
+    latents: dict[str, Floats]
+    stats: dict[str, Floats]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Posterior:
     """A posterior q, and the two terms that a bound weighs.
 
     Attributes:
-        log_likelihood: E_q of the log likelihood of the ordered outcomes.
+        log_likelihood: E_q of the log likelihood.
         kl: KL(q ‖ p), where p is tempered under the uniform reference, and as declared under the paper's.
         kl_se: The Monte Carlo error of `kl`.
+        sampling: `None` if the posterior is exact.
+        notes: Warnings about it.
     """
 
-    transitions: Transitions
+    belief: Belief
     log_likelihood: float
     kl: float
     kl_se: float = 0.0
+    sampling: Sampling | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def problem(self) -> Problem:
-        return self.transitions.problem
+        return self.belief.problem
+
+    def draws(self, asked: int | None) -> int:
+        """How many draws stand for this posterior: one for each draw of the latent sites, if there are any."""
+        return self.sampling.draws if self.sampling else asked or self.belief.default_draws()

@@ -10,27 +10,9 @@ from pbppl.arrays import Bools, Floats
 from pbppl.planning import Outcomes
 from pbppl.posterior.base import Transitions
 from pbppl.posterior.cells import Cells
-from pbppl.posterior.sampling import ATOMS, log_gamma_variates, normalised, unnormalised
+from pbppl.posterior.ladder import Ladder
+from pbppl.posterior.sampling import draw_size, log_gamma_variates, normalised, unnormalised
 from pbppl.problem import Problem
-
-
-@dataclass(frozen=True, eq=False)
-class Ladder:
-    """J levels of trust. At level j the concentration is ``prior[j]`` × the prior's, plus ``reference[j]`` / K."""
-
-    lam: Floats
-    prior: Floats
-    reference: Floats
-
-    @classmethod
-    def tempered(cls, grid: Sequence[float], reference: float) -> "Ladder":
-        """λα + (1 − λ)α_ref, where α_ref is `reference` pseudo-counts spread evenly."""
-        lam = np.array(grid, dtype=float)
-        return cls(lam, lam, (1 - lam) * reference)
-
-    def level(self, j: int) -> "Ladder":
-        """The ladder with level j alone."""
-        return Ladder(self.lam[[j]], self.prior[[j]], self.reference[[j]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +49,13 @@ class DirichletMixture(Transitions):
 
     @property
     def size(self) -> int:
-        return int((np.diff(self.cells.bounds) + ATOMS * (self.cells.spread > 0))[self.problem.layout.group].sum())
+        return draw_size(self.cells)
+
+    @classmethod
+    def of_log(cls, problem: Problem) -> "DirichletMixture":
+        """The posterior with no prior: the counts and the uniform reference."""
+        cells, ones = Cells.covering(problem, problem.counts), np.ones(problem.layout.n_groups)
+        return cls(cells, 0 * cells.counts, ones, Ladder.tempered([0], 1), ones[:, None])
 
     @property
     def even(self) -> Floats:

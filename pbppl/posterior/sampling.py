@@ -10,6 +10,11 @@ from pbppl.posterior.cells import Cells
 ATOMS = 24
 
 
+def draw_size(cells: Cells) -> int:
+    """How many numbers one drawn model holds."""
+    return int((np.diff(cells.bounds) + ATOMS * (cells.spread > 0))[cells.problem.layout.group].sum())
+
+
 def log_gamma_variates(shape: Floats, rng: np.random.Generator) -> Floats:
     """ln Gamma(shape) = ln Gamma(shape + 1) − Exponential / shape, which is −∞ where shape is 0."""
     with np.errstate(divide="ignore", over="ignore"):

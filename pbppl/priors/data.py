@@ -24,6 +24,8 @@ class DirichletPrior:
     alpha: csr_array
     flat: Floats
 
+    target = "T"
+
     @classmethod
     def of(cls, alpha: csr_array) -> "DirichletPrior":
         """The prior with these pseudo-counts, and the reference in the groups that have none."""
@@ -63,12 +65,53 @@ class DirichletPrior:
         return DirichletPrior(alpha, lam * self.flat + (1 - lam) * reference)
 
 
+@dataclass(frozen=True, eq=False)
+class NormalPrior:
+    """Independent Normals on the rows' Q-values, with (R,) `mean` and `precision`."""
+
+    mean: Floats
+    precision: Floats
+
+    target = "Q"
+
+    @classmethod
+    def from_arrays(cls, loc: Floats, scale: Floats, layout: Layout) -> "NormalPrior":
+        """From (S, A) arrays that a user gave."""
+        mean, sd = q_rows(loc, layout, "The mean of the prior's Q"), q_rows(scale, layout, "The scale of the prior's Q")
+        if (bad := sd < 1e-100).any():
+            raise PriorError(
+                f"The scale of the prior's Q is {sd[bad.argmax()]:g} at {layout.name(bad.argmax())}. Make it positive."
+            )
+        return cls(mean, sd**-2)
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianPrior:
+    """One multivariate Normal on the rows' Q-values, with (R,) `mean` and (R, R) `covariance`."""
+
+    mean: Floats
+    covariance: Floats
+
+    target = "Q"
+
+
+def q_rows(array: Floats, layout: Layout, name: str) -> Floats:
+    """The (R,) rows of an (S, A) array, or of one flattened state by state. They must be finite."""
+    shape = layout.row_of.shape
+    if array.shape not in (shape, (layout.row_of.size,)):
+        raise PriorError(f"{name} has shape {array.shape}. This task needs shape {shape}, for (states, actions).")
+    rows = array.reshape(shape)[layout.state, layout.action]
+    if (bad := ~np.isfinite(rows)).any():
+        value = "NaN" if np.isnan(rows[bad.argmax()]) else "infinite"
+        raise PriorError(f"{name} is {value} at {layout.name(bad.argmax())}. Make it finite.")
+    return rows
+
+
 def shared_rows(rows: Floats, layout: Layout, name: str) -> Floats:
-    """From (R, K) to (G, K), checking that tied rows agree. An ambiguous row speaks only if no other can."""
+    """From (R, K) to (G, K), checking that tied rows agree."""
     if layout.task.tied is None:
         return rows
-    order = np.lexsort((layout.ambiguous, layout.group))
-    speaker = order[np.searchsorted(layout.group[order], np.arange(layout.n_groups))]
+    speaker = layout.speaker
     differs = ~np.isclose(rows, rows[speaker[layout.group]], rtol=1e-5, atol=0).all(axis=1) & ~layout.ambiguous
     if differs.any():
         row = differs.argmax()

@@ -1,6 +1,5 @@
 """NumPyro models that also carry their parameters, so that fitting them needs no JAX."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,30 +12,12 @@ from pbppl.arrays import Floats
 from pbppl.errors import PriorError
 from pbppl.labels import plural
 from pbppl.log import Log
-from pbppl.priors.data import DirichletPrior
+from pbppl.priors.base import Prior
+from pbppl.priors.data import DirichletPrior, NormalPrior
+from pbppl.priors.reference import reference_concentration
 from pbppl.problem import Layout, Problem, infer
 from pbppl.problem.steps import Steps
 from pbppl.task import Task
-
-
-class Prior(ABC):
-    """A NumPyro model that knows how to become plain data. It may be called with the task or without."""
-
-    @abstractmethod
-    def __call__(self, task: Task | None = None) -> Any:
-        """Run the model."""
-
-    @abstractmethod
-    def read(self, problem: Problem, notes: list[str]) -> DirichletPrior:
-        """The prior on a problem's rows. What was assumed or left out is added to `notes`."""
-
-    def shape(self) -> tuple[int, ...]:
-        """The (S, A) that the prior implies, for a task that does not give them; or ()."""
-        return ()
-
-    def source_log(self) -> Log | None:
-        """The log that the prior is made from, if any."""
-        return None
 
 
 def _sample(concentration: Floats) -> Any:
@@ -87,8 +68,8 @@ class _Dirichlet(Prior):
     def shape(self) -> tuple[int, ...]:
         return self.T.shape[:2] if self.T.ndim == 3 else ()
 
-    def __repr__(self) -> str:
-        return f"<prior: Dirichlet of shape {self.T.shape}, strength {self.strength:g}>"
+    def describe(self) -> str:
+        return f"Dirichlet of shape {self.T.shape}, strength {self.strength:g}"
 
 
 def from_log(log: Log, strength: float) -> Prior:
@@ -136,24 +117,55 @@ class _FromLog(Prior):
     def source_log(self) -> Log:
         return self.log
 
-    def __repr__(self) -> str:
-        return f"<prior: a log of {self.log.describe()}, strength {self.strength:g}>"
+    def describe(self) -> str:
+        return f"a log of {self.log.describe()}, strength {self.strength:g}"
 
 
-def reference_concentration(shape: tuple[int, ...], task: Task | None) -> Floats:
-    """One pseudo-count a row, spread evenly over its possible outcomes, for a `T` of this shape."""
-    even = np.broadcast_to(1 / shape[-1], shape)
-    if task is None or task.successors is None:
-        return even
-    layout = Layout.of(task)
-    layout.rows_of(even, "The prior's T", PriorError)
-    groups = np.zeros((layout.n_groups, layout.width))
-    group, slot = layout.outcomes()
-    groups[group, slot] = 1 / layout.n_outcomes[group]
-    reference = even.copy()
-    pairs = layout.state, layout.action
-    reference[pairs if task.tied is None or len(shape) == 3 else task.tied[pairs]] = groups[layout.group]
-    return reference
+def normal(Q: ArrayLike, scale: ArrayLike) -> Prior:
+    """The prior ``Q ~ Normal(Q, scale)`` on the optimal Q-values, such as an old agent's.
+
+    Args:
+        Q: (S, A) values. Those of terminal states and forbidden actions are ignored.
+        scale: The standard deviation: a number, or an array that broadcasts to (S, A).
+
+    Example:
+        >>> normal([[1.0, 2.0], [0.5, 0.0]], scale=0.1)
+        <prior: Normal on Q of shape (2, 2)>
+    """
+    loc, sd = checks.floats(Q, "The prior's Q", PriorError), checks.floats(scale, "scale", PriorError)
+    if (
+        loc.ndim != 2
+        or any(n not in (1, m) for n, m in zip(sd.shape[::-1], loc.shape[::-1], strict=False))
+        or sd.ndim > 2
+    ):
+        raise PriorError(
+            f"Q has shape {loc.shape} and scale {sd.shape}. Give Q shape (S, A), and scale that or one number."
+        )
+    checks.non_negative(sd, "scale", PriorError)
+    if sd.ndim == 0:
+        checks.number(sd, "scale", "a positive number", lambda s: s > 0, PriorError)
+    return _Normal(checks.frozen(loc), checks.frozen(np.broadcast_to(sd, loc.shape)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Normal(Prior):
+    Q: Floats
+    scale: Floats
+
+    def __call__(self, task: Task | None = None) -> Any:
+        import numpyro
+        import numpyro.distributions as dist
+
+        return numpyro.sample("Q", dist.Normal(self.Q, self.scale, validate_args=False))
+
+    def read(self, problem: Problem, notes: list[str]) -> NormalPrior:
+        return NormalPrior.from_arrays(self.Q, self.scale, problem.layout)
+
+    def shape(self) -> tuple[int, ...]:
+        return self.Q.shape
+
+    def describe(self) -> str:
+        return f"Normal on Q of shape {self.Q.shape}"
 
 
 def _or_reference(concentration: Floats, task: Task | None = None) -> Floats:

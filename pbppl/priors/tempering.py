@@ -6,22 +6,29 @@ from typing import Any
 
 from pbppl import checks
 from pbppl.errors import OptionError, PriorError
+from pbppl.labels import listing
 from pbppl.log import Log
+from pbppl.priors.base import Prior
 from pbppl.priors.data import DirichletPrior
-from pbppl.priors.model import as_prior, unwrapped
-from pbppl.priors.ready import Prior, reference_concentration
+from pbppl.priors.model import UserModel, as_prior
+from pbppl.priors.running import family, run, target_of
 from pbppl.problem import Problem
 from pbppl.task import Task
 
 
 def temper(model: Callable[..., Any], lam: float, *, task: Task | None = None, bound: str = "evidence") -> Prior:
-    """The prior at trust λ, itself a NumPyro model: Dirichlet(α) becomes Dirichlet(λα + (1 − λ)α_ref).
+    """The prior at trust λ, itself a NumPyro model.
+
+    Dirichlet(α) becomes Dirichlet(λα + (1 − λ)α_ref), and a Normal's precision is mixed with the
+    reference's likewise. Hyperpriors stay as they are. Any other `T` or `Q` is renamed
+    `T_untempered` or `Q_untempered`, and a new site is drawn around it, the more tightly the larger λ.
 
     Args:
         model: The prior.
         lam: From 0, which ignores the prior, to 1, which leaves it as it is.
-        task: Needed if the model takes the task, or if `successors` has padding.
-        bound: Picks the reference. α_ref is 1/K for ``"evidence"``, and 0 for ``"paper"``.
+        task: Needed for a `Q` site, for a model that takes the task, and if `successors` has padding.
+        bound: Picks the reference. It is one even pseudo-count, or a wide Normal, for ``"evidence"``, and
+            nothing for ``"paper"``.
 
     Example:
         >>> from numpyro import handlers
@@ -34,10 +41,13 @@ def temper(model: Callable[..., Any], lam: float, *, task: Task | None = None, b
     reference = float(checks.choice(bound, "bound", ("evidence", "paper")) == "evidence")
     if lam == 0 and not reference:
         raise OptionError(
-            "At lam=0 the paper's reference is Dirichlet(0), which is no distribution. "
-            "Use a lam above 0, or bound='evidence'."
+            "At lam=0 the paper's reference is flat, which is no distribution. Use a lam above 0, or bound='evidence'."
         )
-    return _Tempered(as_prior(model), lam, reference, task)
+    prior = as_prior(model)
+    tempered = _Tempered(prior, lam, reference, task)
+    if task is not None or not (isinstance(prior, UserModel) and prior.task_parameter()):
+        tempered.check(task)
+    return tempered
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,36 +57,33 @@ class _Tempered(Prior):
     reference: float
     task: Task | None
 
+    def check(self, task: Task | None) -> None:
+        """Raise if the model can't be tempered."""
+        from pbppl.priors.structure import children
+
+        trace = run(self.prior, task)
+        site = target_of(trace, self.prior)
+        if family(site) and self.lam < 1 and (dependants := children(self.prior, task, trace, site["name"])):
+            raise PriorError(
+                f"The site {site['name']!r} can't be tempered on its own, since {listing(map(repr, dependants))} "
+                "depends on it. Fold that information into its parameters, or pass `lam` to select."
+            )
+        run(self, task)
+
     def __call__(self, task: Task | None = None) -> Any:
-        import jax.numpy as jnp
-        import numpyro
-        import numpyro.distributions as dist
+        from pbppl.priors.rewriting import run_tempered
 
-        task, found = task or self.task, []
+        return run_tempered(self.prior, task or self.task, self.lam, self.reference)
 
-        def rewrite(site: dict[str, Any]) -> None:
-            if site["name"] != "T" or site["type"] == "plate":
-                return
-            if site["type"] != "sample" or type(unwrapped(site["fn"])) is not dist.Dirichlet:
-                raise PriorError("The prior's site 'T' can't be tempered. Make it a Dirichlet.")
-            fn = site["fn"]
-            alpha = jnp.broadcast_to(unwrapped(fn).concentration, fn.shape())
-            even = reference_concentration(fn.shape(), task)
-            alpha = jnp.where(alpha.any(axis=-1, keepdims=True), alpha, even)
-            tempered = self.lam * alpha + (1 - self.lam) * self.reference * even
-            site["fn"] = dist.Dirichlet(tempered, validate_args=False).to_event(len(fn.event_shape) - 1)
-            found.append(site["name"])
+    def read(self, problem: Problem, notes: list[str]) -> Any:
+        from pbppl.priors.reading import read_model
 
-        handler = numpyro.primitives.Messenger()
-        handler.process_message = rewrite
-        with numpyro.validation_enabled(False), handler:
-            result = self.prior(task)
-        if not found:
-            raise PriorError("The prior has no site named 'T' to temper. Declare one with numpyro.sample.")
-        return result
-
-    def read(self, problem: Problem, notes: list[str]) -> DirichletPrior:
-        return self.prior.read(problem, notes).tempered(self.lam, self.reference)
+        self.check(problem.task)
+        own_notes: list[str] = []
+        if isinstance(data := self.prior.read(problem, own_notes), DirichletPrior):
+            notes += own_notes
+            return data.tempered(self.lam, self.reference)  # Tracing would make the even part dense.
+        return read_model(self, problem, notes)
 
     def shape(self) -> tuple[int, ...]:
         return self.prior.shape()
@@ -84,5 +91,5 @@ class _Tempered(Prior):
     def source_log(self) -> Log | None:
         return self.prior.source_log()
 
-    def __repr__(self) -> str:
-        return f"{repr(self.prior)[:-1]}, tempered to λ = {self.lam:g}>"
+    def describe(self) -> str:
+        return f"{self.prior.describe()}, tempered to λ = {self.lam:g}"

@@ -132,6 +132,12 @@ class Layout:
         """(G,) each group's first row."""
         return np.unique(self.group, return_index=True)[1]
 
+    @cached_property
+    def speaker(self) -> Ints:
+        """(G,) the row whose prior stands for its group's: the first that is not ambiguous, if there is one."""
+        order = np.lexsort((self.ambiguous, self.group))
+        return order[np.searchsorted(self.group[order], np.arange(self.n_groups))]
+
     def outcomes(self) -> tuple[Ints, Ints]:
         """The (group, slot) of every distinct possible outcome. Without successors there are G × S."""
         if self.successors is None:
@@ -151,6 +157,20 @@ class Layout:
         """The state that each (row, slot) leads to; −1 for "ended"."""
         ended = slot == self.width
         return np.where(ended, -1, slot if self.successors is None else self.successors[row, slot * ~ended])
+
+    def first_rows(self, mask: Bools) -> Ints:
+        """(..., S) each state's first row in a (..., R) mask that holds one for every live state; −1 if terminal."""
+        live, starts = np.unique(self.state, return_index=True)
+        rows = np.full((*mask.shape[:-1], len(self.states)), -1)
+        rows[..., live] = np.minimum.reduceat(np.where(mask, np.arange(self.n_rows), self.n_rows), starts, axis=-1)
+        return rows
+
+    def best(self, Q: Floats) -> Floats:
+        """(..., S) the largest of each state's (..., R) values; 0 if terminal."""
+        live, starts = np.unique(self.state, return_index=True)
+        V = np.zeros((*Q.shape[:-1], len(self.states)))
+        V[..., live] = np.maximum.reduceat(Q, starts, axis=-1)
+        return V
 
     def to_pairs(self, values: Any, fill: float) -> Any:
         """Spread (R,) values over an (S, A) array."""

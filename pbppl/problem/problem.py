@@ -11,7 +11,7 @@ from pbppl.labels import plural
 from pbppl.log import Log
 from pbppl.problem import infer
 from pbppl.problem.layout import Layout
-from pbppl.problem.rewards import Rewards, resolve_rewards
+from pbppl.problem.rewards import Rewards, resolve_rewards, value_range
 from pbppl.problem.steps import Steps
 from pbppl.task import Task
 
@@ -53,6 +53,16 @@ class Problem:
     def can_end(self) -> Bools:
         """(G,) which groups have the outcome "ended"."""
         return self.counts[:, [self.layout.width]].toarray()[:, 0] > 0
+
+    @property
+    def ends(self) -> bool:
+        """Whether an episode can end."""
+        return bool(self.layout.terminal.any() or self.can_end.any())
+
+    @property
+    def value_range(self) -> tuple[float, float] | None:
+        """Bounds on any state's value; `None` at γ = 1 without `return_range`."""
+        return value_range(self.task, self.rewards.bounds, self.ends)
 
 
 def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), other: Log | None = None) -> Problem:

@@ -12,6 +12,7 @@ from pbppl.errors import LogError, TaskError
 from pbppl.log import Log
 from pbppl.problem.layout import Layout
 from pbppl.problem.steps import Steps
+from pbppl.task import Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,14 @@ class Rewards:
         if self.unseen is not None:
             draws = np.where(self.unseen, rng.uniform(*self.bounds, size=draws.shape), draws)
         return draws
+
+
+def value_range(task: Task, rewards: tuple[float, float] | None, ends: bool) -> tuple[float, float] | None:
+    """Bounds on the return from any state, given bounds on one reward and whether episodes can end."""
+    if task.return_range is not None or rewards is None or task.gamma == 1:
+        return task.return_range
+    low, high = (reward / (1 - task.gamma) for reward in rewards)
+    return (min(low, 0.0), max(high, 0.0)) if ends else (low, high)
 
 
 def declared_rewards(layout: Layout) -> Rewards:

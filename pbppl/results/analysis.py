@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from pbppl.arrays import Floats, Ints, sum_by
-from pbppl.planning import MDP, optimal_plan
+from pbppl.planning import MDP
 from pbppl.planning.chain import occupancy, policy_values
 from pbppl.posterior.base import LONGEST
 from pbppl.results.record import Record
@@ -38,7 +38,8 @@ class Analysis:
     def __init__(self, record: Record) -> None:
         self.record = record
         self.problem = record.problem
-        self.transitions = record.posterior.transitions
+        self.belief = record.posterior.belief
+        self.transitions = self.belief.world
         #: The rows that the policy takes, one for each state that is not terminal.
         self.chosen: Ints = record.rows[record.rows >= 0]
         self.policy = sum_by(self.chosen, np.ones(len(self.chosen)), self.problem.layout.n_rows)
@@ -62,8 +63,7 @@ class Analysis:
     @cached_property
     def p_best(self) -> Floats:
         """(R,) the share of draws in which each row is optimal, alone or tied."""
-        models = self.transitions.models(self.record.draws, self.record.seed, "Ranking actions")
-        wins = sum(optimal_plan(mdp).optimal.reshape(mdp.copies, -1).sum(axis=0) for _, mdp in models)
+        wins = sum(batch.sum(axis=0) for batch in self.belief.optimal_rows(self.record.draws, self.record.seed))
         return np.asarray(wins) / self.record.draws
 
     def mean_model(self, *, reference: bool = True) -> MDP:
@@ -79,11 +79,11 @@ class Analysis:
     @cached_property
     def basis(self) -> np.ndarray:
         """(R,) what each row's transitions rest on: "data", "prior" or "none"."""
-        return np.where(self.problem.pooled_visits > 0, "data", np.where(self.transitions.informed, "prior", "none"))
+        return np.where(self.problem.pooled_visits > 0, "data", np.where(self.belief.informed, "prior", "none"))
 
     @cached_property
     def lam(self) -> float:
         """The mean trust over visited rows."""
         visited = self.problem.pooled_visits > 0
-        trust = self.transitions.trust[visited if visited.any() else slice(None)]
+        trust = self.belief.trust[visited if visited.any() else slice(None)]
         return float(np.clip(trust.mean(), trust.min(), trust.max()))

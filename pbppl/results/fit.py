@@ -9,7 +9,6 @@ import pandas as pd
 
 from pbppl import checks
 from pbppl.arrays import Floats, Ints
-from pbppl.planning import optimal_plan
 from pbppl.problem import action_indices, row_probabilities
 from pbppl.results.analysis import Analysis, Estimate
 from pbppl.results.cautions import cautions
@@ -45,12 +44,17 @@ class Fit:
     @property
     def trust(self) -> Floats:
         """(S, A) the posterior mean λ of each row; NaN in terminal states and for forbidden actions."""
-        return self._layout.to_pairs(self._analysis.transitions.trust, np.nan)
+        return self._layout.to_pairs(self._analysis.belief.trust, np.nan)
 
     @property
     def lam(self) -> float:
         """The mean of `trust` over visited rows; 0 without a prior."""
         return self._analysis.lam
+
+    @property
+    def engine(self) -> str:
+        """How the posterior was found: "exact", "collapsed nuts", "collapsed svi", "nuts" or "svi"."""
+        return self._record.engine
 
     @property
     def kl(self) -> float:
@@ -69,8 +73,11 @@ class Fit:
 
     @property
     def curve(self) -> pd.DataFrame:
-        """The bound's `empirical` term, `kl` and `objective` at each `lam` of the global grid."""
-        return pd.DataFrame([{"lam": lam, **asdict(score)} for lam, score in self._record.curve.items()])
+        """The bound's `empirical` term, `kl` and `objective` at each `lam` of the global grid.
+
+        It is computed when first asked for. For a prior with latent sites that takes a run of the sampler for each λ.
+        """
+        return pd.DataFrame([{"lam": lam, **asdict(score)} for lam, score in self._record.curve().items()])
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -92,7 +99,7 @@ class Fit:
                 "action": layout.actions.take(layout.action[rows]),
                 "value": analysis.V.mean(axis=0)[layout.state[rows]],
                 "visits": analysis.problem.pooled_visits[rows].astype(int),
-                "trust": analysis.transitions.trust[rows],
+                "trust": analysis.belief.trust[rows],
                 "p_best": analysis.p_best[rows],
                 "basis": analysis.basis[rows],
             }
@@ -111,17 +118,16 @@ class Fit:
     def sample_policies(self, n: int, seed: int = 0) -> Ints:
         """(n, S) action indices of the paper's stochastic policy: draw a model, and act optimally in it."""
         n, seed = checks.count(n, "n"), checks.count(seed, "seed", least=0)
-        models = self._analysis.transitions.models(n, seed, "Solving draws")
-        rows = np.concatenate([optimal_plan(mdp).rows for _, mdp in models]).reshape(n, -1)
-        return action_indices(self._layout, np.where(rows >= 0, rows % self._layout.n_rows, -1))
+        rows = [self._layout.first_rows(batch) for batch in self._analysis.belief.optimal_rows(n, seed)]
+        return action_indices(self._layout, np.concatenate(rows))
 
-    def to_arviz(self, *, include_T: bool | None = None) -> Any:
+    def to_arviz(self, *, include_target: bool | None = None) -> Any:
         """The posterior in the installed ArviZ's own container.
 
-        It holds the policy's values `V` and their mean `J` over the start. `T` is added if it is small, or
-        if `include_T` is true.
+        It holds the policy's values `V` and their mean `J` over the start. It also holds the prior's latent
+        sites, and the site `T` or `Q` if that is small or `include_target` is true.
         """
-        return to_arviz(self._analysis, include_T)
+        return to_arviz(self._analysis, include_target)
 
     def __repr__(self) -> str:
         return summary(self._analysis, self.warnings)

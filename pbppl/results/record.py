@@ -1,5 +1,6 @@
 """Everything that `select` decided, as plain data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from pbppl.arrays import Ints
@@ -14,7 +15,7 @@ class Record:
 
     Attributes:
         rows: (S,) the row chosen in each state, −1 in terminal states.
-        curve: The score at each λ of the global grid.
+        curve: Gives the score at each λ of the global grid.
         prior: The prior's description, or `None` without one.
         lam: How λ was set: "local", "global" or the number given.
         notes: The warnings that arose while fitting.
@@ -23,7 +24,7 @@ class Record:
     posterior: Posterior
     rows: Ints
     score: Score
-    curve: dict[float, Score]
+    curve: Callable[[], dict[float, Score]]
     prior: str | None
     bound: str
     lam: str | float
@@ -36,3 +37,7 @@ class Record:
     @property
     def problem(self) -> Problem:
         return self.posterior.problem
+
+    @property
+    def engine(self) -> str:
+        return self.posterior.sampling.engine if self.posterior.sampling else "exact"

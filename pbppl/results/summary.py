@@ -35,7 +35,7 @@ def sections(analysis: Analysis) -> list[tuple[str, str]]:
             f"{mean}, {100 * (1 - record.delta):g}% credible interval {low} to {high} (if the model is right)",
         ),
         ("Task", f"γ = {analysis.problem.task.gamma:.10g}; start {_start(analysis)}{rewards}"),
-        ("Prior", printable(record.prior or "none", 90)),
+        ("Prior", _prior(analysis)),
         *[("Trust", _trust(analysis))] * (record.prior is not None),
         ("Log", analysis.problem.log_summary),
         ("Coverage", _coverage(analysis)),
@@ -89,8 +89,19 @@ def _start(analysis: Analysis) -> str:
     return f"{where} ({problem.start_source})"
 
 
+def _prior(analysis: Analysis) -> str:
+    record, sampling = analysis.record, analysis.record.posterior.sampling
+    if record.prior is None and sampling is None:
+        return "none"
+    engine = record.engine.replace("nuts", f"NUTS, {sampling and sampling.chains} chains").replace("svi", "SVI")
+    valued = "; it guides the policy, and the value is from the log alone" * (
+        analysis.belief is not analysis.transitions
+    )
+    return f"{printable(record.prior or 'none', 70)} (engine: {engine}){valued}"
+
+
 def _trust(analysis: Analysis) -> str:
-    record, trust = analysis.record, analysis.transitions.trust[analysis.problem.pooled_visits > 0]
+    record, trust = analysis.record, analysis.belief.trust[analysis.problem.pooled_visits > 0]
     if record.lam == "local" and len(trust):
         return f"λ = {analysis.lam:.2f} on average, from {trust.min():.2f} to {trust.max():.2f} by row (evidence bound)"
     how = "as given" if isinstance(record.lam, float) else "chosen"

@@ -3,17 +3,23 @@
 from typing import Any
 
 from pbppl import checks
-from pbppl.bounds import Bound, Evidence, Theorem2
+from pbppl.bounds import Bound, Evidence, Theorem2, Theorem3
 from pbppl.errors import OptionError
 
 
-def choose_bound(bound: str, k: float | None) -> Bound:
-    """The bound that `select`'s options name."""
-    if checks.choice(bound, "bound", ("evidence", "paper")) == "paper":
-        return Theorem2(None if k is None else checks.number(k, "k", "a positive number", lambda x: x > 0))
-    if k is not None:
-        raise OptionError("k is the constant of Theorem 2. Pass bound='paper' with it, or leave it out.")
-    return Evidence()
+def choose_bound(bound: str, target: str, k: float | None, c: float | None) -> Bound:
+    """The bound that `select`'s options name, for a prior on the `target` "T" or "Q"."""
+    paper = checks.choice(bound, "bound", ("evidence", "paper")) == "paper"
+    for name, value, site, theorem in (("k", k, "T", Theorem2), ("c", c, "Q", Theorem3)):
+        if value is not None and not (paper and target == site):
+            raise OptionError(
+                f"{name} is the constant of {theorem.name}. Pass it with bound='paper' and a prior on {site}, or leave it out."
+            )
+    if not paper:
+        return Evidence()
+    name, value = ("k", k) if target == "T" else ("c", c)
+    constant = None if value is None else checks.number(value, name, "a positive number", lambda x: x > 0)
+    return Theorem2(constant) if target == "T" else Theorem3(constant)
 
 
 def choose_lam(lam: Any, bound: Bound) -> str | float:

@@ -1,0 +1,31 @@
+"""What the two theorems of Fard and Pineau (2010) share."""
+
+import numpy as np
+
+from pbppl.bounds.base import Bound
+from pbppl.errors import OptionError
+from pbppl.labels import listing, plural
+from pbppl.problem import Problem
+
+
+class PaperBound(Bound):
+    """A bound that needs γ < 1 and a fixed sample of at least two in every row, and searches λ in tenths."""
+
+    grid = tuple(j / 10 for j in range(11))
+    reference = "none"
+
+    def check(self, problem: Problem) -> list[str]:
+        if problem.task.gamma == 1:
+            raise OptionError(f"{self.name} needs gamma (γ) below 1. Lower it, or use the default bound='evidence'.")
+        if (short := np.flatnonzero(problem.pooled_visits < 2)).size:
+            rows = listing((f"({problem.layout.name(row)})" for row in short), 4)
+            raise OptionError(
+                f"{self.name} needs at least 2 samples in every row, and there are fewer in "
+                f"{plural(len(short), 'row')}: {rows}. Use the default bound='evidence', which needs none."
+            )
+        if problem.fixed_sizes:
+            return []
+        return [
+            f"{self.name} assumes that each row's sample size was fixed in advance, so on logged episodes "
+            "its objective is only a score. The default bound='evidence' needs no such assumption."
+        ]

@@ -1,0 +1,79 @@
+"""Theorem 3 of Fard and Pineau (2010): the bound for priors on Q-values."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pbppl.bounds.base import Score
+from pbppl.bounds.paper import PaperBound
+from pbppl.planning import empirical_mdp
+from pbppl.posterior import Posterior, QValues
+from pbppl.problem import Problem
+
+
+def theorem3(
+    td_error: float, kl: float, *, n_states: int, n_actions: int, n_min: float, gamma: float, c: float, delta: float
+) -> float:
+    """Equations 13 and 14: an upper bound on E_q ‖Q − Q*‖∞, where `td_error` is E_q ‖Q − B̂Q‖∞."""
+    if kl == math.inf:
+        return math.inf
+    complexity = kl - math.log(delta) + math.log(n_states) + math.log(n_actions) + math.log(n_min)
+    return td_error / (1 - gamma) + math.sqrt(complexity * c**2 / (2 * (n_min - 1) * (1 - gamma) ** 2))
+
+
+def proven_c(problem: Problem) -> float:
+    """The width of the range in which r + γ max Q lies, when Q is within the range of values."""
+    (low, high), (least, most) = problem.rewards.bounds, _value_range(problem)
+    if problem.ends:
+        least, most = min(least, 0), max(most, 0)
+    return max(most - least, high - low + problem.task.gamma * (most - least))
+
+
+def _value_range(problem: Problem) -> tuple[float, float]:
+    assert problem.value_range is not None
+    return problem.value_range
+
+
+@dataclass(frozen=True)
+class Theorem3(PaperBound):
+    """The paper's selector for Q-value priors. It minimises the theorem, so its scores are the negatives."""
+
+    c: float | None = None
+
+    name = "Theorem 3"
+
+    def check(self, problem: Problem) -> list[str]:
+        warnings = super().check(problem)
+        if self.c is not None and self.c < proven_c(problem):
+            warnings.append(
+                f"c = {self.c:g} is below the proven {proven_c(problem):.3g}, so the objective is a score and "
+                "bounds nothing. Leave `c` out for the theorem as proven."
+            )
+        elif problem.rewards.logged and problem.task.reward_range is None:
+            warnings.append(
+                "Theorem 3 needs the range of rewards, and the log's was used, so the objective is only a score. "
+                "Give the task `reward_range`."
+            )
+        return warnings
+
+    def score(self, posteriors: Sequence[Posterior], *, delta: float, draws: int, seed: int) -> list[Score]:
+        problem = posteriors[0].problem
+        layout, gamma, empirical = problem.layout, problem.task.gamma, empirical_mdp(problem)
+        sizes = {"n_states": len(layout.states), "n_actions": len(layout.actions), "n_min": problem.pooled_visits.min()}
+        c = proven_c(problem) if self.c is None else self.c
+        scores = []
+        for q in posteriors:
+            assert isinstance(q.belief, QValues)
+            error = 0.0
+            for batch in q.belief.draws(draws, seed):
+                Q = np.clip(
+                    batch, *_value_range(problem)
+                )  # The proof needs bounded Q, and clipping only lowers the KL.
+                backed_up = empirical.reward + gamma * (empirical.moves @ layout.best(Q).T).T
+                error += float(np.abs(Q - backed_up).max(axis=1).sum()) / draws
+            scores.append(
+                Score(-error / (1 - gamma), q.kl, -theorem3(error, q.kl, gamma=gamma, c=c, delta=delta, **sizes))
+            )
+        return scores

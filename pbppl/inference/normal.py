@@ -1,0 +1,159 @@
+"""Conjugate inference for independent Normals on Q."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from pbppl.arrays import Bools, Floats
+from pbppl.inference.family import Family
+from pbppl.inference.targets import Bellman, Targets
+from pbppl.inference.trust import LocalTrust, local_trust, weighted_sum
+from pbppl.posterior import Ladder, Posterior, QValues
+from pbppl.priors.data import NormalPrior
+
+_LOG_2PI = float(np.log(2 * np.pi))
+
+
+class Update(NamedTuple):
+    """Bayes' rule for each row at each level, as (..., R, J) arrays.
+
+    Attributes:
+        centre, precision: The posterior's.
+        evidence, expected: The log marginal likelihood, and the posterior mean log likelihood.
+        on_prior, on_data: The shares of `centre` that come from the prior's mean and from the target.
+    """
+
+    centre: Any
+    precision: Any
+    evidence: Any
+    expected: Any
+    on_prior: Any
+    on_data: Any
+
+
+def update(prior: NormalPrior, wide: NormalPrior, ladder: Ladder, targets: Targets, xp: Any = np) -> Update:
+    """Precisions add, and means are weighted by them. `xp` is NumPy or jax.numpy."""
+    own, pull = prior.precision[..., None] * ladder.prior, wide.precision * ladder.reference
+    y, data = targets.value[:, None], targets.precision[:, None]
+    before = xp.maximum(own + pull, 1e-300)
+    mean, after = (own * prior.mean[..., None] + pull * wide.mean) / before, before + data
+    centre = mean + data / after * (y - mean)
+    seen = xp.where(data > 0, data, 1)
+    joint = 1 / (1 / before + 1 / seen)
+    evidence = (data > 0) * 0.5 * (xp.log(joint) - _LOG_2PI - joint * (y - mean) ** 2)
+    expected = (data > 0) * 0.5 * (xp.log(seen) - _LOG_2PI - data * ((y - centre) ** 2 + 1 / after))
+    return Update(centre, after, evidence, expected, own / after, data / after)
+
+
+def normal_kl(centre: Floats, precision: Floats, prior: NormalPrior) -> Floats:
+    """KL(N(centre, 1/precision) ‖ prior), summed over the last axis."""
+    ratio = prior.precision / precision
+    return 0.5 * (ratio - 1 - np.log(ratio) + prior.precision * (centre - prior.mean) ** 2).sum(axis=-1)
+
+
+def row_levels(trust: LocalTrust | None, evidence: Floats, visited: Bools) -> Floats:
+    """(..., R, J) φ. An unvisited row takes the median level: the reference is so wide that it would swamp a mean."""
+    if trust is None:
+        return np.ones(evidence.shape)
+    median = np.searchsorted(np.cumsum(trust.a), trust.a.sum() / 2)
+    return np.where(visited[:, None], trust.levels(evidence, visited), np.arange(len(trust.a)) == median)
+
+
+def bootstrapped(bellman: Bellman, result: Update, ladder: Ladder, levels: Floats, targets: Targets) -> Floats:
+    """(S,) the values at which the posterior mean and the targets agree, while trust and noise stay as they are.
+
+    In an unvisited row the reference counts as the lowest value, or untried actions would inflate every target.
+    """
+    wide, R = bellman.wide, len(bellman.n)
+
+    def by_draw(table: Floats) -> Floats:
+        return (levels * table).sum(axis=-1).reshape(-1, R)
+
+    on_reference = by_draw(wide.precision * ladder.reference / result.precision).mean(axis=0)
+    centres = by_draw(result.centre)
+    mean = centres.mean(axis=0) - on_reference * wide.precision**-0.5 * (bellman.n == 0)
+    # The mean follows a target at the rate of its variance times the target's precision. Latent sites add to it.
+    share = np.minimum(by_draw(result.on_data).mean(axis=0) + centres.var(axis=0) * targets.precision, 1)
+    return bellman.settle(share, mean - share * targets.value)
+
+
+class _Fitted(Protocol):
+    def values(self) -> Floats: ...
+
+
+F = TypeVar("F", bound=_Fitted)
+
+
+def fixed_point(bellman: Bellman, fit: Callable[[Targets], F], V: Floats) -> tuple[F, tuple[str, ...]]:
+    """Refit as the targets move with the posterior mean, from the values V. Gives a warning if they never settle."""
+    for rounds in range(60):
+        targets = bellman.targets(V)
+        fitted = fit(targets)
+        step = fitted.values() - V
+        moved = float(np.abs(bellman.mdp.moves @ step * np.sqrt(targets.precision)).max())
+        if moved < 1e-3:
+            break
+        V = V + step / (1 + rounds // 10)  # Damping ends a cycle between two levels of trust.
+    unsettled = (
+        f"The targets of the Q-values did not settle: they still moved by {moved:.2g} standard errors. "
+        "Fix the trust with `lam`, or use a prior on T."
+    )
+    return fitted, (unsettled,) if moved > 0.25 else ()
+
+
+@dataclass(frozen=True, eq=False)
+class NormalFit:
+    """The posterior for fixed targets, with local trust if the ladder has several levels."""
+
+    bellman: Bellman
+    prior: NormalPrior
+    ladder: Ladder
+    targets: Targets
+
+    @cached_property
+    def result(self) -> Update:
+        return update(self.prior, self.bellman.wide, self.ladder, self.targets)
+
+    @cached_property
+    def trust(self) -> LocalTrust | None:
+        return local_trust(self.result.evidence, self.bellman.n > 0) if len(self.ladder.lam) > 1 else None
+
+    @cached_property
+    def levels(self) -> Floats:
+        return row_levels(self.trust, self.result.evidence, self.bellman.n > 0)
+
+    def values(self) -> Floats:
+        return bootstrapped(self.bellman, self.result, self.ladder, self.levels, self.targets)
+
+    def posterior(self, declared_kl: bool = False, notes: tuple[str, ...] = ()) -> Posterior:
+        result, levels = self.result, self.levels
+        kl = weighted_sum(levels, result.expected - result.evidence)
+        if declared_kl:
+            kl = normal_kl(result.centre[:, 0], result.precision[:, 0], self.prior)
+        if self.trust is not None:
+            kl = kl + self.trust.choice_kl(levels, self.bellman.n > 0)
+        tables = levels[None], result.centre[None], result.precision[None] ** -0.5
+        belief = QValues(self.bellman.problem, np.clip(levels @ self.ladder.lam, 0, 1), *tables)
+        return Posterior(belief, float(weighted_sum(levels, result.expected)), max(float(kl), 0.0), notes=notes)
+
+
+class NormalFamily(Family):
+    """The exact posteriors of independent Normals."""
+
+    def __init__(self, bellman: Bellman, prior: NormalPrior, reference: float) -> None:
+        self.bellman, self.prior, self.reference = bellman, prior, reference
+
+    def settled(self, ladder: Ladder) -> tuple[NormalFit, tuple[str, ...]]:
+        """The paper's targets are Q̂'s. Ours start from the prior's own values and move with the posterior mean,
+        since Q̂'s errors are shared between rows and make a good prior look wrong."""
+        if not self.reference:
+            return NormalFit(self.bellman, self.prior, ladder, self.bellman.empirical()), ()
+        V = self.bellman.problem.layout.best(self.prior.mean)
+        return fixed_point(self.bellman, lambda targets: NormalFit(self.bellman, self.prior, ladder, targets), V)
+
+    def local(self, grid: Sequence[float]) -> Posterior:
+        fit, notes = self.settled(Ladder.tempered(grid, self.reference))
+        return fit.posterior(declared_kl=not self.reference, notes=notes)

@@ -1,0 +1,63 @@
+"""The Gaussian working likelihood of Q-values: each row observes the mean of r + γV over its logged steps."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pbppl.arrays import Floats, run_ids, sum_by, take_runs
+from pbppl.planning import optimal_plan
+from pbppl.planning.mdp import empirical_outcomes
+from pbppl.posterior.base import LONGEST
+from pbppl.priors.reference import reference_normal
+from pbppl.problem import Problem
+
+#: No row's standard deviation counts as less than this share of the range of rewards.
+FLOOR = 1e-3
+
+
+class Targets(NamedTuple):
+    """Each row's (R,) observed `value`, and its `precision` n/σ̂², which is 0 if the row is unvisited."""
+
+    value: Floats
+    precision: Floats
+
+
+class Bellman:
+    """The empirical Bellman operator B̂, and the noise of its targets."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.n = problem, problem.pooled_visits
+        self.wide = reference_normal(problem.value_range)
+        outcomes = empirical_outcomes(problem)
+        self.mdp = replace(outcomes.mdp(problem.rewards), gamma=min(problem.task.gamma, LONGEST))
+        entries, bounds = take_runs(outcomes.bounds, problem.layout.group)
+        self._row, self._slot, self._share = (
+            run_ids(bounds),
+            outcomes.slot[0, entries],
+            outcomes.probability[0, entries],
+        )
+
+    def targets(self, V: Floats) -> Targets:
+        """σ̂² is shrunk towards the pooled variance by two observations: alone it is 0 at n = 1, and often too small."""
+        problem, n, row = self.problem, self.n, self._row
+        value = self.mdp.backup(V)
+        X = (
+            problem.rewards.at(row, self._slot)
+            + self.mdp.gamma * np.append(V, 0)[problem.layout.next_state(row, self._slot)]
+        )
+        squares, repeats = n * sum_by(row, self._share * (X - value[row]) ** 2, len(n)), np.maximum(n - 1, 0)
+        pooled = squares.sum() / repeats.sum() if repeats.any() else float(np.var(X)) if len(X) else 0.0
+        low, high = problem.rewards.bounds
+        variance = np.maximum((squares + 2 * pooled) / (repeats + 2), (FLOOR * (high - low or 1)) ** 2)
+        reward_error = 0 if problem.rewards.se is None else problem.rewards.se**2
+        return Targets(value, n / (variance + n * reward_error))
+
+    def settle(self, share: Floats, offset: Floats) -> Floats:
+        """(S,) the V at which Q = offset + share · B̂Q. That is the Bellman equation of another MDP."""
+        moves = self.mdp.moves.multiply(share[:, None]).tocsr()
+        return optimal_plan(replace(self.mdp, moves=moves, reward=offset + share * self.mdp.reward)).V
+
+    def empirical(self) -> Targets:
+        """The targets at Q̂, the fixed point of B̂."""
+        return self.targets(self.settle(np.ones(len(self.n)), np.zeros(len(self.n))))

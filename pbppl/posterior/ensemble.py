@@ -1,0 +1,56 @@
+"""The posterior over transitions when the prior has latent sites."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pbppl.arrays import Bools, Floats
+from pbppl.planning import Outcomes
+from pbppl.posterior.base import Transitions
+from pbppl.posterior.dirichlet import DirichletMixture
+from pbppl.problem import Problem
+
+
+def members_drawn(draws: range, total: int, members: int, rng: np.random.Generator) -> Sequence[int]:
+    """Which draws of the latent sites to use. If all are asked for they come in order, and line up with those sites."""
+    return draws if total == members else rng.integers(members, size=len(draws)).tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble(Transitions):
+    """An even mixture of conjugate posteriors on the same cells, one for each draw of the latent sites."""
+
+    members: Sequence[DirichletMixture]
+    row_trust: Floats
+
+    @property
+    def problem(self) -> Problem:
+        return self.members[0].problem
+
+    @property
+    def trust(self) -> Floats:
+        return self.row_trust
+
+    @property
+    def informed(self) -> Bools:
+        weighted = np.any([member.strength > 0 for member in self.members], axis=0)
+        return weighted[self.problem.layout.group] & (self.trust > 0)
+
+    @property
+    def size(self) -> int:
+        return self.members[0].size
+
+    def mean(self, caution: float = 0.0, *, reference: bool = True) -> tuple[Outcomes, Floats]:
+        probability = rest = share = np.zeros(1)
+        for member in self.members:
+            outcomes, own_share = member.mean(caution, reference=reference)
+            assert outcomes.rest is not None
+            probability, rest, share = probability + outcomes.probability, rest + outcomes.rest, share + own_share
+        H = len(self.members)
+        return Outcomes(outcomes.bounds, outcomes.slot, probability / H, rest / H), share / H
+
+    def sample(self, draws: range, total: int, rng: np.random.Generator) -> Outcomes:
+        each = [self.members[i].sample(range(1), 1, rng) for i in members_drawn(draws, total, len(self.members), rng)]
+        slot, probability = np.concatenate([o.slot for o in each]), np.concatenate([o.probability for o in each])
+        return Outcomes(each[0].bounds, slot, probability)

@@ -1,0 +1,90 @@
+"""The posterior over optimal Q-values."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pbppl.arrays import Bools, Floats, Ints
+from pbppl.posterior.base import Belief, Transitions
+from pbppl.posterior.dirichlet import DirichletMixture
+from pbppl.posterior.ensemble import members_drawn
+from pbppl.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class QValues(Belief):
+    """An even mixture of H members. In each, a row picks a level j, and its Q-value is then
+
+        centre_j + spread_j · ε + slope_j · (factor @ ξ),
+
+    for standard Normal ε of its own and ξ that all rows share.
+
+    Attributes:
+        weights, centre, spread: (H, R, J).
+        slope, factor: (R, J) and (R, R) if the rows are correlated, and else `None`.
+    """
+
+    of: Problem
+    row_trust: Floats
+    weights: Floats
+    centre: Floats
+    spread: Floats
+    slope: Floats | None = None
+    factor: Floats | None = None
+
+    @property
+    def problem(self) -> Problem:
+        return self.of
+
+    @property
+    def trust(self) -> Floats:
+        return self.row_trust
+
+    @property
+    def informed(self) -> Bools:
+        return self.trust > 0
+
+    @cached_property
+    def world(self) -> Transitions:
+        """Q-values say nothing about transitions, so policies are evaluated on the log alone."""
+        return DirichletMixture.of_log(self.problem)
+
+    @cached_property
+    def mean(self) -> Floats:
+        """(R,)."""
+        return (self.weights * self.centre).sum(axis=2).mean(axis=0)
+
+    @property
+    def sd(self) -> Floats:
+        """(R,)."""
+        variance = self.spread**2 + (self.centre - self.mean[:, None]) ** 2
+        if self.slope is not None and self.factor is not None:
+            variance = variance + self.slope**2 * (self.factor**2).sum(axis=1)[:, None]
+        return np.sqrt((self.weights * variance).sum(axis=2).mean(axis=0))
+
+    def plan(self, caution: float) -> Ints:
+        """Greedy in the mean, with unvisited rows lowered by `caution` standard deviations."""
+        Q = self.mean - caution * self.sd * (self.problem.pooled_visits == 0)
+        return self.problem.layout.first_rows(self._greedy(Q))
+
+    def _greedy(self, Q: Floats) -> Bools:
+        layout = self.problem.layout
+        return layout.best(Q)[..., layout.state] - 1e-12 * np.abs(Q) <= Q
+
+    def draws(self, total: int, seed: int) -> Iterator[Floats]:
+        """In batches of shape (n, R). Posteriors with one seed share their random numbers."""
+        rng, (H, R, J) = np.random.default_rng(seed), self.weights.shape
+        step, row = max(1, 2_000_000 // (R * J)), np.arange(R)
+        for first in range(0, total, step):
+            member = np.array(members_drawn(range(first, min(first + step, total)), total, H, rng))
+            level = (rng.random((len(member), R, 1)) > np.cumsum(self.weights[member], axis=2)[..., :-1]).sum(axis=2)
+            index = member[:, None], row, level
+            Q = self.centre[index] + self.spread[index] * rng.standard_normal(level.shape)
+            if self.slope is not None and self.factor is not None:
+                Q += self.slope[row, level] * (rng.standard_normal(level.shape) @ self.factor.T)
+            yield Q
+
+    def optimal_rows(self, total: int, seed: int) -> Iterator[Bools]:
+        return map(self._greedy, self.draws(total, seed))

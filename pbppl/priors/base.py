@@ -1,0 +1,38 @@
+"""What `select` needs of a prior."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from pbppl.log import Log
+from pbppl.problem import Problem
+from pbppl.task import Task
+
+
+class Prior(ABC):
+    """A NumPyro model that knows how to become data. It may be called with the task or without."""
+
+    @abstractmethod
+    def __call__(self, task: Task | None = None) -> Any:
+        """Run the model."""
+
+    @abstractmethod
+    def read(self, problem: Problem, notes: list[str]) -> Any:
+        """The prior on a problem's rows: a `DirichletPrior`, `NormalPrior`, `GaussianPrior` or `LatentPrior`.
+
+        What was assumed or left out is added to `notes`.
+        """
+
+    @abstractmethod
+    def describe(self) -> str:
+        """A few words for a printout."""
+
+    def shape(self) -> tuple[int, ...]:
+        """The (S, A) that the prior implies, for a task that does not give them; or ()."""
+        return ()
+
+    def source_log(self) -> Log | None:
+        """The log that the prior is made from, if any."""
+        return None
+
+    def __repr__(self) -> str:
+        return f"<prior: {self.describe()}>"

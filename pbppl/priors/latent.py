@@ -1,0 +1,196 @@
+"""A model with latent sites, as a function of one unconstrained vector."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax.scipy.special import gammaln
+from numpyro.distributions.transforms import biject_to
+
+from pbppl.arrays import Floats
+from pbppl.errors import PriorError
+from pbppl.priors.base import Prior
+from pbppl.priors.discrete import Enumeration
+from pbppl.priors.running import (
+    Site,
+    Trace,
+    is_latent,
+    is_weighted,
+    own_settings,
+    placeholder,
+    run,
+    site_shape,
+    unwrapped,
+)
+from pbppl.priors.structure import children, log_density
+from pbppl.problem import Problem
+
+
+class Evaluation(NamedTuple):
+    """A model at one value of its latent sites.
+
+    Attributes:
+        log_prior: (N,) the log density in unconstrained coordinates, split over the enumeration's units.
+        parameters: The target's concentration; its mean and scale; or else its value.
+        values: The other latent and deterministic sites.
+    """
+
+    log_prior: Any
+    parameters: tuple[Any, ...]
+    values: dict[str, Any]
+
+
+def target_parameters(site: Site, kind: str) -> tuple[Any, ...]:
+    """What the likelihood needs of the target: its parameters if it is integrated out, and else its value."""
+    if not kind:
+        return (site["value"],)
+    fn = unwrapped(site["fn"])
+    parameters = (fn.concentration,) if kind == "Dirichlet" else (fn.loc, fn.scale)
+    return tuple((np if isinstance(p, np.ndarray) else jnp).broadcast_to(p, site_shape(site)) for p in parameters)
+
+
+@dataclass(frozen=True, eq=False)
+class LatentPrior:
+    """A prior whose latent sites must be sampled.
+
+    Attributes:
+        kind: "Dirichlet" or "Normal" if the target is integrated out, and "" if its value is used.
+        shapes: The unconstrained shape of each continuous latent site, in the order of the vector.
+        reported: The sites that results show.
+        normalised: Whether the density integrates to 1. With side data it does not.
+        counts: Side data that are conjugate to a Dirichlet target.
+    """
+
+    prior: Prior
+    problem: Problem
+    target: str
+    kind: str
+    shapes: dict[str, tuple[int, ...]]
+    reported: tuple[str, ...]
+    normalised: bool
+    counts: Floats | None
+    enumeration: Enumeration
+
+    @classmethod
+    def of(
+        cls, prior: Prior, problem: Problem, trace: Trace, target: str, kind: str, counts: Floats | None
+    ) -> "LatentPrior":
+        samples = {name: site for name, site in trace.items() if site["type"] == "sample"}
+        latents = {name: site for name, site in samples.items() if is_latent(site) and not (kind and name == target)}
+        discrete = {name: site for name, site in latents.items() if site["fn"].support.is_discrete}
+        with own_settings():
+            shapes = {name: _unconstrained_shape(site) for name, site in latents.items() if name not in discrete}
+        # A site computed from a target that is integrated out would only show its placeholder.
+        hidden = [target, *(children(prior, problem.task, trace, target, "deterministic") if kind else [])]
+        shown = [name for name, site in trace.items() if name in latents or site["type"] == "deterministic"]
+        reported = tuple(n for n in shown if n not in hidden and getattr(trace[n]["value"], "size", 1) <= 5000)
+        normalised = all(is_latent(site) and not is_weighted(site) for site in samples.values())
+        partial = cls(prior, problem, target, kind, shapes, reported, normalised, counts, Enumeration({}))
+        if not discrete:
+            return partial
+        u = partial.prior_draws(1)[0]
+
+        def parameters(z: dict[str, Any]) -> tuple[Any, ...]:
+            with own_settings():
+                return partial.evaluate(u, z).parameters
+
+        dependants = [child for name in discrete for child in children(prior, problem.task, trace, name)]
+        coupled = counts is not None or any(not (kind and child == target) for child in dependants)
+        return replace(partial, enumeration=Enumeration.of(discrete, problem, target, parameters, coupled))
+
+    @property
+    def dim(self) -> int:
+        return sum(int(np.prod(shape)) for shape in self.shapes.values())
+
+    def split(self, u: Any) -> dict[str, Any]:
+        """Each continuous site's part of the vector."""
+        ends = np.cumsum([0, *(int(np.prod(shape)) for shape in self.shapes.values())])
+        return {name: u[ends[i] : ends[i + 1]].reshape(shape) for i, (name, shape) in enumerate(self.shapes.items())}
+
+    def evaluate(self, u: Any, z: dict[str, Any]) -> Evaluation:
+        """Run the model at the continuous sites `u` and the discrete ones `z`. JAX can trace this."""
+        parts, terms = self.split(jnp.asarray(u)), {}
+
+        def value_of(site: Site) -> Any:
+            name = site["name"]
+            if name in z:
+                return z[name]
+            if name not in parts:
+                return placeholder(site) if self.kind == "Dirichlet" else jnp.zeros(site_shape(site))
+            if _is_whitened(site):
+                fn = unwrapped(site["fn"])
+                terms[name] = dist.Normal().log_prob(parts[name]).sum()
+                return fn.loc + jnp.einsum("...ij,...j->...i", fn.scale_tril, parts[name])
+            transform = biject_to(site["fn"].support)
+            value = transform(parts[name])
+            terms[name] = (
+                log_density(site | {"value": value}) + transform.log_abs_det_jacobian(parts[name], value).sum()
+            )
+            return value
+
+        trace = run(self.prior, self.problem.task, value_of)
+        counted = {*terms, self.enumeration.plated, *([self.target] if self.kind else [])}
+        rest = [log_density(site) for name, site in trace.items() if site["type"] == "sample" and name not in counted]
+        total = sum([*terms.values(), *rest], jnp.zeros(()))
+        parameters = tuple(jnp.asarray(p, dtype=float) for p in target_parameters(trace[self.target], self.kind))
+        if self.counts is not None:
+            total += _side_evidence(parameters[0], self.counts)
+            parameters = (parameters[0] + self.counts,)
+        units = jnp.zeros(1)
+        if self.enumeration.plated is not None:
+            site = trace[self.enumeration.plated]
+            units = jnp.broadcast_to(unwrapped(site["fn"]).log_prob(site["value"]), site_shape(site)).ravel()
+        return Evaluation(units.at[0].add(total), parameters, {name: trace[name]["value"] for name in self.reported})
+
+    def prior_draws(self, n: int, seed: int = 0) -> Floats:
+        """(n, dim) forward draws of the continuous sites, which ignore any side data."""
+        rng, draws = np.random.default_rng(seed), np.zeros((n, self.dim))
+        for draw in draws:
+            trace = run(
+                self.prior, self.problem.task, placeholder if self.kind else lambda _: None, int(rng.integers(2**31))
+            )
+            with own_settings():
+                parts = [
+                    rng.standard_normal(shape)
+                    if _is_whitened(site)
+                    else biject_to(site["fn"].support).inv(site["value"])
+                    for site, shape in ((trace[name], shape) for name, shape in self.shapes.items())
+                ]
+            draw[:] = np.concatenate([[], *map(np.ravel, parts)])
+        return np.nan_to_num(draws, nan=0, posinf=20, neginf=-20)
+
+
+def _is_whitened(site: Site) -> bool:
+    """A multivariate Normal is sampled through standard Normals, which suit NUTS whatever its covariance."""
+    return type(unwrapped(site["fn"])) is dist.MultivariateNormal and not is_weighted(site)
+
+
+def _unconstrained_shape(site: Site) -> tuple[int, ...]:
+    if isinstance(unwrapped(site["fn"]), dist.Delta):
+        raise PriorError(f"The prior's site {site['name']!r} is a Delta. Declare it with numpyro.deterministic.")
+    if not all(np.isfinite(leaf).all() for leaf in (site["value"], log_density(site))):
+        raise PriorError(
+            f"The prior's site {site['name']!r} must be sampled, but its own draw has no finite density. Check its "
+            "parameters for NaN and negative values; a Dirichlet that is sampled can't have a zero concentration."
+        )
+    try:
+        return tuple(biject_to(site["fn"].support).inverse_shape(np.shape(site["value"])))
+    except NotImplementedError as cause:
+        raise PriorError(
+            f"The prior's site {site['name']!r} has a support that NUTS and SVI can't move in. "
+            "Build it from Normal sites with numpyro.deterministic."
+        ) from cause
+
+
+def _side_evidence(alpha: Any, counts: Floats) -> Any:
+    """ln ∫ Π T^c dDirichlet(α), less the Σ c ln T that the observed sites added at the uniform placeholder."""
+    seen, total, n = (
+        np.nonzero(counts),
+        alpha.sum(axis=-1)[counts.any(axis=-1)],
+        counts.sum(axis=-1)[counts.any(axis=-1)],
+    )
+    a = jnp.maximum(alpha[seen], 1e-300)
+    rising = (gammaln(a + counts[seen]) - gammaln(a)).sum() - (gammaln(total + n) - gammaln(total)).sum()
+    return rising + counts.sum() * np.log(counts.shape[-1])

@@ -1,0 +1,127 @@
+"""Running a NumPyro model: our JAX settings, its errors, and its trace."""
+
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pbppl.errors import InputError, PriorError
+from pbppl.labels import listing
+from pbppl.priors.base import Prior
+from pbppl.task import Task
+
+Site: TypeAlias = dict[str, Any]
+Trace: TypeAlias = dict[str, Site]
+
+
+@contextmanager
+def own_settings() -> Iterator[None]:
+    """Double precision, and no NumPyro validation, which would reject a zero concentration."""
+    import jax
+    import numpyro
+
+    with jax.enable_x64(True), numpyro.validation_enabled(False):
+        yield
+
+
+def unwrapped(distribution: Any) -> Any:
+    """A distribution without the wrappers that plates and `to_event` add."""
+    import numpyro.distributions as dist
+
+    while isinstance(distribution, dist.ExpandedDistribution | dist.Independent):
+        distribution = distribution.base_dist
+    return distribution
+
+
+def family(site: Site) -> str:
+    """The name "Dirichlet", "Normal" or "MultivariateNormal" if a site is drawn from exactly that class; else ""."""
+    import numpyro.distributions as dist
+
+    kind = type(unwrapped(site["fn"])) if site["type"] == "sample" else None
+    known = (dist.Dirichlet,) if site["name"] == "T" else (dist.Normal, dist.MultivariateNormal)
+    return kind.__name__ if kind is not None and kind in known else ""
+
+
+def is_latent(site: Site) -> bool:
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+def is_weighted(site: Site) -> bool:
+    """Whether a sample site's density is scaled or masked, and so no longer integrates to 1."""
+    import numpyro.distributions as dist
+
+    return site["scale"] is not None or isinstance(unwrapped(site["fn"]), dist.MaskedDistribution)
+
+
+def site_shape(site: Site) -> tuple[int, ...]:
+    return tuple(site["fn"].shape(site["kwargs"]["sample_shape"]))
+
+
+def placeholder(site: Site) -> Any:
+    """A stand-in for a Dirichlet `T`, since drawing a large one takes minutes. Other sites get `None`."""
+    if site["name"] == "T" and family(site):
+        return np.broadcast_to(1 / site_shape(site)[-1], site_shape(site))
+    return None
+
+
+def run(prior: Prior, task: Task | None, value_of: Callable[[Site], Any] = placeholder, seed: int = 0) -> Trace:
+    """The model's sites. Each latent one takes `value_of(site)`, or is drawn where that is `None`."""
+    import jax
+    from numpyro import handlers
+
+    def substitute(site: Site) -> Any:
+        return value_of(site) if is_latent(site) and site["value"] is None else None
+
+    try:
+        with own_settings(), handlers.block():
+            model = handlers.substitute(handlers.seed(prior.__call__, seed), substitute_fn=substitute)
+            return handlers.trace(model).get_trace(task)
+    except InputError:
+        raise
+    except Exception as cause:
+        frames = traceback.extract_tb(cause.__traceback__)
+        own = [frame for frame in frames if not any(p in frame.filename.replace("\\", "/") for p in _LIBRARIES)]
+        place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+        mend = "Correct the model so that it runs on its own, with a proper prior on every site."
+        if isinstance(cause, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+            mend = (
+                "Work on sampled values with jax.numpy only: no NumPy functions or arrays indexed by them, and no `if`."
+            )
+        first_line = str(cause).partition("\n")[0].rstrip(".")
+        raise PriorError(
+            f"The prior {prior.describe()} raised {type(cause).__name__}: {first_line}{place}. {mend}"
+        ) from cause
+
+
+_LIBRARIES = ("/site-packages/", "/pbppl/priors/", "/contextlib.py")
+
+
+def target_of(trace: Trace, prior: Prior) -> Site:
+    """The site `T` or `Q`, checked to be something that can be tempered."""
+    sites = {name: site for name, site in trace.items() if site["type"] != "plate"}
+    found = [site for name, site in sites.items() if name in ("T", "Q")]
+    whose = f"The prior {prior.describe()}"
+    if not found:
+        raise PriorError(
+            f"{whose} has no site named 'T' or 'Q' (it has {listing(map(repr, sites)) or 'no sites'}). Declare the "
+            "transitions or the Q-values under that name, with numpyro.sample or numpyro.deterministic."
+        )
+    if len(found) == 2:
+        raise PriorError(f"{whose} has both a site 'T' and a site 'Q'. Rename the one that is not its belief.")
+    for name, site in trace.items():
+        if site["type"] in ("param", "mutable"):
+            raise PriorError(
+                f"{whose} has the {site['type']} site {name!r}, but a prior must be fixed before the data. "
+                "Make it a constant, or give it a distribution with numpyro.sample."
+            )
+        if site["type"] == "plate" and len(site["value"]) < site["args"][0]:
+            raise PriorError(f"{whose} subsamples the plate {name!r}. Remove its subsample_size.")
+    (site,) = found
+    if site["type"] == "sample" and (site["is_observed"] or is_weighted(site)):
+        raise PriorError(
+            f"{whose} has its site {site['name']!r} observed, scaled or masked, so it is no distribution to temper. "
+            "Sample it plainly, or use numpyro.deterministic; pbppl.temper weakens a prior."
+        )
+    return site
