@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from scipy.special import gammaln
+from scipy.special import digamma, gammaln
 
 ROOT = Path(__file__).parents[1]
 GRID = np.array([0, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 0.9, 0.99, 1])
@@ -57,3 +57,9 @@ def value_iteration(backup, S, sweeps=600):
     for _ in range(sweeps):
         V = backup(V).max(axis=1)
     return backup(V)
+
+
+def plain_kl(q, p):
+    total = q.sum(-1, keepdims=True)
+    cells = gammaln(p) - gammaln(q) + (q - p) * (digamma(q) - digamma(total))
+    return cells.sum() + gammaln(total).sum() - gammaln(p.sum(-1)).sum()

@@ -1,16 +1,9 @@
 import numpy as np
 import pytest
 from quantecon.markov import DiscreteDP
-from scipy.special import digamma, gammaln
 
 from pbppl import InputError, Log, Task, priors, select
-from support import dense_values, dirichlet_model, random_problem
-
-
-def plain_kl(q, p):
-    total = q.sum(-1, keepdims=True)
-    cells = gammaln(p) - gammaln(q) + (q - p) * (digamma(q) - digamma(total))
-    return cells.sum() + gammaln(total).sum() - gammaln(p.sum(-1)).sum()
+from support import dense_values, dirichlet_model, plain_kl, random_problem
 
 
 def plain_policies(b, R, n, rng):

@@ -35,7 +35,7 @@ class Density:
     """The vector holds the prior's continuous sites, and then one logit for each level of trust.
 
     Unless the weights are free, those logits are standard Normals that nothing depends on. They
-    integrate to 1, and let one compiled sampler serve both cases.
+    integrate to 1, and let one compiled sampler serve both cases. They may also be left off.
     """
 
     def __init__(self, prior: LatentPrior, site: TargetSite) -> None:
@@ -57,7 +57,9 @@ class Density:
     def terms(self, u: Any, setting: Setting) -> Any:
         """(C, N) the log joint density of each setting of the discrete sites, unit by unit."""
         prior, enumeration = self.prior, self.prior.enumeration
-        log_weights = jnp.where(setting.free, jax.nn.log_softmax(u[prior.dim :]), setting.log_weights)
+        log_weights = setting.log_weights
+        if len(u) > prior.dim:
+            log_weights = jnp.where(setting.free, jax.nn.log_softmax(u[prior.dim :]), log_weights)
         forwards = prior.dim <= 6 and prior.problem.layout.row_of.size * prior.problem.layout.width > 100_000
 
         def given(z: dict[str, Any]) -> Any:

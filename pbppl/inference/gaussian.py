@@ -10,10 +10,14 @@ from scipy.linalg import solve_triangular
 from pbppl.arrays import Floats
 from pbppl.inference.family import Family
 from pbppl.inference.normal import NormalFamily, Update, fixed_point, row_levels, update
-from pbppl.inference.targets import Bellman, Targets
+from pbppl.inference.targets import Bellman
+from pbppl.posterior.values import Targets
 from pbppl.inference.trust import local_trust, weighted_sum
 from pbppl.posterior import Ladder, Posterior, QValues
 from pbppl.priors.data import GaussianPrior, NormalPrior
+
+
+_Moments = tuple[Floats, Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +79,15 @@ class GaussianFamily(Family):
     def settled(self, grid: Sequence[float]) -> tuple[_Fit, tuple[str, ...]]:
         if not self.reference:
             return self._fit_at(grid[0], self.bellman.empirical()), ()
-        fit = partial(self._fit_locally, Ladder.relaxed(grid, "Q")) if len(grid) > 1 else partial(self._fit_at, grid[0])
+        if len(grid) == 1:
+            return fixed_point(self.bellman, partial(self._fit_at, grid[0]), self._start(grid))
+        ladder, drawn = Ladder.relaxed(grid, "Q"), None
+
+        def fit(targets: Targets) -> _Fit:
+            nonlocal drawn
+            fitted, drawn = self._fit_locally(ladder, targets, drawn)
+            return fitted
+
         return fixed_point(self.bellman, fit, self._start(grid))
 
     def local(self, grid: Sequence[float]) -> Posterior:
@@ -97,14 +109,14 @@ class GaussianFamily(Family):
         misfit = targets.precision * ((targets.value - centre) ** 2 + np.diag(covariance))
         expected = 0.5 * (np.log(targets.precision[visited] / (2 * np.pi)).sum() - misfit.sum())
         ones = np.ones((1, R, 1))
-        belief = QValues(self.bellman.problem, np.full(R, lam), ones, centre[None, :, None], 0 * ones, ones[0], factor)
+        belief = QValues(self.bellman.problem, targets, np.full(R, lam), ones, centre[None, :, None], 0 * ones, ones[0], factor)
         lowered = ~visited * (1 - lam) * np.sqrt(wide.precision) * covariance.sum(axis=1)
         return _Fit(
             self.bellman, targets, Posterior(belief, float(expected), kl), covariance * targets.precision, lowered
         )
 
-    def _fit_locally(self, ladder: Ladder, targets: Targets) -> _Fit:
-        """Coordinate ascent on q(f) q(λ), where f is the prior's draw. Each step is in closed form."""
+    def _fit_locally(self, ladder: Ladder, targets: Targets, drawn: _Moments | None) -> tuple[_Fit, _Moments]:
+        """Coordinate ascent on q(f) q(λ), where f is the prior's draw, from f's last mean and variance if any."""
         wide, visited, root = self.bellman.wide, self.bellman.n > 0, self.axes * np.sqrt(self.variances)
         R, data = len(self.mean), targets.precision[:, None]
         # At level j a row's target is N(base + slope · f, 1/joint).
@@ -120,8 +132,9 @@ class GaussianFamily(Family):
         alone = joint / (1 + joint * slope**2 / self.marginals.precision[:, None])
         missed = targets.value[:, None] - base - slope * self.mean[:, None]
         evidence = 0.5 * (np.log(np.where(data > 0, alone, 1)) - alone * missed**2)
+        evidence = evidence if drawn is None else given(*drawn)[1]
         levels = np.zeros(evidence.shape)
-        for _ in range(100):
+        for _ in range(20):
             trust = local_trust(evidence, visited)
             levels, previous = row_levels(trust, evidence, visited), levels
             pull = levels * joint * slope
@@ -130,8 +143,9 @@ class GaussianFamily(Family):
             shift, spread = _condition(self.mean, root, value, precision)
             factor = root @ spread
             variance = (factor**2).sum(axis=1)
-            result, evidence = given(self.mean + root @ shift, variance)
-            if np.abs(levels - previous).max() < 1e-4:
+            drawn = self.mean + root @ shift, variance
+            result, evidence = given(*drawn)
+            if np.abs(levels - previous).max() < 1e-2:
                 break
 
         expected = result.expected - 0.5 * data * result.on_prior**2 * variance[:, None]
@@ -141,9 +155,10 @@ class GaussianFamily(Family):
             + _kl_from_standard(shift, spread)
         )
         tables = levels[None], result.centre[None], result.precision[None] ** -0.5
-        belief = QValues(self.bellman.problem, np.clip(levels @ ladder.lam, 0, 1), *tables, result.on_prior, factor)
+        belief = QValues(self.bellman.problem, targets, np.clip(levels @ ladder.lam, 0, 1), *tables, result.on_prior, factor)
         on_prior, on_data = (levels * result.on_prior).sum(axis=1), (levels * result.on_data).sum(axis=1)
         gain = on_prior[:, None] * (factor @ factor.T) * pull.sum(axis=1) + np.diag(on_data)
         lowered = ~visited * (1 - on_prior) * wide.precision**-0.5
         posterior = Posterior(belief, float(weighted_sum(levels, expected)), float(kl))
-        return _Fit(self.bellman, targets, posterior, gain, lowered)
+        assert drawn is not None
+        return _Fit(self.bellman, targets, posterior, gain, lowered), drawn

@@ -85,8 +85,9 @@ class LatentFamily(Family):
         sampler, trust = self._sampler(self.engine, J), None
         starts = self._starts(sampler, setting, rng)
         for _ in range(max(self.site.pilots, J > 1)):
-            n = 25 if sampler.large else 150
-            pilot = sampler.run(setting, starts, 2 * n, rng, pilot=True)
+            # Where gradients are costly, NUTS spends too many of them on the weights.
+            scout, n = (self._sampler("svi", J), 10) if sampler.large else (sampler, 150)
+            pilot = scout.run(setting, starts, 2 * n, rng, pilot=True)
             given = self._thin(pilot, n, setting, rng).given
             trust = local_trust(given.evidence, given.tested) if J > 1 else None
             if self.site.pilots:
@@ -94,6 +95,8 @@ class LatentFamily(Family):
             starts = np.concatenate([pilot.u[:, -1], starts])
         if trust is not None:
             setting = setting._replace(log_weights=trust.log_weights, free=False)
+        if sampler.large and prior.dim:
+            starts = starts[:, : prior.dim]  # The idle logits would cost more than compiling again.
         draws = sampler.run(setting, starts, -(-self.draws // sampler.chains), rng)
         return self._summarise(draws, setting, trust, rng)
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from pbppl.arrays import Bools, Floats
 from pbppl.inference.family import Family
-from pbppl.inference.targets import Bellman, Targets
+from pbppl.inference.targets import Bellman
+from pbppl.posterior.values import Targets, settle
 from pbppl.inference.trust import LocalTrust, local_trust, weighted_sum
 from pbppl.posterior import Ladder, Posterior, QValues
 from pbppl.priors.data import NormalPrior
@@ -77,7 +78,7 @@ def bootstrapped(bellman: Bellman, result: Update, ladder: Ladder, levels: Float
     mean = centres.mean(axis=0) - on_reference * wide.precision**-0.5 * (bellman.n == 0)
     # The mean follows a target at the rate of its variance times the target's precision. Latent sites add to it.
     share = np.minimum(by_draw(result.on_data).mean(axis=0) + centres.var(axis=0) * targets.precision, 1)
-    return bellman.settle(share, mean - share * targets.value)
+    return settle(bellman.mdp, share, mean - share * targets.value).V
 
 
 class _Fitted(Protocol):
@@ -136,7 +137,7 @@ class NormalFit:
         if self.trust is not None:
             kl = kl + self.trust.choice_kl(levels, self.bellman.n > 0)
         tables = levels[None], result.centre[None], result.precision[None] ** -0.5
-        belief = QValues(self.bellman.problem, np.clip(levels @ self.ladder.lam, 0, 1), *tables)
+        belief = QValues(self.bellman.problem, self.targets, np.clip(levels @ self.ladder.lam, 0, 1), *tables)
         return Posterior(belief, float(weighted_sum(levels, result.expected)), max(float(kl), 0.0), notes=notes)
 
 

@@ -10,6 +10,7 @@ from numpyro.infer.hmc import hmc
 from pbppl.arrays import Floats
 from pbppl.inference.bridge import log_integral
 from pbppl.inference.sampler import Draws, LogDensity, Sampler
+from pbppl.labels import plural
 from pbppl.progress import progress
 
 _BLOCK = 25
@@ -23,7 +24,7 @@ class Nuts(Sampler):
 
     def __init__(self, density: LogDensity, names: list[str], large: bool) -> None:
         super().__init__(density, names, large)
-        self.chains, self.warmup, self.least = (2, 150, 250) if large else (4, 400, 500)
+        self.chains, self.warmup, self.least = (2, 150, 250) if large else (4, 300, 500)
         start, step = hmc(potential_fn_gen=lambda args: lambda u: -density(u, args))
         options = {"dense_mass": len(names) <= 15 and not large, "max_tree_depth": (6, 8) if large else (8, 10)}
 
@@ -73,7 +74,7 @@ def diagnose(u: Floats, diverging: Floats, names: list[str]) -> tuple[str, ...]:
     warnings = []
     if diverging.any():
         warnings.append(
-            f"NUTS had {diverging.sum():,} divergences in {diverging.size:,} draws, so it may have missed part of the posterior. Rescale or non-centre the prior's sites, or give them tighter priors."
+            f"NUTS had {plural(diverging.sum(), 'divergence')} in {diverging.size:,} draws, so it may have missed part of the posterior. Rescale or non-centre the prior's sites, or give them tighter priors."
         )
     if not names:
         return tuple(warnings)

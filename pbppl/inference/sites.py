@@ -13,7 +13,8 @@ import numpy as np
 from pbppl.arrays import Bools, Floats
 from pbppl.inference.dirichlet import Conjugate, contradiction
 from pbppl.inference.normal import NormalFamily, bootstrapped, normal_kl, row_levels, update
-from pbppl.inference.targets import Bellman, Targets
+from pbppl.inference.targets import Bellman
+from pbppl.posterior.values import Targets
 from pbppl.inference.trust import LocalTrust
 from pbppl.posterior import Belief, Cells, Ensemble, Ladder, QValues
 from pbppl.priors.data import DirichletPrior, NormalPrior
@@ -38,6 +39,18 @@ def log_rising(a: Any, n: Floats) -> Any:
         return (1 / 12 - (1 / 360 - 1 / (1260 * x**2)) / x**2) / x
 
     return total.at[long].add((x - 0.5) * jnp.log1p(d / x) + d * (jnp.log(x + d) - 1) + series(x + d) - series(x))
+
+
+def _rising_by_level(alpha: Any, weight: Any, even: Any, n: Floats) -> Any:
+    """(E, J) `log_rising` of alpha · weight + even, which is differentiable in alpha alone.
+
+    Each entry depends on one alpha, so its slope is taken forwards. Backwards, every factor would be stored.
+    """
+    fixed = jax.lax.stop_gradient(alpha)
+    a = fixed[:, None] * weight + even
+    possible = a > 1e-200
+    value, slope = jax.jvp(lambda a: log_rising(a, n), (jnp.where(possible, a, 1),), (possible * weight,))
+    return jnp.where(possible, value, _RULED_OUT) + slope * (alpha - fixed)[:, None]
 
 
 class Conditioned(ABC):
@@ -120,13 +133,10 @@ class TransitionSite(TargetSite):
         alpha, strength = summary
         G, outcomes = len(self.n), self.problem.layout.n_outcomes + self.problem.can_end
         even = (strength == 0)[:, None] * ladder.prior + ladder.reference
-        a = alpha[:, None] * ladder.prior + (even / outcomes[:, None])[self.group]
-        total = (strength[:, None] * ladder.prior + even)[self.visited]
-        possible = a > 1e-200
-        cells = jnp.where(possible, log_rising(jnp.where(possible, a, 1), self.count), _RULED_OUT)
+        cells = _rising_by_level(alpha, ladder.prior, (even / outcomes[:, None])[self.group], self.count)
+        totals = _rising_by_level(strength[self.visited], ladder.prior, even[self.visited], self.n[self.visited])
         evidence = jax.ops.segment_sum(cells, self.group, G, indices_are_sorted=True)
-        evidence = evidence.at[self.visited].add(-log_rising(jnp.where(total > 0, total, 1), self.n[self.visited]))
-        return evidence, (self.n > 0) & (strength > 0)
+        return evidence.at[self.visited].add(-totals), (self.n > 0) & (strength > 0)
 
     def condition(self, priors: Iterable[DirichletPrior], ladder: Ladder, data: Any) -> Conditioned:
         return _Dirichlets(self.problem, list(priors), ladder)
@@ -209,7 +219,7 @@ class _Normals(Conditioned):
 
     def belief(self, levels: Floats) -> Belief:
         trust = _mean_trust(levels, self.ladder)
-        return QValues(self.bellman.problem, trust, levels, self.result.centre, self.result.precision**-0.5)
+        return QValues(self.bellman.problem, self.targets, trust, levels, self.result.centre, self.result.precision**-0.5)
 
     def kl_from_declared(self) -> Floats:
         return normal_kl(self.result.centre[..., 0], self.result.precision[..., 0], self.priors)

@@ -25,7 +25,7 @@ class Svi(Sampler):
 
     def __init__(self, density: LogDensity, names: list[str], large: bool) -> None:
         super().__init__(density, names, large)
-        self.steps, particles = (1500, 1) if large else (6000, 4)
+        self.steps, particles = (800, 1) if large else (6000, 4)
         # The rate falls steeply: early steps cross the prior, and late ones resolve a sharp posterior.
         self.optimiser = Adam(lambda step: 0.1 * 0.005 ** (step / self.steps), b2=0.95)
 

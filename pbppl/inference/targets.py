@@ -1,26 +1,18 @@
 """The Gaussian working likelihood of Q-values: each row observes the mean of r + γV over its logged steps."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from pbppl.arrays import Floats, run_ids, sum_by, take_runs
-from pbppl.planning import optimal_plan
 from pbppl.planning.mdp import empirical_outcomes
 from pbppl.posterior.base import LONGEST
+from pbppl.posterior.values import Targets, settle
 from pbppl.priors.reference import reference_normal
 from pbppl.problem import Problem
 
 #: No row's standard deviation counts as less than this share of the range of rewards.
 FLOOR = 1e-3
-
-
-class Targets(NamedTuple):
-    """Each row's (R,) observed `value`, and its `precision` n/σ̂², which is 0 if the row is unvisited."""
-
-    value: Floats
-    precision: Floats
 
 
 class Bellman:
@@ -53,11 +45,6 @@ class Bellman:
         reward_error = 0 if problem.rewards.se is None else problem.rewards.se**2
         return Targets(value, n / (variance + n * reward_error))
 
-    def settle(self, share: Floats, offset: Floats) -> Floats:
-        """(S,) the V at which Q = offset + share · B̂Q. That is the Bellman equation of another MDP."""
-        moves = self.mdp.moves.multiply(share[:, None]).tocsr()
-        return optimal_plan(replace(self.mdp, moves=moves, reward=offset + share * self.mdp.reward)).V
-
     def empirical(self) -> Targets:
         """The targets at Q̂, the fixed point of B̂."""
-        return self.targets(self.settle(np.ones(len(self.n)), np.zeros(len(self.n))))
+        return self.targets(settle(self.mdp, np.ones(len(self.n)), np.zeros(len(self.n))).V)

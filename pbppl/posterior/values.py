@@ -1,16 +1,31 @@
 """The posterior over optimal Q-values."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from pbppl.arrays import Bools, Floats, Ints
-from pbppl.posterior.base import Belief, Transitions
+from pbppl.planning import MDP, Plan, empirical_mdp, optimal_plan
+from pbppl.posterior.base import LONGEST, Belief, Transitions
 from pbppl.posterior.dirichlet import DirichletMixture
 from pbppl.posterior.ensemble import members_drawn
 from pbppl.problem import Problem
+
+
+class Targets(NamedTuple):
+    """Each row's (R,) observed `value`, and its `precision` n/σ̂², which is 0 if the row is unvisited."""
+
+    value: Floats
+    precision: Floats
+
+
+def settle(empirical: MDP, share: Floats, offset: Floats) -> Plan:
+    """The solution of Q = offset + share · B̂Q, which is the Bellman equation of another MDP."""
+    moves, gamma = empirical.moves.multiply(share[:, None]).tocsr(), min(empirical.gamma, LONGEST)
+    return optimal_plan(replace(empirical, gamma=gamma, moves=moves, reward=offset + share * empirical.reward))
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +37,13 @@ class QValues(Belief):
     for standard Normal ε of its own and ξ that all rows share.
 
     Attributes:
+        targets: What the rows observed.
         weights, centre, spread: (H, R, J).
         slope, factor: (R, J) and (R, R) if the rows are correlated, and else `None`.
     """
 
     of: Problem
+    targets: Targets
     row_trust: Floats
     weights: Floats
     centre: Floats
@@ -65,9 +82,17 @@ class QValues(Belief):
         return np.sqrt((self.weights * variance).sum(axis=2).mean(axis=0))
 
     def plan(self, caution: float) -> Ints:
-        """Greedy in the mean, with unvisited rows lowered by `caution` standard deviations."""
-        Q = self.mean - caution * self.sd * (self.problem.pooled_visits == 0)
-        return self.problem.layout.first_rows(self._greedy(Q))
+        """Greedy in the mean, with unvisited rows lowered by `caution` standard deviations.
+
+        That is passed on to the rows that lead there. Otherwise a step that goes nowhere would look
+        better than one into the unknown, and the policy would stand still.
+        """
+        unvisited, sd = self.targets.precision == 0, self.sd
+        if not unvisited.any():
+            return self.problem.layout.first_rows(self._greedy(self.mean))
+        share = np.minimum(sd**2 * self.targets.precision, 1)  # How fast a mean follows its target.
+        offset = self.mean - caution * sd * unvisited - share * self.targets.value
+        return settle(empirical_mdp(self.problem), share, offset).rows
 
     def _greedy(self, Q: Floats) -> Bools:
         layout = self.problem.layout
