@@ -1,10 +1,15 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-import pbppl
+# The tests' problems are tiny, so compiling takes longer than running and threads only get in the way.
+_COMPILED = tempfile.TemporaryDirectory()
+os.environ["JAX_COMPILATION_CACHE_DIR"] = _COMPILED.name
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -19,9 +24,13 @@ def data():
 
 @pytest.fixture(scope="session")
 def chain():
-    return pbppl.domains.chain()
+    from pbppl import domains
+
+    return domains.chain()
 
 
 @pytest.fixture(scope="session")
 def icu():
-    return pbppl.domains.icu_sepsis()
+    from pbppl import domains
+
+    return domains.icu_sepsis()

@@ -1,6 +1,6 @@
 """Small problems, and dense arithmetic that shares no code with pbppl."""
 
-import runpy
+import importlib.util
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,10 @@ GRID = np.array([0, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 0.9, 0.99, 1])
 
 def load(path):
     """The names that one of the project's scripts defines."""
-    return runpy.run_path(str(ROOT / path))
+    spec = importlib.util.spec_from_file_location(Path(path).stem, ROOT / path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return vars(module)
 
 
 def random_T(rng, S, A, branching=None):

@@ -1,6 +1,7 @@
 """Priors with latent sites, against quadrature and enumeration."""
 
 import arviz as az
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -29,9 +30,16 @@ def mean(fit, site):
 
 @pytest.mark.parametrize(("engine", "lam"), [("auto", 0.7), ("svi", 1)])
 def test_a_hierarchy_agrees_with_quadrature(chain, engine, lam):
-    log = Log.from_counts(np.random.default_rng(0).multinomial(12, stats.dirichlet.rvs([1] * 10, (10, 3), 0) / 2 + chain.T / 2))
+    log = Log.from_counts(
+        np.random.default_rng(0).multinomial(12, stats.dirichlet.rvs([1] * 10, (10, 3), 0) / 2 + chain.T / 2)
+    )
     counts = counts_of(log, chain.T.shape)
-    fit = select(log, chain.task, load("models/unknown_strength.py")["prior"], lam=lam, engine=engine)
+    model = load("models/unknown_strength.py")["prior"]
+    # The user's own single-precision code shares the model's arrays, before the fit and after it.
+    own = jax.jit(lambda s: model.__globals__["SIMULATOR"] * s)
+    own(1.0)
+    fit = select(log, chain.task, model, lam=lam, engine=engine)
+    assert own(jnp.ones(1)).dtype == np.float32
     alphas = [lam * np.exp(x) * chain.T + (1 - lam) / 10 for x in GRID]
     likelihood = np.array([log_marginal(counts, alpha).sum() for alpha in alphas])
     joint = likelihood + stats.norm(3, 1.5).logpdf(GRID) + np.log(0.01)
@@ -57,7 +65,9 @@ def test_a_hierarchy_that_is_all_but_fixed_has_the_exact_local_trust():
     def model():
         numpyro.sample("T", dist.Dirichlet(numpyro.sample("s", dist.LogNormal(np.log(20), 1e-3)) * T))
 
-    sampled, exact = (select(Log.from_counts(counts), Task(0.9, reward=R), m, draws=200) for m in (model, priors.dirichlet(T, 20)))
+    sampled, exact = (
+        select(Log.from_counts(counts), Task(0.9, reward=R), m, draws=200) for m in (model, priors.dirichlet(T, 20))
+    )
     np.testing.assert_allclose(sampled.trust, exact.trust, atol=2e-3)
     np.testing.assert_array_equal(sampled.policy, exact.policy)
     assert sampled.objective == pytest.approx(exact.objective, abs=0.1)
@@ -75,7 +85,7 @@ def test_a_structural_model_is_trusted_only_if_right(chain):
     assert fit.objective == pytest.approx(logsumexp(joint) - LN_20, abs=0.1)
     assert mean(fit, "slip") == pytest.approx(softmax(joint) @ p, abs=0.005)
 
-    T, R, counts = random_problem(0, 10, n=20, branching=2)
+    _, R, counts = random_problem(0, 10, n=20, branching=2)
     wrong, none = (select(Log.from_counts(counts), Task(0.9, reward=R), m, draws=200) for m in (slip, None))
     assert wrong.lam < 0.1
     np.testing.assert_array_equal(wrong.policy, none.policy)
@@ -90,7 +100,9 @@ def test_discrete_sites_in_a_plate_are_summed_out(chain):
     share = np.linspace(0, 1, 2001)[1:-1, None]
     each = np.logaddexp(np.log(share) + first, np.log1p(-share) + second)
     assert fit.objective == pytest.approx(logsumexp(each.sum(1)) - np.log(2000) - LN_20, abs=0.1)
-    np.testing.assert_allclose(mean(fit, "first"), softmax(each.sum(1)) @ np.exp(np.log(share) + first - each), atol=0.06)
+    np.testing.assert_allclose(
+        mean(fit, "first"), softmax(each.sum(1)) @ np.exp(np.log(share) + first - each), atol=0.06
+    )
 
 
 def test_side_data_and_a_discrete_site_under_theorem_2():

@@ -16,7 +16,13 @@ BUS = load("examples/bus_engines.py")["task"]()
 @pytest.mark.parametrize("name", sorted({path.stem for path in (ROOT / "models").glob("*.py")} - FITTED_ELSEWHERE))
 def test_a_model_is_trusted_on_its_own_domain(name):
     domain = domains.puddle("prior") if name in ON_PUDDLE else domains.chain()
-    fit = select(domain.sample(20), domain.task, load(f"models/{name}.py")["prior"], engine="auto" if name in ("simulator", "smooth_q") else "svi", draws=100)
+    fit = select(
+        domain.sample(20),
+        domain.task,
+        load(f"models/{name}.py")["prior"],
+        engine="auto" if name in ("simulator", "smooth_q") else "svi",
+        draws=100,
+    )
     assert fit.lam > 0.6
     assert domain.regret(fit) < domain.regret(domain.logging_policy) / 5
 

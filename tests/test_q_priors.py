@@ -31,7 +31,9 @@ def q_draws(fit):
     return fit.to_arviz().posterior["Q"].values.reshape(-1, 8)
 
 
-@pytest.mark.parametrize(("model", "covariance"), [(priors.normal(BEST, 0.2), 0.04 * np.eye(8)), (gaussian, COVARIANCE)])
+@pytest.mark.parametrize(
+    ("model", "covariance"), [(priors.normal(BEST, 0.2), 0.04 * np.eye(8)), (gaussian, COVARIANCE)]
+)
 def test_full_trust_is_bayes_rule_at_self_consistent_targets(model, covariance):
     Q = BEST
     for _ in range(400):
@@ -62,7 +64,9 @@ def test_theorem_3_matches_a_plain_loop():
         errors = [np.abs(Q - targets(Q)[0]).max() / 0.1 for Q in rng.normal(mean, variance**0.5, (2000, 4, 2))]
         assert -empirical == pytest.approx(np.mean(errors), abs=4 * np.std(errors) / np.sqrt(1300))
         assert kl == pytest.approx((np.log(0.01 / variance) + (variance + (mean - BEST) ** 2) / 0.01 - 1).sum() / 2)
-        assert empirical - objective == pytest.approx(np.sqrt((kl + np.log(20 * 4 * 2 * 8)) / (2 * 7 * 0.1**2 / 0.5**2)))
+        assert empirical - objective == pytest.approx(
+            np.sqrt((kl + np.log(20 * 4 * 2 * 8)) / (2 * 7 * 0.1**2 / 0.5**2))
+        )
     assert fit.objective == fit.curve.objective.max()
     assert "score" in fit.warnings[0]
 
@@ -104,7 +108,9 @@ def test_a_hierarchy_that_is_all_but_fixed_agrees_with_the_exact_engine():
     np.testing.assert_allclose(sampled.trust, exact.trust, atol=0.01)
 
 
-@pytest.mark.parametrize(("model", "engine", "lam"), [(priors.normal(BEST, 0.2), "nuts", "local"), (gaussian, "svi", 0.5)])
+@pytest.mark.parametrize(
+    ("model", "engine", "lam"), [(priors.normal(BEST, 0.2), "nuts", "local"), (gaussian, "svi", 0.5)]
+)
 def test_forced_samplers_agree_with_the_exact_posterior(model, engine, lam):
     exact, forced = select(LOG, TASK, model, lam=lam), select(LOG, TASK, model, lam=lam, engine=engine)
     assert (forced.engine, forced.objective) == (engine, pytest.approx(exact.objective, abs=0.2))
@@ -139,7 +145,9 @@ def test_undiscounted_values_need_a_range():
         select(Log.from_counts(counts), Task(1, reward=R, terminal=[3]), priors.normal(BEST, 1))
     task = Task(1, reward=R, terminal=[3], return_range=(0, 20))
     best = solve(task, T)
-    np.testing.assert_array_equal(select(Log.from_counts(counts), task, priors.normal(best.Q, 0.01)).policy, best.policy)
+    np.testing.assert_array_equal(
+        select(Log.from_counts(counts), task, priors.normal(best.Q, 0.01)).policy, best.policy
+    )
 
 
 def environment(prefix):

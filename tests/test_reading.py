@@ -88,7 +88,7 @@ def entangled():
         (lambda: sample("T", dist.Dirichlet(numpyro.param("a", T))), "param site 'a'"),
         (lambda: numpyro.deterministic("T", strength() * T), "T must sum to 1.*state 0, action 0"),
         (lambda: sample("T", dist.Normal(T)), "T has a negative value"),
-        (lambda: sample("T", dist.Dirichlet((1.5 + sample("x", dist.Normal())) * T)), "negative value"),
+        (lambda: sample("T", dist.Dirichlet(sample("x", dist.Normal(0.5)) * T)), "negative value"),
         (lambda: sample("T", dist.Dirichlet(sample("s", dist.Gamma(-1.0)) * T)), "NaN|site 's'"),
         (lambda: sample("T", dist.Dirichlet(float(strength()) * T)), "jax.numpy only"),
         (lambda: sample("T", dist.Dirichlet(np.random.default_rng().random() * T)), "changes from run to run"),
@@ -123,7 +123,9 @@ def test_temper_relaxes_a_structural_site():
 
     np.testing.assert_allclose(sites(temper(model, 0.2))["T"]["fn"].concentration, 1 / 3 + 2.5 * T, rtol=1e-5)
     assert sites(temper(model, 1))["T"]["type"] == "deterministic"
-    assert select(LOG, TASK, temper(model, 0.2), lam=1).objective == pytest.approx(log_marginal(COUNTS, 1 / 3 + 2.5 * T).sum() - np.log(20))
+    assert select(LOG, TASK, temper(model, 0.2), lam=1).objective == pytest.approx(
+        log_marginal(COUNTS, 1 / 3 + 2.5 * T).sum() - np.log(20)
+    )
     with pytest.raises(InputError, match="'T' is tempered by raising"):
         temper(model, 0.2, bound="paper")
 

@@ -33,10 +33,10 @@ def from_gymnasium(env: Any, *, gamma: float = 0.99) -> Domain:
             paid[state, action, next_state] += probability * reward
             ending[state, action, next_state] += probability * terminated
     start = np.asarray(inner.initial_state_distrib, dtype=float)
-    going_on, reached = (T - ending > 1e-12).any(axis=1), start > 0
+    going_on, reached = (T - ending).sum(axis=1) > 1e-12, start > 0
     while (more := going_on[reached].any(axis=0) & ~reached).any():
         reached |= more
-    terminal = ending[reached].any(axis=(0, 1))
+    terminal = ending[reached].sum(axis=(0, 1)) > 0
     if (both := terminal & reached).any():
         raise TaskError(
             f"The environment enters state {both.argmax()} both with and without terminating, so it is neither "

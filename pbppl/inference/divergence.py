@@ -10,7 +10,8 @@ from pbppl.arrays import Floats
 from pbppl.errors import InputError, OptionError
 from pbppl.inference.kl import dirichlet_kl
 from pbppl.posterior.sampling import log_gamma_variates
-from pbppl.priors.running import own_settings, unwrapped
+from pbppl.priors.precision import own_settings
+from pbppl.priors.running import unwrapped
 
 #: The families for which NumPyro's formula is exact.
 _CLOSED = ("Normal", "MultivariateNormal", "Gamma", "CategoricalProbs")

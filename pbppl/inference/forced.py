@@ -30,7 +30,7 @@ from pbppl.problem import Problem
 def resample(
     family: Family, exact: Posterior, grid: Sequence[float], engine: str, draws: int | None, seed: int
 ) -> Posterior:
-    """The posterior that `family` gives over `grid`, drawn by `engine`. If that can't be done, it is `exact` with a note."""
+    """`family`'s posterior over `grid`, drawn by `engine`; or `exact` with a note, if that can't be done."""
     problem = exact.problem
 
     def sampler(rows: Callable[[], Any], site: TargetSite) -> LatentFamily:

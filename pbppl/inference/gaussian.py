@@ -11,11 +11,10 @@ from pbppl.arrays import Floats
 from pbppl.inference.family import Family
 from pbppl.inference.normal import NormalFamily, Update, fixed_point, row_levels, update
 from pbppl.inference.targets import Bellman
-from pbppl.posterior.values import Targets
 from pbppl.inference.trust import local_trust, weighted_sum
 from pbppl.posterior import Ladder, Posterior, QValues
+from pbppl.posterior.values import Targets
 from pbppl.priors.data import GaussianPrior, NormalPrior
-
 
 _Moments = tuple[Floats, Floats]
 
@@ -56,7 +55,7 @@ def _kl_from_standard(centre: Floats, spread: Floats) -> float:
 
 
 class GaussianFamily(Family):
-    """One λ tempers the precision matrix. Local trust needs independent rows, so it relaxes each around the prior's draw."""
+    """One λ tempers the precision matrix. Local trust instead relaxes each row around the prior's draw."""
 
     def __init__(self, bellman: Bellman, prior: GaussianPrior, reference: float) -> None:
         self.bellman, self.mean, self.reference = bellman, prior.mean, reference
@@ -109,7 +108,9 @@ class GaussianFamily(Family):
         misfit = targets.precision * ((targets.value - centre) ** 2 + np.diag(covariance))
         expected = 0.5 * (np.log(targets.precision[visited] / (2 * np.pi)).sum() - misfit.sum())
         ones = np.ones((1, R, 1))
-        belief = QValues(self.bellman.problem, targets, np.full(R, lam), ones, centre[None, :, None], 0 * ones, ones[0], factor)
+        belief = QValues(
+            self.bellman.problem, targets, np.full(R, lam), ones, centre[None, :, None], 0 * ones, ones[0], factor
+        )
         lowered = ~visited * (1 - lam) * np.sqrt(wide.precision) * covariance.sum(axis=1)
         return _Fit(
             self.bellman, targets, Posterior(belief, float(expected), kl), covariance * targets.precision, lowered
@@ -131,9 +132,9 @@ class GaussianFamily(Family):
         # Begin with each row judged against its own marginal, before f has had a chance to fit it.
         alone = joint / (1 + joint * slope**2 / self.marginals.precision[:, None])
         missed = targets.value[:, None] - base - slope * self.mean[:, None]
-        evidence = 0.5 * (np.log(np.where(data > 0, alone, 1)) - alone * missed**2)
+        evidence: Floats = 0.5 * (np.log(np.where(data > 0, alone, 1)) - alone * missed**2)
         evidence = evidence if drawn is None else given(*drawn)[1]
-        levels = np.zeros(evidence.shape)
+        levels: Floats = np.zeros(evidence.shape)
         for _ in range(20):
             trust = local_trust(evidence, visited)
             levels, previous = row_levels(trust, evidence, visited), levels
@@ -155,7 +156,9 @@ class GaussianFamily(Family):
             + _kl_from_standard(shift, spread)
         )
         tables = levels[None], result.centre[None], result.precision[None] ** -0.5
-        belief = QValues(self.bellman.problem, targets, np.clip(levels @ ladder.lam, 0, 1), *tables, result.on_prior, factor)
+        belief = QValues(
+            self.bellman.problem, targets, np.clip(levels @ ladder.lam, 0, 1), *tables, result.on_prior, factor
+        )
         on_prior, on_data = (levels * result.on_prior).sum(axis=1), (levels * result.on_data).sum(axis=1)
         gain = on_prior[:, None] * (factor @ factor.T) * pull.sum(axis=1) + np.diag(on_data)
         lowered = ~visited * (1 - on_prior) * wide.precision**-0.5

@@ -13,15 +13,16 @@ from pbppl.errors import OptionError, PriorError
 from pbppl.inference.density import Density, Setting
 from pbppl.inference.family import Family
 from pbppl.inference.nuts import Nuts
-from pbppl.inference.sampler import Draws, Sampler
+from pbppl.inference.sampler import Draws, Sampler, Starts
 from pbppl.inference.sites import Conditioned, TargetSite
 from pbppl.inference.svi import Svi
 from pbppl.inference.trust import LocalTrust, local_trust, weighted_sum
+from pbppl.labels import plural
 from pbppl.posterior import Ladder, Posterior, Sampling
 from pbppl.posterior.base import default_draws
 from pbppl.priors.latent import LatentPrior
+from pbppl.priors.precision import compiling
 from pbppl.priors.reading import plain_data
-from pbppl.priors.running import own_settings
 from pbppl.progress import progress
 
 #: A density counts as costly above this many nonzero counts, or entries of the target.
@@ -53,7 +54,8 @@ class LatentFamily(Family):
         self._powered = not reference and not prior.kind
 
     def at(self, lam: float) -> Posterior:
-        if not self.usable([lam], notes := []):
+        notes: list[str] = []
+        if not self.usable([lam], notes):
             raise OptionError(notes[0])
         return self.local([lam])
 
@@ -65,12 +67,13 @@ class LatentFamily(Family):
         if len(usable) < len(grid):
             notes.append(
                 f"Under the paper's bounds this prior's density is raised to the power λ, and its site {name!r} is "
-                f"then no distribution unless λ is above {least:.2g}. Such λ are left out; bound='evidence' has them all."
+                f"then no distribution unless λ is above {least:.2g}. "
+                "Those are left out; use bound='evidence' for all."
             )
         return usable
 
     def local(self, grid: Sequence[float]) -> Posterior:
-        with own_settings():
+        with compiling():
             return self._posterior(grid)
 
     def _posterior(self, grid: Sequence[float]) -> Posterior:
@@ -92,11 +95,13 @@ class LatentFamily(Family):
             trust = local_trust(given.evidence, given.tested) if J > 1 else None
             if self.site.pilots:
                 setting = setting._replace(data=given.next_data(given.levels(trust)))
-            starts = np.concatenate([pilot.u[:, -1], starts])
+            width = np.pad(pilot.u[..., : prior.dim].std(axis=(0, 1)), (0, J), constant_values=1)
+            starts = Starts(np.concatenate([pilot.u[:, -1], pilot.u[:, 0]]), np.maximum(width, 1e-3 * starts.scale))
         if trust is not None:
             setting = setting._replace(log_weights=trust.log_weights, free=False)
         if sampler.large and prior.dim:
-            starts = starts[:, : prior.dim]  # The idle logits would cost more than compiling again.
+            # The idle logits would cost more than compiling again.
+            starts = Starts(starts.points[:, : prior.dim], starts.scale[: prior.dim])
         draws = sampler.run(setting, starts, -(-self.draws // sampler.chains), rng)
         return self._summarise(draws, setting, trust, rng)
 
@@ -131,6 +136,11 @@ class LatentFamily(Family):
             warnings=tuple(dict.fromkeys(warnings)),
         )
         notes = () if np.isfinite(kl) else given.notes()
+        if trust is not None and not self.prior.kind and given.tested.sum() < 5:
+            notes += (
+                f"Only {plural(given.tested.sum(), 'row')} can test this prior, too few to learn its trust, so its "
+                "latent sites follow the log only loosely. Pass lam=1 to estimate them as declared.",
+            )
         return Posterior(
             given.belief(levels), float(expected.mean()), float(kl), float(np.hypot(error, spread)), sampling, notes
         )
@@ -162,7 +172,7 @@ class LatentFamily(Family):
         size = problem.counts.nnz + (first.alpha.nnz if self.prior.target == "T" else 0) + 24 * problem.layout.n_rows
         return self._draws or default_draws(problem, size)
 
-    def _starts(self, sampler: Sampler, setting: Setting, rng: np.random.Generator) -> Floats:
+    def _starts(self, sampler: Sampler, setting: Setting, rng: np.random.Generator) -> Starts:
         """Draws from the prior and points near 0, the most probable first."""
         points = np.concatenate([self._prior_draws, rng.uniform(-2, 2, (4, self.prior.dim))])
         points = np.pad(points, ((0, 0), (0, len(setting.ladder.lam))))
@@ -172,7 +182,9 @@ class LatentFamily(Family):
                 f"The prior {self.prior.prior.describe()} has no finite density at its own draws. "
                 "Check its observed sites and factors for impossible values."
             )
-        return points[np.argsort(-values)[: np.isfinite(values).sum()]]
+        width = np.subtract(*np.quantile(self._prior_draws, [0.84, 0.16], axis=0)) / 2
+        scale = np.pad(np.where(width > 0, width, 1), (0, len(setting.ladder.lam)), constant_values=1)
+        return Starts(points[np.argsort(-values)[: np.isfinite(values).sum()]], scale)
 
     def _plain(self, points: Floats, z: dict[str, Any], evaluations: list[Any]) -> Iterator[Any]:
         """The target as plain data at each point. The rest of each evaluation is added to the list."""
@@ -210,7 +222,7 @@ class LatentFamily(Family):
         """The site whose density falls most slowly, like |u|^−ν, and the 1/ν above which its power integrates."""
         z = {name: values[0] for name, values in self.prior.enumeration.settings.items()}
         heaviest, first = ("", -1.0), 0
-        with own_settings():
+        with compiling():
             for name, shape in self.prior.shapes.items():
                 size = int(np.prod(shape))
                 for coordinate, sign in {(i, s) for i in np.linspace(0, size - 1, 20).astype(int) for s in (-1, 1)}:

@@ -10,9 +10,9 @@ import numpy as np
 from pbppl.arrays import Bools, Floats
 from pbppl.inference.family import Family
 from pbppl.inference.targets import Bellman
-from pbppl.posterior.values import Targets, settle
 from pbppl.inference.trust import LocalTrust, local_trust, weighted_sum
 from pbppl.posterior import Ladder, Posterior, QValues
+from pbppl.posterior.values import Targets, settle
 from pbppl.priors.data import NormalPrior
 
 _LOG_2PI = float(np.log(2 * np.pi))

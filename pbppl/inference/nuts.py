@@ -9,7 +9,7 @@ from numpyro.infer.hmc import hmc
 
 from pbppl.arrays import Floats
 from pbppl.inference.bridge import log_integral
-from pbppl.inference.sampler import Draws, LogDensity, Sampler
+from pbppl.inference.sampler import Draws, LogDensity, Sampler, Starts
 from pbppl.labels import plural
 from pbppl.progress import progress
 
@@ -25,7 +25,7 @@ class Nuts(Sampler):
     def __init__(self, density: LogDensity, names: list[str], large: bool) -> None:
         super().__init__(density, names, large)
         self.chains, self.warmup, self.least = (2, 150, 250) if large else (4, 300, 500)
-        start, step = hmc(potential_fn_gen=lambda args: lambda u: -density(u, args))
+        start, step = hmc(potential_fn_gen=lambda args: lambda v: -density(args[0] * v, args[1]))
         options = {"dense_mass": len(names) <= 15 and not large, "max_tree_depth": (6, 8) if large else (8, 10)}
 
         def block(state: Any, args: Any) -> Any:
@@ -49,19 +49,20 @@ class Nuts(Sampler):
         )
         self._block = jax.jit(block)
 
-    def run(self, args: Any, starts: Floats, n: int, rng: np.random.Generator, *, pilot: bool = False) -> Draws:
+    def run(self, args: Any, starts: Starts, n: int, rng: np.random.Generator, *, pilot: bool = False) -> Draws:
         chains = self.chains // 2 if pilot else self.chains
         blocks = -(-(self.warmup + (n if pilot else max(n, self.least))) // _BLOCK)
         kept = []
         with progress("Tuning trust" if pilot else "NUTS", chains * blocks * _BLOCK, "step") as bar:
-            for u in starts[:chains]:
-                state, parts = self._start(u, jax.random.key(rng.integers(2**31)), args), []
+            for v in starts.points[:chains] / starts.scale:
+                state, parts = self._start(v, jax.random.key(rng.integers(2**31)), (starts.scale, args)), []
                 for _ in range(blocks):
-                    state, part = self._block(state, args)
+                    state, part = self._block(state, (starts.scale, args))
                     parts.append(jax.device_get(part))
                     bar.update(_BLOCK)
                 kept.append([np.concatenate(series)[self.warmup :] for series in zip(*parts, strict=True)])
         u, lp, diverging, n_steps, energy = (np.stack(series) for series in zip(*kept, strict=True))
+        u = u * starts.scale
         if pilot:
             return Draws(u)
         bound, se = log_integral(u, lp, lambda points: self.log_densities(points, args), rng)
@@ -74,7 +75,8 @@ def diagnose(u: Floats, diverging: Floats, names: list[str]) -> tuple[str, ...]:
     warnings = []
     if diverging.any():
         warnings.append(
-            f"NUTS had {plural(diverging.sum(), 'divergence')} in {diverging.size:,} draws, so it may have missed part of the posterior. Rescale or non-centre the prior's sites, or give them tighter priors."
+            f"NUTS had {plural(diverging.sum(), 'divergence')} in {diverging.size:,} draws, so it may have "
+            "missed part of the posterior. Rescale or non-centre the prior's sites, or give them tighter priors."
         )
     if not names:
         return tuple(warnings)

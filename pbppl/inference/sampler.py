@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
@@ -32,6 +32,13 @@ class Draws:
     warnings: tuple[str, ...] = ()
 
 
+class Starts(NamedTuple):
+    """(n, dim) points to start from, the best first, and a (dim,) guess at the density's width."""
+
+    points: Floats
+    scale: Floats
+
+
 class Sampler(ABC):
     """Compiles once for one log density, and then runs for any arguments.
 
@@ -54,5 +61,5 @@ class Sampler(ABC):
         return np.where(np.isnan(values), -np.inf, values)
 
     @abstractmethod
-    def run(self, args: Any, starts: Floats, n: int, rng: np.random.Generator, *, pilot: bool = False) -> Draws:
-        """At least n draws a chain, from `starts`, the best first. A pilot is short and reports only its draws."""
+    def run(self, args: Any, starts: Starts, n: int, rng: np.random.Generator, *, pilot: bool = False) -> Draws:
+        """At least n draws a chain. A pilot is short and reports only its draws."""

@@ -14,9 +14,9 @@ from pbppl.arrays import Bools, Floats
 from pbppl.inference.dirichlet import Conjugate, contradiction
 from pbppl.inference.normal import NormalFamily, bootstrapped, normal_kl, row_levels, update
 from pbppl.inference.targets import Bellman
-from pbppl.posterior.values import Targets
 from pbppl.inference.trust import LocalTrust
 from pbppl.posterior import Belief, Cells, Ensemble, Ladder, QValues
+from pbppl.posterior.values import Targets
 from pbppl.priors.data import DirichletPrior, NormalPrior
 from pbppl.problem import Problem
 
@@ -219,7 +219,9 @@ class _Normals(Conditioned):
 
     def belief(self, levels: Floats) -> Belief:
         trust = _mean_trust(levels, self.ladder)
-        return QValues(self.bellman.problem, self.targets, trust, levels, self.result.centre, self.result.precision**-0.5)
+        return QValues(
+            self.bellman.problem, self.targets, trust, levels, self.result.centre, self.result.precision**-0.5
+        )
 
     def kl_from_declared(self) -> Floats:
         return normal_kl(self.result.centre[..., 0], self.result.precision[..., 0], self.priors)

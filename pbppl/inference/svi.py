@@ -8,8 +8,7 @@ import numpy as np
 from numpyro.optim import Adam
 from scipy.special import logsumexp
 
-from pbppl.arrays import Floats
-from pbppl.inference.sampler import Draws, LogDensity, Sampler
+from pbppl.inference.sampler import Draws, LogDensity, Sampler, Starts
 from pbppl.progress import progress
 
 _BLOCK = 100
@@ -45,14 +44,14 @@ class Svi(Sampler):
 
         self._block = jax.jit(block)
 
-    def run(self, args: Any, starts: Floats, n: int, rng: np.random.Generator, *, pilot: bool = False) -> Draws:
-        dim = starts.shape[1]
-        unit = np.maximum(np.abs(starts - starts[0]).mean(axis=0), 1.0)  # Steps are on the scale of the prior.
+    def run(self, args: Any, starts: Starts, n: int, rng: np.random.Generator, *, pilot: bool = False) -> Draws:
+        dim, log_unit = len(starts.scale), np.log(starts.scale)  # The mean moves in steps of this unit.
+        lower = np.zeros((dim, dim) if dim <= _FULL else 0)
         guide = {
-            "loc": starts[0] / unit,
-            "log_scale": np.full(dim, -2.0),
-            "lower": np.zeros((dim, dim) if dim <= _FULL else 0),
-            "log_unit": np.log(unit),
+            "loc": starts.points[0] / starts.scale,
+            "log_scale": log_unit - 2,
+            "lower": lower,
+            "log_unit": log_unit,
         }
         state = self.optimiser.init(guide)
         with progress("Tuning trust" if pilot else "SVI", self.steps, "step") as bar:

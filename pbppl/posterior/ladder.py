@@ -10,7 +10,7 @@ from pbppl.priors.reference import relaxed_weight
 
 
 class Ladder(NamedTuple):
-    """At level j the pseudo-counts, or the precision, are ``prior[j]`` × the prior's + ``reference[j]`` × the reference's."""
+    """Level j has ``prior[j]`` times the prior's pseudo-counts or precision, and ``reference[j]`` the reference's."""
 
     lam: Floats
     prior: Floats

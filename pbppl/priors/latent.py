@@ -13,12 +13,12 @@ from pbppl.arrays import Floats
 from pbppl.errors import PriorError
 from pbppl.priors.base import Prior
 from pbppl.priors.discrete import Enumeration
+from pbppl.priors.precision import compiling
 from pbppl.priors.running import (
     Site,
     Trace,
     is_latent,
     is_weighted,
-    own_settings,
     placeholder,
     run,
     site_shape,
@@ -80,7 +80,7 @@ class LatentPrior:
         samples = {name: site for name, site in trace.items() if site["type"] == "sample"}
         latents = {name: site for name, site in samples.items() if is_latent(site) and not (kind and name == target)}
         discrete = {name: site for name, site in latents.items() if site["fn"].support.is_discrete}
-        with own_settings():
+        with compiling():
             shapes = {name: _unconstrained_shape(site) for name, site in latents.items() if name not in discrete}
         # A site computed from a target that is integrated out would only show its placeholder.
         hidden = [target, *(children(prior, problem.task, trace, target, "deterministic") if kind else [])]
@@ -93,7 +93,7 @@ class LatentPrior:
         u = partial.prior_draws(1)[0]
 
         def parameters(z: dict[str, Any]) -> tuple[Any, ...]:
-            with own_settings():
+            with compiling():
                 return partial.evaluate(u, z).parameters
 
         dependants = [child for name in discrete for child in children(prior, problem.task, trace, name)]
@@ -151,7 +151,7 @@ class LatentPrior:
             trace = run(
                 self.prior, self.problem.task, placeholder if self.kind else lambda _: None, int(rng.integers(2**31))
             )
-            with own_settings():
+            with compiling():
                 parts = [
                     rng.standard_normal(shape)
                     if _is_whitened(site)

@@ -67,8 +67,8 @@ def _refuse_hidden_randomness(prior: Prior, problem: Problem, trace: Trace, targ
             np.array_equal(a, b, equal_nan=True) for a, b in zip(first, second, strict=True)
         ):
             raise PriorError(
-                f"The site {name!r} of the prior {prior.describe()} changes from run to run, through randomness that is "
-                "no NumPyro site. Draw it with numpyro.sample, or once outside the model."
+                f"The site {name!r} of the prior {prior.describe()} changes from run to run, through randomness "
+                "that is no NumPyro site. Draw it with numpyro.sample, or once outside the model."
             )
 
 

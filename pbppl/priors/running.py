@@ -1,8 +1,7 @@
 """Running a NumPyro model: our JAX settings, its errors, and its trace."""
 
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,20 +9,11 @@ import numpy as np
 from pbppl.errors import InputError, PriorError
 from pbppl.labels import listing
 from pbppl.priors.base import Prior
+from pbppl.priors.precision import own_settings, release_arrays
 from pbppl.task import Task
 
 Site: TypeAlias = dict[str, Any]
 Trace: TypeAlias = dict[str, Site]
-
-
-@contextmanager
-def own_settings() -> Iterator[None]:
-    """Double precision, and no NumPyro validation, which would reject a zero concentration."""
-    import jax
-    import numpyro
-
-    with jax.enable_x64(True), numpyro.validation_enabled(False):
-        yield
 
 
 def unwrapped(distribution: Any) -> Any:
@@ -74,10 +64,17 @@ def run(prior: Prior, task: Task | None, value_of: Callable[[Site], Any] = place
     def substitute(site: Site) -> Any:
         return value_of(site) if is_latent(site) and site["value"] is None else None
 
-    try:
+    def traced() -> Trace:
         with own_settings(), handlers.block():
             model = handlers.substitute(handlers.seed(prior.__call__, seed), substitute_fn=substitute)
             return handlers.trace(model).get_trace(task)
+
+    try:
+        try:
+            return traced()
+        except (jax.errors.JaxRuntimeError, TypeError, ValueError):
+            release_arrays()  # The user's own compiled code may hold the model's arrays in single precision.
+            return traced()
     except InputError:
         raise
     except Exception as cause:

@@ -10,7 +10,8 @@ from numpyro.ops.provenance import eval_provenance
 
 from pbppl.arrays import Floats
 from pbppl.priors.base import Prior
-from pbppl.priors.running import Site, Trace, is_latent, own_settings, run
+from pbppl.priors.precision import compiling
+from pbppl.priors.running import Site, Trace, is_latent, run
 from pbppl.task import Task
 
 
@@ -33,7 +34,7 @@ def children(prior: Prior, task: Task | None, trace: Trace, parent: str, kind: s
         sites = run(prior, task, lambda site: values.get(site["name"]))
         return {name: log_density(sites[name]) if kind == "sample" else sites[name]["value"] for name in others}
 
-    with own_settings():
+    with compiling():
         sources = eval_provenance(terms, **latent_values(trace))
     return [name for name in others if any(parent in leaf for leaf in jax.tree.leaves(sources[name]))]
 
@@ -50,7 +51,7 @@ def side_counts(prior: Prior, task: Task, traces: list[Trace], observed: list[st
 
     rng, shape = np.random.default_rng(0), np.shape(traces[0]["T"]["value"])
     one, two, three = (rng.dirichlet(np.full(shape[-1], 3.0), shape[:-1]) for _ in range(3))
-    with own_settings():
+    with compiling():
         counts = one * np.asarray(jax.grad(likelihood)(one, latent_values(traces[0])))
         for values in map(latent_values, traces):
             change = float(likelihood(two, values) - likelihood(three, values))

@@ -13,7 +13,8 @@ def choose_bound(bound: str, target: str, k: float | None, c: float | None) -> B
     for name, value, site, theorem in (("k", k, "T", Theorem2), ("c", c, "Q", Theorem3)):
         if value is not None and not (paper and target == site):
             raise OptionError(
-                f"{name} is the constant of {theorem.name}. Pass it with bound='paper' and a prior on {site}, or leave it out."
+                f"{name} is the constant of {theorem.name}. "
+                f"Pass it with bound='paper' and a prior on {site}, or leave it out."
             )
     if not paper:
         return Evidence()

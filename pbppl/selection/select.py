@@ -9,6 +9,7 @@ from pbppl.inference.engines import ENGINES, family_of
 from pbppl.log import Log
 from pbppl.priors.data import DirichletPrior
 from pbppl.priors.model import as_prior
+from pbppl.priors.precision import one_job
 from pbppl.problem import resolve
 from pbppl.results import Fit
 from pbppl.results.record import Record
@@ -18,6 +19,7 @@ from pbppl.selection.selector import maximise
 from pbppl.task import Task
 
 
+@one_job()
 def select(
     log: Log,
     task: Task,

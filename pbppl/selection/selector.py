@@ -7,6 +7,7 @@ from functools import cache
 from pbppl.bounds import Bound, Score
 from pbppl.inference.family import Family
 from pbppl.posterior import Posterior
+from pbppl.priors.precision import one_job
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ def maximise(
     def scores(posteriors: list[Posterior]) -> list[Score]:
         return bound.score(posteriors, delta=delta, draws=posteriors[0].draws(draws), seed=seed)
 
+    @one_job()
     def search() -> tuple[list[Posterior], dict[float, Score]]:
         posteriors = [family.at(level) for level in grid]
         return posteriors, dict(zip(grid, scores(posteriors), strict=True))

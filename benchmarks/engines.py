@@ -1,0 +1,144 @@
+"""The samplers and the priors that need them: python benchmarks/engines.py [speed|calibration|sepsis|structure|values]"""
+
+import resource
+import runpy
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro.diagnostics import effective_sample_size
+from scipy import stats
+
+import pbppl
+from common import FIRST_SEED, maximum_likelihood, mean_se, print_table, random_mdp
+
+MODELS = Path(__file__).parents[1] / "models"
+CHAIN = pbppl.domains.chain()
+INTENDED = np.eye(10)[CHAIN.T.argmax(axis=-1)]
+
+
+def hierarchy() -> object:
+    """The chain with two hyperparameters."""
+    strength = numpyro.sample("strength", dist.LogNormal(2.5, 1.0))
+    slip = numpyro.sample("slip", dist.Beta(2.0, 2.0))
+    return numpyro.sample("T", dist.Dirichlet(strength * ((1 - slip) * INTENDED + slip / 10)))
+
+
+def simulate(rng: np.random.Generator, n: int) -> tuple[dict[str, float], np.ndarray, np.ndarray]:
+    """Hyperparameters, T and counts from `hierarchy`, drawn with NumPy."""
+    truth = {"strength": rng.lognormal(2.5, 1.0), "slip": rng.beta(2.0, 2.0)}
+    alpha = truth["strength"] * ((1 - truth["slip"]) * INTENDED + truth["slip"] / 10)
+    T = np.apply_along_axis(rng.dirichlet, -1, alpha)
+    return truth, T, rng.multinomial(n, T)
+
+
+def speed(logs: int = 3) -> None:
+    """Effective draws a second of the worse hyperparameter, compilation included, with 4 chains of 300 + 500 steps."""
+
+    def plain(counts: np.ndarray) -> None:
+        numpyro.sample("counts", dist.Multinomial(20, hierarchy()), obs=counts)
+
+    def rate(draws: object, began: float) -> float:
+        size = min(float(effective_sample_size(np.asarray(draws[name]))) for name in ("strength", "slip"))
+        return size / (time.perf_counter() - began)
+
+    rows = []
+    for seed in range(FIRST_SEED, FIRST_SEED + logs):
+        counts = np.random.default_rng(seed).multinomial(20, CHAIN.T)
+        began = time.perf_counter()
+        fit = pbppl.select(pbppl.Log.from_counts(counts), CHAIN.task, hierarchy, lam=1, draws=2000)
+        ours = rate(
+            {name: draws.reshape(4, -1) for name, draws in fit._record.posterior.sampling.latents.items()}, began
+        )
+        began = time.perf_counter()
+        with jax.enable_x64(True):
+            mcmc = numpyro.infer.MCMC(
+                numpyro.infer.NUTS(plain),
+                num_warmup=300,
+                num_samples=500,
+                num_chains=4,
+                chain_method="sequential",
+                progress_bar=False,
+            )
+            mcmc.run(jax.random.key(seed), counts)
+            theirs = rate(mcmc.get_samples(group_by_chain=True), began)
+        rows.append([seed, f"{ours:.0f}", f"{theirs:.2f}", f"{ours / theirs:.0f}"])
+    print_table(["Log", "Collapsed, effective draws a second", "Plain NUTS", "Ratio"], rows)
+
+
+def calibration(runs: int = 100) -> None:
+    """Simulation-based calibration: the truth's rank among 99 posterior draws must be uniform."""
+    ranks = defaultdict(list)
+    for seed in range(FIRST_SEED, FIRST_SEED + runs):
+        truth, T, counts = simulate(np.random.default_rng(seed), 5)
+        fit = pbppl.select(pbppl.Log.from_counts(counts), CHAIN.task, hierarchy, lam=1, draws=100, seed=seed)
+        posterior = fit.to_arviz().posterior
+        draws = {name: posterior[name].values for name in truth} | {"T": posterior["T"].values[:, :, 0, 0, 0]}
+        for name, value in (truth | {"T": T[0, 0, 0]}).items():
+            ranks[name].append((draws[name].ravel()[:99] < value).sum())
+    bins = {name: np.bincount(np.array(rank) // 10, minlength=10) for name, rank in ranks.items()}
+    print_table(
+        ["Site", "Ranks by tenth", "χ² p-value"],
+        ([name, " ".join(map(str, n)), f"{stats.chisquare(n).pvalue:.2f}"] for name, n in bins.items()),
+    )
+
+
+def sepsis() -> None:
+    icu = pbppl.domains.icu_sepsis()
+    simulator = icu.priors["partly wrong"].T
+
+    def unknown_strength() -> None:
+        numpyro.sample("T", dist.Dirichlet(numpyro.sample("strength", dist.LogNormal(4.0, 1.5)) * simulator))
+
+    began = time.perf_counter()
+    fit = pbppl.select(icu.sample(episodes=17_000, seed=FIRST_SEED), icu.task, unknown_strength)
+    seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(f"{fit}\n{seconds:.0f} s, {peak:.1f} GB at the peak, true value {icu.value(fit):.3f}")
+
+
+def structure(problems: int = 12) -> None:
+    """The chain's slip model, on random MDPs that it does not describe."""
+    slip, rows = runpy.run_path(str(MODELS / "slip.py"))["prior"], []
+    for seed in range(FIRST_SEED, FIRST_SEED + problems):
+        domain = random_mdp(seed, states=10, actions=3)
+        log = domain.sample(10, seed=seed)
+        wrong, none = (pbppl.select(log, domain.task, prior, draws=200) for prior in (slip, None))
+        rows.append([wrong.lam, domain.regret(wrong), domain.regret(none), domain.regret(wrong) - domain.regret(none)])
+    print_table(["Trust", "Regret, wrong model", "Regret, no prior", "Difference"], [map(mean_se, np.transpose(rows))])
+
+
+def values(problems: int = 300) -> None:
+    regrets, trust = defaultdict(list), defaultdict(list)
+    for seed in range(FIRST_SEED, FIRST_SEED + problems):
+        domain = random_mdp(seed)
+        log, Q = domain.sample(10, seed=seed), domain.optimal.Q
+        regrets["maximum likelihood"].append(domain.regret(maximum_likelihood(domain, log).policy))
+        beliefs = {
+            "the truth": Q,
+            "actions rotated": np.roll(Q, 1, axis=1),
+            "another MDP's": random_mdp(seed + 10**6).optimal.Q,
+        }
+        for name, belief in beliefs.items():
+            for scale in (0.05, 0.1, 0.2):
+                fit = pbppl.select(log, domain.task, pbppl.priors.normal(belief, scale))
+                regrets[f"{name}, scale {scale}"].append(domain.regret(fit))
+                trust[f"{name}, scale {scale}"].append(fit.lam)
+    baseline = np.mean(regrets["maximum likelihood"])
+    print_table(
+        ["Prior on Q", "Regret", "Ratio to maximum likelihood", "Trust"],
+        (
+            [name, mean_se(r), f"{np.mean(r) / baseline:.2f}", f"{np.mean(trust[name]):.2f}" if trust[name] else ""]
+            for name, r in regrets.items()
+        ),
+    )
+
+
+if __name__ == "__main__":
+    PARTS = {part.__name__: part for part in (sepsis, speed, calibration, structure, values)}
+    for name in sys.argv[1:] or PARTS:
+        PARTS[name]()

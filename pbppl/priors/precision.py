@@ -1,0 +1,61 @@
+"""Working in double precision without disturbing a user who works in single.
+
+While any compiled function holds a NumPy array, JAX reuses that array at the precision it was first
+given, and code at the other precision fails. A model's constants are such arrays, and both the user
+and pbppl compile the model. So JAX's caches are emptied before and after pbppl does.
+"""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@contextmanager
+def own_settings() -> Iterator[None]:
+    """Double precision, and no NumPyro validation, which would reject a zero concentration."""
+    import jax
+    import numpyro
+
+    with jax.enable_x64(True), numpyro.validation_enabled(False):
+        yield
+
+
+def release_arrays() -> None:
+    """Drop every compiled function, and with them the arrays that they hold."""
+    import jax
+
+    jax.clear_caches()
+    gc.collect()
+
+
+@dataclass
+class _Scope:
+    depth: int = 0
+    compiled: bool = False
+
+
+_SCOPE = _Scope()
+
+
+@contextmanager
+def one_job() -> Iterator[None]:
+    """Keep what is compiled inside until the outermost job ends. A job that compiles nothing never imports JAX."""
+    _SCOPE.depth += 1
+    try:
+        yield
+    finally:
+        _SCOPE.depth -= 1
+        if _SCOPE.compiled and not _SCOPE.depth:
+            _SCOPE.compiled = False
+            release_arrays()
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """`own_settings`, for work that traces or compiles a user's model."""
+    with one_job(), own_settings():
+        if not _SCOPE.compiled:
+            _SCOPE.compiled = True
+            release_arrays()
+        yield
