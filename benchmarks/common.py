@@ -18,7 +18,9 @@ def random_mdp(seed: int, states: int = 20, actions: int = 4, branching: int = 4
     for row in T.reshape(-1, states):
         row[rng.choice(states, branching, replace=False)] = rng.dirichlet(np.ones(branching))
     reward = np.broadcast_to(rng.random(states), T.shape)
-    task = pbppl.Task(gamma, states=states, actions=actions, reward=reward, start=np.full(states, 1 / states))
+    task = pbppl.Task(
+        gamma, states=states, actions=actions, reward=reward, start=np.full(states, 1 / states), terminal=[]
+    )
     return Domain("A random MDP.", task, T, {}, np.full((states, actions), 1 / actions))
 
 

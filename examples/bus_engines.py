@@ -45,6 +45,7 @@ def task(replacement: float = 10.08, upkeep: float = 0.00229) -> pbppl.Task:
         successors=np.stack([kept, replaced], axis=1),
         tied=np.tile([0, 1], (BINS, 1)),  # How far a bus goes does not depend on its mileage.
         start=0,
+        terminal=[],  # A bus is never retired, which a guarantee could not otherwise assume.
     )
 
 

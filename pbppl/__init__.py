@@ -7,7 +7,7 @@ from pbppl.log import Log, read_log
 from pbppl.planning import evaluate, solve
 from pbppl.priors.tempering import temper
 from pbppl.results import Fit
-from pbppl.selection import select
+from pbppl.selection import certify, select
 from pbppl.task import Task
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "InputError",
     "Log",
     "Task",
+    "certify",
     "domains",
     "evaluate",
     "kl_divergence",

@@ -89,9 +89,15 @@ class Labels(tuple[Label, ...]):
     def _indices(self) -> dict[Hashable, int]:
         return {key(label): i for i, label in enumerate(self)}
 
+    @cached_property
+    def _printed(self) -> dict[str, int]:
+        """Labels of several columns, by the text that a file would hold for them."""
+        return {text(label): i for i, label in enumerate(self) if isinstance(label, tuple)}
+
     def find(self, label: Any) -> int:
         """The index of a label, or −1."""
-        return self._indices.get(key(plain(label)), -1)
+        index = self._indices.get(key(plain(label)), -1)
+        return self._printed.get(label, -1) if index < 0 and isinstance(label, str) else index
 
     def find_all(self, labels: Iterable[Any]) -> Ints:
         """The index of each label, or −1."""

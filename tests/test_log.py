@@ -64,7 +64,7 @@ PANEL = pd.DataFrame(
 def test_the_next_row_supplies_the_next_state(dated):
     panel = PANEL.assign(time=pd.to_datetime([f"2024-0{t + 1}-01" for t in PANEL.time])) if dated else PANEL
     log = read_log(panel)
-    assert steps(log) == [(20, "x", 21), (10, "x", 11), (13, "x", 14)]
+    assert steps(log) == [(10, "x", 11), (20, "x", 21), (13, "x", 14)]
     assert (log.n_episodes, log.skipped) == (3, {"with no next state": 3})
     ended = read_log(panel, last="terminated")
     assert [step for step in steps(ended) if step[2] is None] == [(21, "x", None), (14, "x", None)]

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import inspect
 import runpy
 import sys
 import traceback
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pbppl import priors
+from pbppl.cli.policy_file import read_policy
 from pbppl.errors import InputError, OptionError, PriorError, TaskError
 from pbppl.labels import listing
 from pbppl.log import Log, read_log
@@ -18,16 +20,21 @@ from pbppl.task import Task
 
 
 def load_task(arguments: argparse.Namespace) -> Task:
-    """The task of --task, with --gamma over it."""
+    """The task of --task, with the flags over it."""
+    flags = {
+        name: value
+        for name in ("gamma", "reward_range", "return_range")
+        if (value := getattr(arguments, name)) is not None
+    }
     if arguments.task is None:
         if arguments.gamma is None:
             raise OptionError("The discount is missing. Give --gamma, or a task with --task file.py:function.")
-        return Task(arguments.gamma)
+        return Task(**flags)
     source = _python_object(arguments.task, "--task", TaskError)
     task = _running(arguments.task, TaskError, source) if callable(source) else source
     if not isinstance(task, Task):
         raise TaskError(f"--task {arguments.task} gave a {type(task).__name__}. Make it return a pbppl.Task.")
-    return task if arguments.gamma is None else replace(task, gamma=arguments.gamma)
+    return replace(task, **flags)
 
 
 def load_log(path: str, arguments: argparse.Namespace, where: list[str], flag: str = "--where") -> Log:
@@ -48,6 +55,15 @@ def load_priors(arguments: argparse.Namespace) -> dict[str, Callable[..., Any]]:
         else _python_object(spec, "--prior", PriorError)
         for spec in arguments.prior
     }
+
+
+def load_options(arguments: argparse.Namespace, function: Callable[..., Any]) -> dict[str, Any]:
+    """The flags that were given for a function's keywords."""
+    keywords = [p.name for p in inspect.signature(function).parameters.values() if p.kind is p.KEYWORD_ONLY]
+    options = {name: getattr(arguments, name) for name in keywords if name in arguments}
+    if options.get("baseline", "logged") != "logged":
+        options["baseline"] = None if options["baseline"].lower() == "none" else read_policy(options["baseline"])
+    return options
 
 
 def _pairs(flags: list[str], name: str) -> dict[str, list[str]]:

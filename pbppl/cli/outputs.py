@@ -5,16 +5,18 @@ import json
 import math
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from pbppl.cli.policy_file import policy_csv
 from pbppl.errors import OptionError
+from pbppl.guarantees import Guarantee
 from pbppl.labels import Label, text
 from pbppl.results import Fit
 
 #: Holds a digest of each file that pbppl wrote to a folder, so that it replaces only those.
 _RECEIPT = ".pbppl.json"
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 def as_json(fit: Fit) -> dict[str, Any]:
@@ -27,6 +29,8 @@ def as_json(fit: Fit) -> dict[str, Any]:
         "policy": {text(state): _json_label(task.actions[action]) for state, action in pairs if action >= 0},
         "lam": fit.lam,
         "value": {"mean": value.mean, "interval": value.interval},
+        "guarantee": guarantee_json(fit.guarantee),
+        "improvement": fit.improvement and asdict(fit.improvement),
         "engine": fit.engine,
         "gamma": task.gamma,
         "objective": fit.objective if math.isfinite(fit.objective) else None,
@@ -40,15 +44,8 @@ def _json_label(label: Label) -> Any:
     return label if isinstance(label, int) or (isinstance(label, float) and math.isfinite(label)) else text(label)
 
 
-def policy_csv(fit: Fit) -> bytes:
-    """The policy table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def cell(label: Label) -> str:
-        return "'" * (isinstance(label, str) and label.startswith(_FORMULA_STARTS)) + text(label)
-
-    table = fit.policy_table()
-    table[["state", "action"]] = table[["state", "action"]].map(cell)
-    return table.to_csv(index=False).encode()
+def guarantee_json(guarantee: Guarantee) -> dict[str, Any]:
+    return {name: getattr(guarantee, name) for name in ("lower", "delta", "method", "vacuous", "reason", "assumptions")}
 
 
 class Folder:

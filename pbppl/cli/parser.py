@@ -1,9 +1,10 @@
 """The command line's flags."""
 
 import argparse
+from collections.abc import Callable
 from importlib.metadata import version
 
-from pbppl.cli import demo, select
+from pbppl.cli import certify, demo, select
 from pbppl.inference.engines import ENGINES
 
 
@@ -32,6 +33,17 @@ def build_parser() -> argparse.ArgumentParser:
     _fit_flags(command)
     _output_flags(command)
 
+    command = commands.add_parser(
+        "certify", help="bound the value of a policy chosen without this log", allow_abbrev=False
+    )
+    command.set_defaults(run=certify.run)
+    _log_flags(command)
+    command.add_argument(
+        "--policy", required=True, metavar="FILE", help="a CSV file of state, action and perhaps probability"
+    )
+    _guarantee_flags(command.add_argument_group("the guarantee", argument_default=argparse.SUPPRESS).add_argument)
+    command.add_argument("--json", action="store_true", help="print one JSON object in place of the summary")
+
     command = commands.add_parser("demo", help="fit a simulated log of a built-in domain", allow_abbrev=False)
     command.set_defaults(run=demo.run)
     command.add_argument(
@@ -51,6 +63,14 @@ def _log_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("log", metavar="LOG", help="a CSV file with one row a decision")
     add = command.add_argument_group("the task and the log").add_argument
     add("--gamma", type=float, help="the discount; overrides the task's")
+    for name, what in (("reward", "one reward"), ("return", "the return from any state")):
+        add(
+            f"--{name}-range",
+            type=float,
+            nargs=2,
+            metavar=("LOW", "HIGH"),
+            help=f"bounds on {what}; overrides the task's",
+        )
     add("--task", metavar="TASK", help="file.py:function, a function that returns a pbppl.Task")
     add(
         "--column",
@@ -79,12 +99,19 @@ def _fit_flags(command: argparse.ArgumentParser) -> None:
     add("--bound", choices=["evidence", "paper"], help="what chooses the trust (default evidence)")
     add("--lam", type=_number_or_word, help="local, global, or a trust from 0 to 1")
     add("--caution", type=float, help="imaginary worst-case visits a row (default 1; 0 for the paper's bound)")
-    add("--delta", type=float, help="failure probability (default 0.05)")
+    add("--baseline", help="logged (the default), none, or a policy's CSV file")
+    add("--holdout", type=float, help="the share of the log kept for the guarantee (default 0)")
+    _guarantee_flags(add)
     add("--engine", choices=ENGINES, help="how the posterior is found (default auto)")
     add("--draws", type=int, help="posterior draws (default 1000, fewer for a large problem)")
     add("--k", type=float, help="the constant of Theorem 2 (default: the proven one)")
     add("--c", type=float, help="the constant of Theorem 3 (default: the proven one)")
-    add("--seed", type=int, help="fixes the draws (default 0)")
+
+
+def _guarantee_flags(add: Callable[..., object]) -> None:
+    add("--delta", type=float, help="failure probability (default 0.05)")
+    add("--split", choices=["time", "episodes"], help="keep the log's order (the default), or shuffle its episodes")
+    add("--seed", type=int, help="fixes everything random (default 0)")
 
 
 def _output_flags(command: argparse.ArgumentParser) -> None:

@@ -1,11 +1,10 @@
 """`pbppl select`."""
 
 import argparse
-import inspect
 import sys
 from contextlib import redirect_stdout
 
-from pbppl.cli.inputs import load_log, load_priors, load_task
+from pbppl.cli.inputs import load_log, load_options, load_priors, load_task
 from pbppl.cli.outputs import deliver, open_folder
 from pbppl.errors import OptionError
 from pbppl.selection import select
@@ -15,8 +14,7 @@ def run(arguments: argparse.Namespace) -> None:
     if len(arguments.prior) > 1:
         raise OptionError("--prior is given more than once. Give one prior a run.")
     folder = open_folder(arguments.out)
-    keywords = [p.name for p in inspect.signature(select).parameters.values() if p.kind is p.KEYWORD_ONLY]
-    options = {name: getattr(arguments, name) for name in keywords if name in arguments}
+    options = load_options(arguments, select)
     with redirect_stdout(sys.stderr):  # Whatever the user's files print must not get into the JSON.
         task = load_task(arguments)
         log = load_log(arguments.log, arguments, arguments.where)

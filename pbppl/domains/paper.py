@@ -21,7 +21,14 @@ def chain() -> Domain:
     T = np.full((S, 3, S), 0.5 / S)
     T[:, :2, 0] += 0.5
     T[np.arange(S), 2, (np.arange(S) + 1) % S] += 0.5
-    task = Task(0.9, states=S, actions=["reset 1", "reset 2", "forward"], reward=T[:, :, -1], start=np.full(S, 1 / S))
+    task = Task(
+        0.9,
+        states=S,
+        actions=["reset 1", "reset 2", "forward"],
+        reward=T[:, :, -1],
+        start=np.full(S, 1 / S),
+        terminal=[],
+    )
     return Domain(
         description="The 10-state chain of Fard and Pineau (2010).",
         task=task,
@@ -68,4 +75,4 @@ def _puddle(lines: list[str]) -> tuple[Task, Floats]:
     goal = cells.ravel() == "G"
     T[goal] = goal
     reward = np.tile((1.0 * goal - (cells.ravel() == "#"))[:, None], 4)
-    return Task(0.9, states=S, actions=list(_HEADINGS), reward=reward, start=np.full(S, 1 / S)), T
+    return Task(0.9, states=S, actions=list(_HEADINGS), reward=reward, start=np.full(S, 1 / S), terminal=[]), T

@@ -25,7 +25,7 @@ def wet_chicken() -> Domain:
     habit = np.select([x > 2, y > 2, y < 2], [2, 3, 4], default=x)
     return Domain(
         description="Wet Chicken (Hans and Udluft, 2009): stay close to a waterfall without going over it.",
-        task=Task(0.95, states=_SIDE**2, actions=list(_MOVES), reward=reward, start=0),
+        task=Task(0.95, states=_SIDE**2, actions=list(_MOVES), reward=reward, start=0, terminal=[]),
         T=T,
         priors={
             "simulator": priors.dirichlet(_river(stream=2.5, turbulence=3.0), 20),

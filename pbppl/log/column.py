@@ -112,10 +112,14 @@ class Column:
         """The records as finite numbers."""
         return self.convert(_finite, "a finite number", float)
 
-    def times(self) -> Floats:
-        """The records as numbers, or else as dates in seconds. The first record decides which."""
+    def is_dates(self) -> bool:
+        """Whether a column of times holds dates rather than numbers. The first record decides."""
         first = self.values[self.codes[0]]
-        if first is None or isinstance(first, int | float) or str(first).replace(".", "", 1).lstrip("-").isdigit():
+        return not (first is None or isinstance(number_in(first), int | float) or str(first).isdigit())
+
+    def times(self) -> Floats:
+        """The records as numbers, with dates in seconds."""
+        if not self.is_dates():
             return self.numbers()
         return self.convert(_seconds, "a number, or a date written as 2024-01-31,", float)
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -124,7 +124,7 @@ class Log:
     @property
     def n_episodes(self) -> int:
         """The number of episodes; 0 for a log of counts."""
-        return 0 if self.episode is None else int(self.episode.max()) + 1
+        return 0 if self.episode is None else int(np.count_nonzero(np.bincount(self.episode)))
 
     def next_state_in(self, states: Labels) -> Ints:
         """`next_state` as indices into other labels; −1 where unrecorded or not among them."""
@@ -137,6 +137,30 @@ class Log:
                 return origin.place(record)
             record -= len(origin.numbers)
         return self.origins[-1].place(record)
+
+    def take(self, records: Ints) -> "Log":
+        """Some of the records, in the order given. Episodes keep their numbers."""
+        names = ("state", "action", "next_state", "reward", "terminated", "episode", "count")
+        arrays = {name: array[records] for name in names if (array := getattr(self, name)) is not None}
+        origin = self.origins[0].take(records) if len(self.origins) == 1 else Origin("the joined log", "index", records)
+        return replace(self, origins=(origin,), **arrays)
+
+    def pruned(self) -> "Log":
+        """Without the labels that no record uses. A log of counts keeps its shape."""
+        if self.count is not None:
+            return self
+        states = np.union1d(self.state, self.next_state[self.next_state >= 0])
+        actions, action = np.unique(self.action, return_inverse=True)
+        labels = Labels(self.states.take(states))
+        state, next_state = np.searchsorted(states, self.state), self.next_state_in(labels)
+        return replace(
+            self,
+            states=labels,
+            actions=Labels(self.actions.take(actions)),
+            state=state,
+            action=action,
+            next_state=next_state,
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """The records as a data frame of labels, one row a transition, which `read_log` reads back."""
@@ -176,7 +200,9 @@ class Log:
             next_state=np.concatenate([log.next_state_in(states) for log in both]),
             reward=joined(self.reward, later.reward),
             terminated=joined(self.terminated, later.terminated),
-            episode=joined(self.episode, later.episode, shift=self.n_episodes),
+            episode=joined(
+                self.episode, later.episode, shift=0 if self.episode is None else int(self.episode.max()) + 1
+            ),
             count=joined(self.count, later.count),
             origins=self.origins + later.origins,
             skipped=dict(Counter(self.skipped) + Counter(later.skipped)),

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pbppl import checks
-from pbppl.arrays import Ints
+from pbppl.arrays import Floats, Ints
 from pbppl.errors import LogError
 from pbppl.labels import Labels, listing
 from pbppl.log.column import Column, encode
@@ -67,8 +68,19 @@ def read_log(
     roles = _take(roles, kept)
     if "time" in roles:
         (time,) = roles["time"]
-        roles = _take(roles, time_order(_episodes(roles), time.times(), time.origin))
+        times = time.times()
+        order = time_order(_episodes(roles), times, time.origin)
+        return _by_calendar(assemble(_take(roles, order), skipped=skipped), times[order], _episodes(roles)[order], time)
     return assemble(roles, skipped=skipped)
+
+
+def _by_calendar(log: Log, times: Floats, episode: Ints, column: Column) -> Log:
+    """Interleave the episodes by time, unless time is a number that they all count from one origin."""
+    first_times = times[np.unique(episode, return_index=True)[1]]
+    if not column.is_dates() and (first_times == first_times[0]).all():
+        return log
+    log = log.take(np.argsort(times, kind="stable"))
+    return replace(log, episode=pd.factorize(log.episode)[0])
 
 
 def _filter(column: Column, values: Any, rows: Ints) -> Ints:
@@ -119,9 +131,10 @@ def _from_visits(roles: Roles, filled: Ints, kept: Ints, last: str, skipped: dic
             "episode. Name the next state's column with columns={'next_state': ...}."
         )
     entered = [column.take(used + follows[used]).blank(~follows[used]) for column in roles["state"]]
-    return assemble(
+    log = assemble(
         _take(roles, used) | {"next_state": entered},
         terminated=terminated[used],
         episode=np.cumsum(np.append(False, ~follows[:-1]))[used],
         skipped=skipped | {"with no next state": len(follows) - len(used)},
     )
+    return _by_calendar(log, time[order][used], episode[order][used], roles["time"][0]) if timed else log

@@ -81,6 +81,11 @@ class Transitions(Belief):
     def sample(self, draws: range, total: int, rng: np.random.Generator) -> Outcomes:
         """These draws out of a `total`."""
 
+    def mean_model(self, *, reference: bool = True) -> MDP:
+        """The MDP of the `mean`."""
+        mdp = self.mean(reference=reference)[0].mdp(self.problem.rewards)
+        return replace(mdp, gamma=min(mdp.gamma, LONGEST))
+
     def plan(self, caution: float) -> Ints:
         layout, rewards = self.problem.layout, self.problem.rewards
         outcomes, share = self.mean(caution)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pbppl import checks
-from pbppl.arrays import Floats, Ints
+from pbppl.arrays import Floats, Ints, sum_by
 from pbppl.errors import PolicyError
 from pbppl.labels import listing
 from pbppl.problem.layout import Layout
@@ -18,12 +18,34 @@ def action_indices(layout: Layout, rows: Ints) -> Ints:
     return np.where(rows >= 0, layout.action[rows], -1)
 
 
-def row_probabilities(layout: Layout, policy: Any) -> Floats:
-    """(R,) from action indices, (S, A) probabilities, a label mapping or a fit. Terminal states are ignored."""
+def logged_frequencies(layout: Layout, visits: Floats) -> Floats:
+    """(R,) how often each row was taken in its state; uniform in a state that was never visited."""
+    S = len(layout.states)
+    weight = visits + (sum_by(layout.state, visits, S) == 0)[layout.state]
+    return weight / sum_by(layout.state, weight, S)[layout.state]
+
+
+def by_label(policy: Any) -> Any:
+    """A fit's policy as a mapping of labels, and any other policy as it is."""
     if isinstance(task := getattr(policy, "task", None), Task) and task.states and task.actions:
-        policy = {s: task.actions[a] for s, a in zip(task.states, policy.policy, strict=True) if a >= 0}
+        return {s: task.actions[a] for s, a in zip(task.states, policy.policy, strict=True) if a >= 0}
+    return policy
+
+
+def row_probabilities(layout: Layout, policy: Any, *, partial: bool = False) -> Floats:
+    """(R,) from action indices, (S, A) probabilities, a label mapping or a fit. Terminal states are ignored.
+
+    If `partial`, a mapping may leave states out, and their rows get 0.
+    """
+    policy, live = by_label(policy), np.flatnonzero(~layout.terminal)
     table = _from_mapping(layout, policy) if hasattr(policy, "items") else _from_array(layout, policy)
-    live = np.flatnonzero(~layout.terminal)
+    if hasattr(policy, "items") and (missing := np.setdiff1d(live, layout.states.find_all(policy.keys()))).size:
+        if not partial:
+            raise PolicyError(
+                f"The policy has no action for state {listing(map(repr, layout.states.take(missing)))}. "
+                "Give one for every state that is not terminal."
+            )
+        live = np.setdiff1d(live, missing)
     table[live] = checks.distributions(
         table[live], "The policy", PolicyError, lambda index: f"state {layout.states[live[index[0]]]!r}"
     )
@@ -57,20 +79,13 @@ def _from_array(layout: Layout, policy: Any) -> Floats:
 
 def _from_mapping(layout: Layout, policy: Any) -> Floats:
     table = np.zeros((len(layout.states), len(layout.actions)))
-    missing = ~layout.terminal
     for label, choice in policy.items():
         if (state := layout.states.find(label)) < 0:
             raise PolicyError(f"The policy names an {layout.states.unknown(label, 'state')}")
-        missing[state] = False
         if layout.terminal[state]:
             continue
         for name, probability in choice.items() if isinstance(choice, Mapping) else [(choice, 1.0)]:
             if (action := layout.actions.find(name)) < 0:
                 raise PolicyError(f"In state {label!r} the policy names an {layout.actions.unknown(name, 'action')}")
             table[state, action] = checks.floats(probability, "The policy", PolicyError)
-    if missing.any():
-        raise PolicyError(
-            f"The policy has no action for state {listing(map(repr, layout.states.take(np.flatnonzero(missing))))}. "
-            "Give one for every state that is not terminal."
-        )
     return table

@@ -7,7 +7,6 @@ from scipy.sparse import csr_array
 
 from pbppl.arrays import Bools, Floats, sum_by
 from pbppl.errors import LogError, TaskError
-from pbppl.labels import plural
 from pbppl.log import Log
 from pbppl.problem import infer
 from pbppl.problem.layout import Layout
@@ -24,8 +23,7 @@ class Problem:
         counts: (G, K + 1) outcomes of each group. The last column counts "ended".
         visits: (R,) steps logged in each row itself, before tied rows are pooled.
         start_source: Where the start distribution came from, in words.
-        log_summary: What was read, in words.
-        transitions: The number of transitions read.
+        unpooled: How many steps add no counts, since their tied row lists a successor twice.
         fixed_sizes: Whether each row's sample size was fixed in advance.
         notes: What was assumed or left out, each with its mend.
     """
@@ -35,8 +33,7 @@ class Problem:
     visits: Floats
     rewards: Rewards
     start_source: str
-    log_summary: str
-    transitions: int
+    unpooled: int
     fixed_sizes: bool
     notes: tuple[str, ...]
 
@@ -96,17 +93,13 @@ def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), other: Log | N
             "gamma (γ) is 1, but no episode ever ends: there is no terminal state and no terminated step. "
             "Declare `terminal`, log `terminated`, or use a gamma below 1."
         )
-    read = [log.describe(), *(f"{plural(n, 'more row')} {reason}" for reason, n in log.skipped.items())]
-    if unused := int(steps.weight[layout.ambiguous[steps.row]].sum()):
-        read.append(f"{unused:,} add no counts, as their tied row lists a successor twice")
     return Problem(
         layout=layout,
         counts=steps.counts(layout),
         visits=sum_by(steps.row, steps.weight, layout.n_rows),
         rewards=resolve_rewards(layout, log, steps),
         start_source=start_source,
-        log_summary="; ".join(read),
-        transitions=len(log),
+        unpooled=int(steps.weight[layout.ambiguous[steps.row]].sum()),
         fixed_sizes=log.count is not None,
         notes=tuple(notes),
     )

@@ -32,7 +32,9 @@ class Steps:
     reward: Floats | None
 
     @classmethod
-    def of(cls, log: Log, layout: Layout, notes: list[str], whose: str = "the log") -> "Steps":
+    def of(
+        cls, log: Log, layout: Layout, notes: list[str], whose: str = "the log", *, may_be_empty: bool = False
+    ) -> "Steps":
         """Place a log's records. Those that contradict the task raise, and those left out are noted."""
         state, action, next_state = align(log, layout.states, layout.actions)
         row = layout.row_of[state, action]
@@ -58,7 +60,7 @@ class Steps:
                     f"(the first at {log.place(int(unused.argmax()))}). {mend} to use them."
                 )
         record = np.flatnonzero(row >= 0)
-        if not len(record):
+        if not (len(record) or may_be_empty):
             raise LogError(
                 f"Nothing is left of {whose}: every step is from a terminal state or takes an action that "
                 "is not allowed. Check the task's `terminal` and `allowed`."

@@ -1,14 +1,12 @@
 """What follows from a record. Each part is computed when first asked for, and then kept."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from pbppl.arrays import Floats, Ints, sum_by
-from pbppl.planning import MDP
 from pbppl.planning.chain import occupancy, policy_values
-from pbppl.posterior.base import LONGEST
 from pbppl.results.record import Record
 
 
@@ -32,6 +30,24 @@ class Estimate:
         return cls(float(draws.mean()), (float(low), float(high)), draws)
 
 
+@dataclass(frozen=True, eq=False)
+class Improvement:
+    """A policy's value less the baseline's.
+
+    Attributes:
+        mean, interval: The posterior mean and central credible interval, from paired draws.
+        probability: The posterior probability that it is positive.
+        lower: A bound that holds with probability 1 − δ whatever the prior; `None` if none can be given.
+        verdict: "guaranteed better", "probably better", "not shown" or "worse".
+    """
+
+    mean: float
+    interval: tuple[float, float]
+    probability: float
+    lower: float | None
+    verdict: str
+
+
 class Analysis:
     """The values and coverage of a record's policy. Every policy meets the same draws of the model."""
 
@@ -44,17 +60,39 @@ class Analysis:
         self.chosen: Ints = record.rows[record.rows >= 0]
         self.policy = sum_by(self.chosen, np.ones(len(self.chosen)), self.problem.layout.n_rows)
 
-    def values(self, policy: Floats) -> Floats:
-        """(draws, S) the values of an (R,) policy."""
+    def values(self, *policies: Floats) -> Floats:
+        """(policies, draws, S) the values of (R,) policies."""
         models = self.transitions.models(self.record.draws, self.record.seed, "Evaluating")
-        return np.concatenate([policy_values(mdp, policy) for _, mdp in models])
+        return np.concatenate([[policy_values(mdp, policy) for policy in policies] for _, mdp in models], axis=1)
 
     def estimate(self, V: Floats) -> Estimate:
         return Estimate.of(V @ self.problem.task.start, self.record.delta)
 
     @cached_property
+    def _paired(self) -> Floats:
+        return self.values(self.policy, *(self.record.baseline or ())[:1])
+
+    @property
     def V(self) -> Floats:
-        return self.values(self.policy)
+        return self._paired[0]
+
+    @cached_property
+    def baseline_value(self) -> Estimate:
+        return self.estimate(self._paired[-1])
+
+    @cached_property
+    def improvement(self) -> Improvement | None:
+        if self.record.baseline is None:
+            return None
+        ours, delta, lower = self.value.draws, self.record.delta, self.record.gain()
+        gains = ours - self.baseline_value.draws
+        gains[np.abs(gains) <= 1e-9 * np.abs(ours)] = 0  # The same policy is no better for rounding error.
+        gain, better, worse = Estimate.of(gains, delta), float((gains > 0).mean()), float((gains < 0).mean())
+        sure = max(1 - delta, 0.5 + 1e-9)
+        verdict = "probably better" if better >= sure else "worse" if worse >= sure else "not shown"
+        return Improvement(
+            gain.mean, gain.interval, better, lower, "guaranteed better" if (lower or 0) > 0 else verdict
+        )
 
     @cached_property
     def value(self) -> Estimate:
@@ -66,14 +104,10 @@ class Analysis:
         wins = sum(batch.sum(axis=0) for batch in self.belief.optimal_rows(self.record.draws, self.record.seed))
         return np.asarray(wins) / self.record.draws
 
-    def mean_model(self, *, reference: bool = True) -> MDP:
-        mdp = self.transitions.mean(reference=reference)[0].mdp(self.problem.rewards)
-        return replace(mdp, gamma=min(mdp.gamma, LONGEST))
-
     @cached_property
     def usage(self) -> Floats:
         """(R,) the share of the policy's discounted steps that it takes in each row, in the mean model."""
-        visits = occupancy(self.mean_model(), self.policy, self.problem.task.start)
+        visits = occupancy(self.transitions.mean_model(), self.policy, self.problem.task.start)
         return visits / (visits.sum() or 1)
 
     @cached_property

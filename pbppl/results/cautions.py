@@ -28,7 +28,7 @@ def _unseen_transitions(analysis: Analysis) -> str | None:
     """The reference lets anything follow anything. Does the value depend on that?"""
     task, value = analysis.problem.task, analysis.value
     with_, without = (
-        float(policy_values(analysis.mean_model(reference=reference), analysis.policy)[0] @ task.start)
+        float(policy_values(analysis.transitions.mean_model(reference=reference), analysis.policy)[0] @ task.start)
         for reference in (True, False)
     )
     share, states = _states_on(analysis, "none")

@@ -9,8 +9,9 @@ import pandas as pd
 
 from pbppl import checks
 from pbppl.arrays import Floats, Ints
+from pbppl.guarantees import Guarantee
 from pbppl.problem import action_indices, row_probabilities
-from pbppl.results.analysis import Analysis, Estimate
+from pbppl.results.analysis import Analysis, Estimate, Improvement
 from pbppl.results.cautions import cautions
 from pbppl.results.export import to_arviz
 from pbppl.results.record import Record
@@ -34,7 +35,7 @@ class Fit:
     @property
     def transitions(self) -> int:
         """The number of transitions read."""
-        return self._record.problem.transitions
+        return self._record.transitions
 
     @property
     def policy(self) -> Ints:
@@ -79,6 +80,16 @@ class Fit:
         """
         return pd.DataFrame([{"lam": lam, **asdict(score)} for lam, score in self._record.curve().items()])
 
+    @property
+    def guarantee(self) -> Guarantee:
+        """A lower bound on the policy's true value that holds with probability 1 − δ, whatever the prior."""
+        return self._record.guarantee()
+
+    @property
+    def improvement(self) -> Improvement | None:
+        """The gain over the baseline: `.mean`, `.interval`, `.probability`, `.lower` and `.verdict`. `None` without one."""
+        return self._analysis.improvement
+
     @cached_property
     def warnings(self) -> list[str]:
         """What to know before acting on the fit. Each names its mend."""
@@ -113,7 +124,7 @@ class Fit:
         """
         if policy is None:
             return self._analysis.value
-        return self._analysis.estimate(self._analysis.values(row_probabilities(self._layout, policy)))
+        return self._analysis.estimate(self._analysis.values(row_probabilities(self._layout, policy))[0])
 
     def sample_policies(self, n: int, seed: int = 0) -> Ints:
         """(n, S) action indices of the paper's stochastic policy: draw a model, and act optimally in it."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from pbppl.guarantees import Guarantee
 from pbppl.labels import Label, text
 
 
@@ -13,6 +14,23 @@ def amounts(values: Sequence[float], uncertainty: float) -> list[str]:
     decimals = max(0, 1 - math.floor(math.log10(scale))) if 0 < scale < math.inf else 0
     style = ".3g" if largest >= 1e12 or decimals > 8 else f"z,.{decimals}f"
     return [format(value, style) for value in values]
+
+
+def guarantee_text(guarantee: Guarantee, uncertainty: float = 0.0) -> str:
+    """A guarantee in one sentence. Its bound is rounded down, so that what is printed holds too."""
+    if guarantee.lower is None:
+        return f"none. {guarantee.reason}"
+    bound = f"at least {rounded_down(guarantee.lower, uncertainty)} with {100 * (1 - guarantee.delta):g}% confidence"
+    if guarantee.vacuous:
+        return f"{bound}, which is vacuous: it holds without any log"
+    return f"{bound}, whatever the prior ({guarantee.method.replace('bell', 'Bell')} bound)"
+
+
+def rounded_down(value: float, uncertainty: float) -> str:
+    """A lower bound, to about the decimals that `amounts` would show."""
+    scale = max(uncertainty, abs(value) * 1e-3)
+    decimals = max(0, 1 - math.floor(math.log10(scale))) if 0 < scale < math.inf else 0
+    return format(math.floor(value * 10**decimals) / 10**decimals, f"z,.{decimals}f")
 
 
 def percent(share: float) -> str:

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pbppl.arrays import Ints
+from pbppl.arrays import Floats, Ints
 from pbppl.bounds import Score
+from pbppl.guarantees import Guarantee
+from pbppl.log import Log
 from pbppl.posterior import Posterior
 from pbppl.problem import Problem
 
@@ -18,6 +20,11 @@ class Record:
         curve: Gives the score at each λ of the global grid.
         prior: The prior's description, or `None` without one.
         lam: How λ was set: "local", "global" or the number given.
+        log_summary, transitions: What was read, in words, and how many transitions.
+        fitted_log: The part of the log that the policy was chosen with.
+        baseline: The (R,) policy to improve on, and what it is in words; or `None`.
+        guarantee: Gives the lower bound on the policy's value.
+        gain: Gives the lower bound on its improvement over the baseline, or `None`.
         notes: The warnings that arose while fitting.
     """
 
@@ -32,6 +39,12 @@ class Record:
     delta: float
     draws: int
     seed: int
+    log_summary: str
+    transitions: int
+    fitted_log: Log
+    baseline: tuple[Floats, str] | None
+    guarantee: Callable[[], Guarantee]
+    gain: Callable[[], float | None]
     notes: tuple[str, ...]
 
     @property

@@ -6,17 +6,21 @@ import numpy as np
 
 from pbppl.labels import Label, listing, plural
 from pbppl.results.analysis import Analysis
-from pbppl.results.formatting import amounts, percent, printable
+from pbppl.results.formatting import amounts, guarantee_text, percent, printable, rounded_down
 
 _WIDTH = 100
-_MOST_WARNINGS = 4
+_MOST_WARNINGS = 3
 
 
 def summary(analysis: Analysis, warnings: list[str]) -> str:
-    """Labelled lines, wrapped to a terminal's width."""
+    """The sections, and the first few warnings."""
     shown = [printable(warning, 500) for warning in warnings[:_MOST_WARNINGS]]
     shown += [f"{len(warnings) - len(shown)} more are in fit.warnings."] * (len(warnings) > len(shown))
-    lines = [*sections(analysis), *(("Warning", warning) for warning in shown)]
+    return laid_out([*sections(analysis), *(("Warning", warning) for warning in shown)])
+
+
+def laid_out(lines: list[tuple[str, str]]) -> str:
+    """Titled lines, wrapped to a terminal's width."""
     return "\n".join(
         textwrap.fill(line, _WIDTH, initial_indent=f"{title:<10}", subsequent_indent=" " * 10, break_on_hyphens=False)
         for title, line in lines
@@ -25,22 +29,50 @@ def summary(analysis: Analysis, warnings: list[str]) -> str:
 
 def sections(analysis: Analysis) -> list[tuple[str, str]]:
     """Each line of the printout, with its title."""
-    record, value = analysis.record, analysis.value
-    mean, low, high = amounts([value.mean, *value.interval], value.interval[1] - value.interval[0])
+    record, value, gain = analysis.record, analysis.value, analysis.improvement
     rewards = "; rewards estimated from the log" * analysis.problem.rewards.logged
-    return [
+    lines = [
+        ("Verdict", _verdict(analysis)),
         ("Policy", _policy(analysis)),
-        (
-            "Value",
-            f"{mean}, {100 * (1 - record.delta):g}% credible interval {low} to {high} (if the model is right)",
-        ),
+        ("Value", _estimate(value.mean, value.interval, record.delta) + " (if the model is right)"),
+        ("Guarantee", guarantee_text(record.guarantee(), np.ptp(value.interval))),
+    ]
+    if gain is not None and record.baseline is not None:
+        bound = (
+            "no guarantee"
+            if gain.lower is None
+            else f"guaranteed at least {rounded_down(gain.lower, np.ptp(gain.interval))}"
+        )
+        worth = amounts([analysis.baseline_value.mean], np.ptp(analysis.baseline_value.interval))[0]
+        lines.append(("Gain", f"{_estimate(gain.mean, gain.interval, record.delta)}; {bound}"))
+        lines.append(("Baseline", f"{record.baseline[1]}; estimated value {worth}"))
+    return [
+        *lines,
         ("Task", f"γ = {analysis.problem.task.gamma:.10g}; start {_start(analysis)}{rewards}"),
         ("Prior", _prior(analysis)),
         *[("Trust", _trust(analysis))] * (record.prior is not None),
-        ("Log", analysis.problem.log_summary),
+        ("Log", record.log_summary),
         ("Coverage", _coverage(analysis)),
         ("No data", _no_data(analysis)),
     ]
+
+
+def _estimate(mean: float, interval: tuple[float, float], delta: float) -> str:
+    shown = amounts([mean, *interval], interval[1] - interval[0])
+    return f"estimate {shown[0]}, {100 * (1 - delta):g}% credible interval {shown[1]} to {shown[2]}"
+
+
+def _verdict(analysis: Analysis) -> str:
+    gain = analysis.improvement
+    if gain is None:
+        return "none, as there is no baseline"
+    chance = f"{percent(min(max(gain.probability, 1e-3), 0.999))} posterior probability of a gain"
+    return {
+        "guaranteed better": f"guaranteed better than the baseline, with {100 * (1 - analysis.record.delta):g}% confidence",
+        "probably better": f"probably better than the baseline ({chance}), but not guaranteed",
+        "not shown": f"not shown to be better than the baseline ({chance})",
+        "worse": f"worse than the baseline, by the model ({chance})",
+    }[gain.verdict]
 
 
 def _spans(states: list[Label]) -> list[str]:

@@ -1,5 +1,6 @@
 """The entry points that fit a log."""
 
+from pbppl.selection.certify import certify
 from pbppl.selection.select import select
 
-__all__ = ["select"]
+__all__ = ["certify", "select"]

@@ -1,48 +1,56 @@
 """A prior must be fixed without the log that it is fitted to. This refuses the overlaps that can be seen."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
+from pbppl.arrays import Ints
 from pbppl.errors import PriorError
 from pbppl.labels import plural
 from pbppl.log import Log
 
 #: A shared run counts as a copy once chance would repeat it less often than e to the minus this.
 _SURPRISE = 40.0
-_MEND = (
-    "A prior made from the data it is fitted to always looks right, and voids every bound. "
-    "Make it from other episodes, for example with `where` or --prior-where."
-)
 
 
 def refuse_overlap(log: Log, other: Log) -> None:
-    """Raise if the prior's log shares lines of a file with the fitted log, equals it, or copies its episodes."""
+    """Raise if a prior's log overlaps the fitted log."""
+    if how := overlap(log, other):
+        raise PriorError(
+            f"The prior's log overlaps the fitted log: {how}. A prior made from the data it is fitted to always looks "
+            "right, and voids every bound. Make it from other episodes, for example with `where` or --prior-where."
+        )
+
+
+def overlap(log: Log, other: Log) -> str | None:
+    """How two logs can be seen to overlap: they share lines of a file, are equal, or hold copies of an episode."""
     for ours in log.origins:
         for theirs in other.origins:
             same_file = ours.identity is not None and ours.identity == theirs.identity
             if same_file and (shared := np.intersect1d(ours.numbers, theirs.numbers)).size:
-                raise PriorError(
-                    f"The prior's log overlaps the fitted log: both hold {plural(len(shared), 'line')} of "
-                    f"{ours.name}, from line {shared[0]}. {_MEND}"
-                )
+                return f"both hold {plural(len(shared), 'line')} of {ours.name}, from line {shared[0]}"
     if (log.count is None) != (other.count is None):
-        return
-    both, n = log + other, len(log.state)
+        return None
+    both, n = replace(log, reward=None) + replace(other, reward=None), len(log.state)
     pair = both.state.astype(np.int64) * len(both.actions) + both.action
     step = pair * (len(both.states) + 1) + both.next_state + 1
     if np.array_equal(step[:n], step[n:]) and np.array_equal(log.weights, other.weights):
-        raise PriorError(f"The prior's log is the same as the fitted log. {_MEND}")
+        return "the two are the same"
     if both.episode is not None and _surprise_of_copies(pair, step, both.episode, n) > _SURPRISE:
-        raise PriorError(f"The prior's log overlaps the fitted log: it repeats its episodes step for step. {_MEND}")
+        return "one repeats the other's episodes step for step"
+    return None
 
 
-def _surprise_of_copies(pair: np.ndarray, step: np.ndarray, episode: np.ndarray, n: int) -> float:
-    """−ln of the chance that the logs would share their least likely common episode, if they were independent."""
+def _surprise_of_copies(pair: Ints, step: Ints, episode: Ints, n: int) -> float:
+    """−ln of the chance that independent logs would share the episodes that these do, from the first n steps and the rest."""
     steps = pd.DataFrame({"pair": pair, "step": step, "episode": episode})
     seen = steps.groupby("step")["step"].transform("size") / steps.groupby("pair")["pair"].transform("size")
     steps["position"] = steps.groupby("episode").cumcount()
     steps["hash"] = pd.util.hash_pandas_object(steps[["step", "position"]], index=False)
     episodes = steps.assign(surprise=-np.log(seen)).groupby("episode")[["hash", "surprise"]].sum()
     ours = episodes.index <= episode[:n].max()
-    copies = episodes[ours & episodes["hash"].isin(episodes["hash"][~ours])]
-    return float(np.max(copies["surprise"].to_numpy(), initial=0) - np.log(ours.sum()) - np.log((~ours).sum()))
+    copies = episodes[ours & episodes["hash"].isin(episodes["hash"][~ours])].drop_duplicates("hash")
+    # Each copy could have matched any of the other log's episodes, and only what is left over is surprising.
+    excess = copies["surprise"].to_numpy() - np.log(ours.sum()) - np.log((~ours).sum())
+    return float(excess[excess > 0].sum())

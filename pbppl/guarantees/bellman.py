@@ -1,0 +1,104 @@
+"""The Bellman guarantee: a policy's value when every row is as bad as its confidence set allows."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from pbppl.arrays import Floats, Ints, sum_by
+from pbppl.guarantees.radii import Radii
+from pbppl.guarantees.sample import Sample
+from pbppl.planning.linear import fixed_point
+
+#: At γ = 1 the operator is shrunk towards the lowest value by this factor, which makes it a contraction.
+_SHRINK = 1 - 1e-6
+
+
+def worst_means(
+    owner: Ints, X: Floats, count: Floats, least: Floats, radius: Floats, guess: Floats | None = None
+) -> tuple[Floats, Floats, Floats]:
+    """For each owner, min {p · X : n · KL(p̂ ‖ p) ≤ radius}, where unseen outcomes are worth `least` or more.
+
+    Every t > 0 gives the lower bound  least − t + exp(Σ p̂ ln(X − least + t) − radius/n),  so the search
+    for the best t may stop anywhere. An owner with no outcomes gets `least`.
+
+    Returns:
+        The bounds; the worst p at each outcome, whose remainder is on `least`; and ln t, for the next `guess`.
+    """
+    m = len(least)
+    n = sum_by(owner, count, m)
+    p, excess, budget = count / n[owner], np.maximum(X - least[owner], 0), radius / np.maximum(n, 1)
+    scale = sum_by(owner, p * excess, m)
+    centre = np.log(np.where(scale > 0, scale, 1))
+    low, high = centre - 32, centre + 16
+    log_t = centre if guess is None else np.clip(guess, low, high)
+    for _ in range(40):
+        ratio = excess / np.exp(log_t)[owner]
+        near = 1 / (1 + ratio)
+        gain = sum_by(owner, p * np.log1p(ratio), m) - budget
+        first, second = np.maximum(sum_by(owner, p * near, m), 1e-300), sum_by(owner, p * near**2, m)
+        # The bound rises with t while the worst p sums to more than 1. Newton's method, kept within a bracket.
+        surplus, slope = gain + np.log(first), np.minimum(first - second / first, -1e-300)
+        low, high = np.where(surplus > 0, log_t, low), np.where(surplus > 0, high, log_t)
+        newton = log_t - np.clip(surplus, 8 * slope, -8 * slope) / slope
+        step = (
+            np.where((newton >= low) & (newton <= high), newton, np.where(low == centre - 32, low, (low + high) / 2))
+            - log_t
+        )
+        if np.abs(step[scale > 0]).max(initial=0) < 1e-6:
+            break
+        log_t = log_t + step
+    else:
+        log_t = log_t - step
+    worst = p * near * np.exp(np.minimum(gain, -np.log(first)))[owner]
+    return least + np.maximum(np.exp(log_t) * np.expm1(gain), 0) * (n > 0), worst, log_t
+
+
+class Values(NamedTuple):
+    """Lower bounds on a policy's value from the start, and in each of the (S,) states."""
+
+    start: float
+    states: Floats
+
+
+def bellman_guarantee(sample: Sample, policy: Floats, radii: Radii) -> Values:
+    """The fixed point of the pessimistic operator L, or a little less. A state without a policy gets the lowest value.
+
+    Value iteration crawls when γ is near 1, so Newton's method proposes each V. Whatever it proposes,
+    V − max(V − LV) / (1 − γ) is below the fixed point, and only that is returned.
+    """
+    world, layout = sample.world, sample.world.layout
+    S, rows, low = len(layout.states), np.flatnonzero(policy), world.low
+    state, entries = layout.state[rows], sample.entries(rows)
+    shrink = _SHRINK if world.gamma == 1 else 1.0
+    modulus, live = shrink * world.gamma, ~layout.terminal
+    V = best = low * live
+    log_t = None
+    for _ in range(50):
+        X = entries.reward + world.gamma * np.append(V, 0)[entries.state]
+        least, least_state = world.least(V)
+        Q, p, log_t = worst_means(
+            entries.owner, np.maximum(X, low), entries.times, least[rows], radii.rows[rows], log_t
+        )
+        residual = live * (low + shrink * sum_by(state, policy[rows] * (Q - low), S)) - V
+        best = np.maximum(best, V - live * max(-residual.min(), 0) / (1 - modulus))
+        if np.abs(residual).max() <= (1 - modulus) * 1e-7 * world.width:
+            break
+        owner = np.concatenate([entries.owner, np.arange(len(rows))])
+        target = np.concatenate([np.where(low > X, -1, entries.state), least_state[rows]])
+        weight = np.concatenate([p, np.maximum(1 - sum_by(entries.owner, p, len(rows)), 0)]) * (target >= 0)
+        slopes = csr_array(
+            (modulus * policy[rows][owner] * weight, (state[owner], np.maximum(target, 0))), shape=(S, S)
+        )
+        V = live * np.clip(V + fixed_point(slopes, np.zeros(S), np.zeros(S), residual), *world.return_range)
+    return Values(_from_start(sample, best, radii.start), best)
+
+
+def _from_start(sample: Sample, V: Floats, radius: float) -> float:
+    """An undeclared start is one more row, whose outcomes are the episodes' first states."""
+    world = sample.world
+    if world.start is not None:
+        return float(world.start @ V)
+    states, count = np.unique(sample.firsts, return_counts=True)
+    least = V.min() if world.closed[0] else min(V.min(), world.low)
+    return float(worst_means(0 * states, V[states], 1.0 * count, np.array([least]), np.array([radius]))[0][0])

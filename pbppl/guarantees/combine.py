@@ -1,0 +1,115 @@
+"""The guarantees that users get: the best of several bounds, with δ split between them beforehand."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pbppl.arrays import Floats, Ints
+from pbppl.guarantees import radii
+from pbppl.guarantees.bellman import bellman_guarantee
+from pbppl.guarantees.forecast import Forecast
+from pbppl.guarantees.replay import replay_guarantee
+from pbppl.guarantees.sample import Sample
+from pbppl.guarantees.world import Undeclared
+from pbppl.priors.data import DirichletPrior
+
+#: Counts are replayed only up to this many transitions. Beyond it the Bellman guarantee is tight anyway.
+_MOST_REPLAYED = 20_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Guarantee:
+    """With probability at least 1 − `delta` over the log, the policy's true value is at least `lower`.
+
+    Attributes:
+        lower: The bound, or `None` if none can be given.
+        method: The bound that gave it: "bellman" or "replay"; or "none".
+        assumptions: What it rests on. The prior's being right is not among them.
+        vacuous: Whether it says no more than the task does without any log.
+        reason: Without a bound, what to declare to get one.
+        warnings: From `certify`, what was assumed or left out in reading the log.
+        per_state: (S,) lower bounds on each state's value, which hold together with `lower`.
+    """
+
+    lower: float | None
+    delta: float
+    method: str
+    assumptions: tuple[str, ...] = ()
+    vacuous: bool = True
+    reason: str | None = None
+    warnings: tuple[str, ...] = ()
+    per_state: Floats | None = field(default=None, repr=False)
+
+    @classmethod
+    def none(cls, delta: float, reason: str) -> "Guarantee":
+        return cls(None, delta, "none", reason=reason)
+
+
+def for_fixed_policy(sample: Sample, policy: Floats, forecast: Forecast | None, delta: float, seed: int) -> Guarantee:
+    """For an (R,) policy fixed before the sample: the better of the first radius and replay, each at δ/2."""
+    guarantee = _bellman(sample, policy, radii.fixed_policy(sample, policy, np.log(delta / 2)), delta)
+    assert guarantee.lower is not None
+    if sample.ordered or sample.heights.sum() <= _MOST_REPLAYED:
+        lower = replay_guarantee(sample, policy, forecast, delta / 2, seed)
+        if lower > guarantee.lower + 1e-6 * sample.world.width:
+            return replace(guarantee, lower=lower, method="replay", vacuous=False)
+    return guarantee
+
+
+def for_any_policy(
+    sample: Sample,
+    policy: Floats,
+    delta: float,
+    prior: DirichletPrior | None = None,
+    centre: Ints | None = None,
+    *,
+    deterministic: bool = True,
+) -> Guarantee:
+    """For an (R,) policy chosen with the sample: row by row, the smaller of the second and third radii.
+
+    `deterministic` is whether the way of choosing always gives such a policy, and `centre` the (S,) rows of the prior's own.
+    """
+    world, layout = sample.world, sample.world.layout
+    if not all(world.closed):
+        raise Undeclared(
+            "The policy was chosen with this log, from states and actions that the log supplied. "
+            "Declare the task's `states` and `actions`, or set `holdout`."
+        )
+    if not (deterministic or world.known_rewards):
+        raise Undeclared("A policy estimated from the log needs known rewards. Declare `reward`, or set `holdout`.")
+    log_share, found = np.log(delta / (deterministic + world.known_rewards)), []
+    if deterministic:
+        live = ~layout.terminal
+        differs = None if centre is None else policy[centre[live]] == 0
+        mass = radii.log_policy_mass(np.bincount(layout.state, minlength=len(live))[live], differs)
+        found.append(radii.weighted_policy(sample, mass, log_share))
+    if world.known_rewards:
+        found.append(radii.any_policy(sample, prior, log_share))
+    return _bellman(sample, policy, found[0].tightest(found[-1]), delta)
+
+
+def _bellman(sample: Sample, policy: Floats, radius: radii.Radii, delta: float) -> Guarantee:
+    world, values = sample.world, bellman_guarantee(sample, policy, radius)
+    nothing = replace(sample.take(np.zeros(0, dtype=int)), firsts=sample.firsts[:0])
+    vacuous = values.start <= bellman_guarantee(nothing, policy, radius).start + 1e-4 * world.width
+    return Guarantee(values.start, delta, "bellman", _assumptions(sample), bool(vacuous), per_state=values.states)
+
+
+def _assumptions(sample: Sample) -> tuple[str, ...]:
+    world, task = sample.world, sample.world.layout.task
+    declared = [
+        name
+        for name in ("reward", "reward_range", "return_range", "successors", "tied")
+        if getattr(task, name) is not None
+    ]
+    declared += ["the list of states"] * world.closed[0] + ["that only terminal states end an episode"] * (
+        not world.may_end
+    )
+    return (
+        "The state holds all that matters for the next step, and the system does not change over time.",
+        "There is no hidden confounding: nothing outside the state drove both the logged action and its outcome.",
+        "No record was dropped because of its outcome.",
+        f"What the task declares is true: {', '.join(declared)}.",
+        *["The episodes' first states are independent draws from the start."] * (world.start is None),
+        *["Each row's number of samples was fixed in advance."] * (not sample.ordered),
+    )

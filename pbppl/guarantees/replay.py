@@ -1,0 +1,166 @@
+"""The replay guarantee: run the policy on logged outcomes, using each once, and bet on the returns."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from functools import cache
+
+import numpy as np
+
+from pbppl.arrays import Floats, Ints, run_bounds, take_runs
+from pbppl.guarantees.betting import betting_bound
+from pbppl.guarantees.forecast import Forecast, empirical_values
+from pbppl.guarantees.sample import Sample
+from pbppl.guarantees.world import Undeclared
+
+#: The control variates may take a return this share of the range of values below the lowest.
+MARGIN = 0.2
+
+
+class _OutOfData(Exception):
+    """A stack ran out. That ends the whole replay: to skip the run and go on would favour short runs."""
+
+
+def replay_guarantee(sample: Sample, policy: Floats, forecast: Forecast | None, delta: float, seed: int) -> float:
+    """A lower bound on the value of an (R,) policy that was fixed before the sample."""
+    replay = Replay(sample, policy, forecast, np.random.default_rng([seed, 2]))
+    return max(replay.base + betting_bound(replay.returns(), -replay.margin, delta), sample.world.low)
+
+
+class Replay:
+    """Each run gives a return G, less `base`, that is at least −`margin` and whose mean is at most the policy's value.
+
+    With γ < 1 a run goes on with probability γ and adds up its rewards undiscounted, shifted to be non-negative.
+    Without a forecast there are no quotas, and the values W are refitted to the outcomes already used.
+    """
+
+    def __init__(self, sample: Sample, policy: Floats, forecast: Forecast | None, rng: np.random.Generator) -> None:
+        self.sample, self.policy, self.forecast = sample.in_order(rng), policy, forecast
+        self.world = world = sample.world
+        layout, gamma = world.layout, world.gamma
+        ends = world.may_end or layout.terminal.any()
+        self.shift = 0.0 if gamma == 1 else min(world.reward_range[0], 0 if ends else np.inf)
+        self.base = world.low if gamma == 1 else self.shift / (1 - gamma)
+        self.margin = MARGIN * world.width
+        #: In shifted terms, the value of a finished episode, and the least that any state is worth.
+        self.after_end, self.lowest = (0.0, world.low) if gamma == 1 else (-self.base, max(world.low - self.base, 0))
+
+        self.order = np.argsort(self.sample.stack, kind="stable")
+        self.bounds = run_bounds(self.sample.stack, layout.n_groups)
+        self.top, self.bottom = self.bounds[:-1].tolist(), self.bounds[1:].tolist()
+        self.limit = (self.bounds[:-1] + (len(self.order) + 1 if forecast is None else forecast.quota)).tolist()
+        self.batch = [1] * layout.n_groups if forecast is None else forecast.batch.tolist()
+        self.group = layout.group.tolist()
+        self.choices: list[tuple[list[int], list[float]]] = [([], []) for _ in layout.states]
+        for row in np.flatnonzero(policy).tolist():
+            rows, edges = self.choices[layout.state[row]]
+            rows.append(row)
+            edges.append(float(policy[row]) + (edges[-1] if edges else 0))
+        self.outcome = self._outcome_reader()
+        self.chances, self.firsts = _uniforms(rng), iter(self.sample.firsts.tolist())
+        self.start_edges = None if world.start is None else np.cumsum(world.start).tolist()
+        self.used = self.failures = 0
+        self._set_values(
+            empirical_values(self.sample.take(self.order[:0]), policy) if forecast is None else forecast.values
+        )
+
+    def _outcome_reader(self) -> Callable[[int, int], tuple[float, int]]:
+        """From a row and a position in its stack to the shifted reward, and the next state or −1."""
+        layout, sample = self.world.layout, self.sample
+        if layout.task.tied is None:
+            reward, state = sample.outcomes(sample.stack[self.order], self.order)
+            outcomes = list(zip((reward - self.shift).tolist(), state.tolist(), strict=True))
+            return lambda row, position: outcomes[position]
+        _, example, kind = np.unique(sample.code[self.order], return_index=True, return_inverse=True)
+        kinds = kind.tolist()
+
+        @cache
+        def of_kind(row: int, kind: int) -> tuple[float, int]:
+            reward, state = sample.outcomes(np.array([row]), self.order[example[[kind]]])
+            return float(reward[0]) - self.shift, int(state[0])
+
+        return lambda row, position: of_kind(row, kinds[position])
+
+    def _set_values(self, values: Floats) -> None:
+        """W, shifted. Its last entry is for a finished episode. The start's term is scaled to stay within the margin."""
+        world = self.world
+        W = np.where(world.layout.terminal, 0, np.clip(values, *world.return_range)) + self.after_end
+        self.W = [*W.tolist(), self.after_end]
+        luck = np.zeros(len(W)) if world.start is None else (world.start @ W - W) * (world.start > 0)
+        self.start_term = (luck * min(1, self.margin / max(-luck.min(), 1e-300))).tolist()
+
+    def returns(self) -> Floats:
+        """The finished runs. Stopping early is always valid, and the replay does once most runs fail."""
+        returns: list[float] = []
+        refit = 64
+        try:
+            while self.failures < 20 + len(returns) / 2 and len(returns) < len(self.order):
+                returns.append(self._run())
+                if self.forecast is None and self.used >= refit:
+                    edges = np.stack([self.bounds[:-1], self.top], axis=1).ravel()
+                    positions: Ints = take_runs(edges, np.arange(0, len(edges), 2))[0]
+                    self._set_values(empirical_values(self.sample.take(self.order[positions]), self.policy))
+                    refit = 2 * self.used
+        except _OutOfData:
+            pass
+        return np.array(returns)
+
+    def _first_state(self) -> int:
+        if self.start_edges is not None:
+            return bisect_right(self.start_edges, next(self.chances) * self.start_edges[-1])
+        if (state := next(self.firsts, None)) is None:
+            raise _OutOfData
+        return state
+
+    def _run(self) -> float:
+        gamma, W, top, chances, margin = self.world.gamma, self.W, self.top, self.chances, self.margin
+        state = self._first_state()
+        paid, control = 0.0, self.start_term[state]
+        if self.world.layout.terminal[state]:
+            return self._total(self.after_end, True) + control
+        while True:
+            rows, edges = self.choices[state]
+            if not rows:
+                break
+            row = rows[0] if len(rows) == 1 else rows[bisect_right(edges, next(chances) * edges[-1])]
+            group = self.group[row]
+            first = top[group]
+            last = min(first + self.batch[group], self.limit[group])
+            if last == first:
+                break
+            if last > self.bottom[group]:
+                raise _OutOfData
+            top[group], self.used = last, self.used + 1
+            reward, state = self.outcome(row, first)
+            if last > first + 1:
+                # The outcome followed is one of several alike, so their mean less its own worth has mean 0.
+                worths = [r + gamma * W[s] for r, s in (self.outcome(row, i) for i in range(first, last))]
+                mean, room = sum(worths) / len(worths), margin + control + paid * (gamma < 1)
+                reach = max(worths) - mean
+                control += (mean - worths[0]) * (1 if reach <= room else max(room, 0) / max(reach, 1e-300))
+            paid += reward
+            if state < 0:
+                return self._total(paid + gamma * self.after_end, True) + control
+            if gamma < 1:
+                stake = min(W[state], (paid + control + margin) / (1 - gamma))
+                goes_on = next(chances) < gamma
+                control += (gamma - goes_on) * stake
+                if not goes_on:
+                    return paid + control
+        self.failures += 1
+        return self._total(paid + self.lowest, False) + control
+
+    def _total(self, paid: float, finished: bool) -> float:
+        """A run's rewards, less `base`. At γ = 1 they are not shifted, and `return_range` is what bounds them."""
+        if self.world.gamma < 1:
+            return paid
+        if finished and paid < self.base - 1e-9 * self.world.width:
+            raise Undeclared(
+                f"The log's steps can add up to a return of {self.world.sign * paid:g}, outside the task's "
+                "`return_range`. Widen it."
+            )
+        return max(paid - self.base, 0)
+
+
+def _uniforms(rng: np.random.Generator) -> Iterator[float]:
+    while True:
+        yield from rng.random(4096).tolist()

@@ -1,0 +1,100 @@
+"""A log as stacks of outcomes: the k-th visit to a row has an outcome that is independent of all before it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pbppl.arrays import Floats, Ints, run_bounds, run_ids, sum_by, take_runs
+from pbppl.guarantees.world import World
+from pbppl.log import Log
+from pbppl.problem.infer import align
+from pbppl.problem.steps import Steps
+
+
+class Entries(NamedTuple):
+    """The distinct outcomes of some rows: whose each is, its reward, its next state or −1, and how often it came."""
+
+    owner: Ints
+    reward: Floats
+    state: Ints
+    times: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """N steps in time order. Each group of tied rows has one stack.
+
+    Attributes:
+        code: The outcome: 2 · slot + 1 if the step ended in a live state, and else 2 · slot.
+        reward: Signed logged rewards; `None` if the task declares them.
+        firsts: The states that episodes started in.
+        ordered: False for counts, whose steps have yet to be put in a random order.
+    """
+
+    world: World
+    stack: Ints
+    code: Ints
+    reward: Floats | None
+    weight: Ints
+    firsts: Ints
+    ordered: bool
+
+    @classmethod
+    def of(cls, world: World, log: Log, earlier: Log | None = None) -> "Sample":
+        """An episode that began in the `earlier` part of the same log does not start again in this one."""
+        layout = world.layout
+        steps = Steps.of(log, layout, [], may_be_empty=True)
+        told = ~layout.ambiguous[steps.row]
+        slot = np.maximum(steps.slot, 0)
+        if world.rewards.by == "row":  # Where an ended step led then changes nothing.
+            slot = np.where(steps.ended, 0, slot)
+        firsts: Ints = np.zeros(0, dtype=int)
+        if log.episode is not None:
+            episodes, records = np.unique(log.episode, return_index=True)
+            fresh = ~np.isin(episodes, [] if earlier is None or earlier.episode is None else earlier.episode)
+            firsts = align(log, layout.states, layout.actions)[0][np.sort(records[fresh])]
+        reward = None if world.known_rewards or steps.reward is None else world.sign * steps.reward[told]
+        code = (2 * slot.astype(np.int64) + steps.ended)[told]
+        return cls(world, layout.group[steps.row[told]], code, reward, steps.weight[told], firsts, log.count is None)
+
+    def take(self, steps: Ints) -> "Sample":
+        reward = None if self.reward is None else self.reward[steps]
+        return replace(self, stack=self.stack[steps], code=self.code[steps], reward=reward, weight=self.weight[steps])
+
+    def in_order(self, rng: np.random.Generator) -> "Sample":
+        """One step for each transition. Counts are shuffled."""
+        if self.ordered:
+            return self
+        steps = self.take(rng.permutation(np.repeat(np.arange(len(self.stack)), self.weight)))
+        return replace(steps, weight=np.ones(len(steps.stack), dtype=int), ordered=True)
+
+    @cached_property
+    def heights(self) -> Floats:
+        """(G,) the size of each stack."""
+        return sum_by(self.stack, self.weight, self.world.layout.n_groups)
+
+    @cached_property
+    def distinct(self) -> "Sample":
+        """Each stack's distinct outcomes with their counts, sorted by stack."""
+        key = self.stack.astype(np.int64) * 2 * self.world.layout.width + self.code
+        if self.reward is not None:
+            levels, level = np.unique(self.reward, return_inverse=True)
+            key = np.unique(key, return_inverse=True)[1] * len(levels) + level
+        _, first, which = np.unique(key, return_index=True, return_inverse=True)
+        return replace(self.take(first), weight=sum_by(which, self.weight, len(first)).astype(np.int64), ordered=False)
+
+    def outcomes(self, rows: Ints, steps: Ints) -> tuple[Floats, Ints]:
+        """The reward and next state that each row would have with each step's outcome; −1 if the episode is over."""
+        layout, (slot, ended) = self.world.layout, np.divmod(self.code[steps], 2)
+        state = layout.next_state(rows, slot)
+        reward = self.world.rewards.at(rows, slot) if self.reward is None else self.reward[steps]
+        return reward, np.where((ended == 1) | layout.terminal[state], -1, state)
+
+    def entries(self, rows: Ints) -> Entries:
+        """The distinct outcomes of each of these rows."""
+        distinct, layout = self.distinct, self.world.layout
+        steps, bounds = take_runs(run_bounds(distinct.stack, layout.n_groups), layout.group[rows])
+        owner = run_ids(bounds)
+        return Entries(owner, *distinct.outcomes(rows[owner], steps), distinct.weight[steps].astype(float))

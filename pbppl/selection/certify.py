@@ -1,0 +1,76 @@
+"""`certify`: a guarantee for a policy that was chosen without this log."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pbppl import checks
+from pbppl.errors import PolicyError
+from pbppl.guarantees import Guarantee
+from pbppl.labels import Labels, plain, plural
+from pbppl.log import Log
+from pbppl.log.split import Ordering
+from pbppl.problem import resolve, row_probabilities
+from pbppl.problem.policies import by_label
+from pbppl.results import Fit
+from pbppl.selection.assurance import Assurance
+from pbppl.selection.options import check_delta
+from pbppl.selection.overlap import overlap
+from pbppl.task import Task
+
+
+def certify(log: Log, task: Task, policy: Any, *, delta: float = 0.05, split: str = "time", seed: int = 0) -> Guarantee:
+    """A lower bound on a policy's true value, which holds with probability 1 − δ.
+
+    Args:
+        log: Past decisions, by any policy.
+        task: Needs `reward`, `reward_range` or `return_range`.
+        policy: (S,) action indices, (S, A) probabilities, a mapping of labels or a `Fit`. It must have
+            been chosen without this log.
+        split: ``"time"`` replays the log in its order, and ``"episodes"`` shuffles independent episodes first.
+        seed: Fixes the replay. Choose it before looking at the result.
+
+    Example:
+        >>> from pbppl import domains
+        >>> chain = domains.chain()
+        >>> forward = dict.fromkeys(range(10), "forward")
+        >>> 0.9 < certify(chain.sample(2000), chain.task, forward).lower < chain.value(forward)
+        True
+    """
+    delta, seed = check_delta(delta), checks.count(seed, "seed", least=0)
+    labelled = by_label(policy)
+    if hasattr(labelled, "items"):
+        problem = resolve(_with_policy_labels(task, log, labelled), log)
+    else:
+        shape = checks.floats(labelled, "A policy that is not a mapping of labels", PolicyError).shape
+        problem = resolve(task, log, shape=shape[:2])
+    if isinstance(policy, Fit) and (how := overlap(log, policy._record.fitted_log)):
+        raise PolicyError(
+            f"This fit was made from a log that overlaps this one: {how}. Certify it on new data, or read `fit.guarantee`."
+        )
+    layout, ordering = problem.layout, Ordering.of(log, split, seed)
+    rows = row_probabilities(layout, labelled, partial=task.shape[0] is None)
+    guarantee = Assurance(task, problem.task, layout, ordering, seed).fixed(rows, delta)
+    notes = [*problem.notes, *ordering.notes]
+    if undecided := int((~layout.terminal).sum()) - len(np.unique(layout.state[rows > 0])):
+        notes.append(
+            f"The policy has no action in {plural(undecided, 'state')} of the log, which count as the worst. Give it one there."
+        )
+    return replace(guarantee, warnings=tuple(notes))
+
+
+def _with_policy_labels(task: Task, log: Log, policy: Mapping[Any, Any]) -> Task:
+    """Where the task lists no labels, a policy may name some that the log never shows."""
+    if not (isinstance(task, Task) and isinstance(log, Log)):
+        return task
+    chosen = [
+        action for choice in dict(policy).values() for action in (choice if isinstance(choice, Mapping) else [choice])
+    ]
+    labels: dict[str, Any] = {}
+    for name, size, named in zip(("states", "actions"), task.shape, (policy.keys(), chosen), strict=True):
+        if size is None:
+            logged = getattr(log, name)
+            labels[name] = Labels.ordered(logged, (plain(label) for label in named if logged.find(label) < 0))
+    return replace(task, **labels)
