@@ -1,4 +1,7 @@
-"""The samplers and the priors that need them: python benchmarks/engines.py [speed|calibration|sepsis|structure|values]"""
+"""The samplers and the priors that need them.
+
+python benchmarks/engines.py [sepsis] [speed] [calibration] [structure] [values]
+"""
 
 import resource
 import runpy

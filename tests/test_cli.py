@@ -4,7 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from pbppl import Task, read_log, select
+from pbppl import Task, certify, read_log, select
 from pbppl.cli import main
 
 FILES = {
@@ -82,3 +82,27 @@ def test_the_demo_beats_its_logging_policy(capsys):
     assert main(["demo", "--json"]) == 0
     truth = json.loads(capsys.readouterr().out)["true_values"]
     assert truth["this policy"] > truth["the policy that made the log"] + 5
+
+
+def test_a_written_policy_is_certified_on_a_new_log(capsys):
+    assert main([*SELECT, "--gamma", "0.5", "--out", "out", "--json"]) == 0
+    assert "reward_range" in json.loads(capsys.readouterr().out)["guarantee"]["reason"]
+    Path("new.csv").write_text("state,action,next_state,reward\n" + "b,go,=1+1,2\n=1+1,go,b,1\n" * 400)
+    command = ["certify", "new.csv", "--policy", "out/policy.csv", "--gamma", "0.5", "--reward-range", "-1", "2"]
+    assert main([*command, "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    task = Task(0.5, reward_range=(-1, 2))
+    assert result["guarantee"]["lower"] == certify(read_log("new.csv"), task, {"b": "go", "=1+1": "go"}).lower
+    assert result["warnings"] == []
+    assert main(command) == 0
+    assert "no hidden confounding" in capsys.readouterr().out
+
+
+def test_a_baseline_from_a_file(capsys):
+    Path("now.csv").write_text("state,action,probability\nb,stay,0.5\nb,go,0.5\n=1+1,go,1\n")
+    assert main([*SELECT, "--gamma", "0.5", "--baseline", "now.csv", "--json"]) == 0
+    fit = select(read_log("log.csv", columns={"state": "from"}), Task(0.5), baseline=[[1, 0], [0.5, 0.5]])
+    assert json.loads(capsys.readouterr().out)["improvement"]["mean"] == fit.improvement.mean
+    Path("now.csv").write_text("state,action\nb,stay\nb,go\n")
+    assert main([*SELECT, "--gamma", "0.5", "--baseline", "now.csv"]) == 2
+    assert "line 3 repeats state 'b'" in capsys.readouterr().err

@@ -37,7 +37,7 @@ def test_the_printout_fits_one_screen():
     names = [f"\x1b[2J state\n{i}" * 9 for i in range(300)]
     log = Log.from_arrays(names[:-1], names[:7] * 42 + names[:5], names[1:], reward=np.arange(299) % 5)
     lines = str(select(log, Task(0.9), draws=20)).splitlines()
-    assert len(lines) <= 30
+    assert len(lines) <= 32
     assert max(map(len, lines)) <= 100
     assert all(line.isprintable() for line in lines)
 

@@ -80,7 +80,7 @@ def test_a_prior_from_the_fitted_log_is_refused(tmp_path, chain):
     log, other = chain.sample(steps=300, seed=0), chain.sample(steps=300, seed=1)
     assert select(log, chain.task, priors.from_log(other, 10)).lam > 0
     for copied in (log, other + log):
-        with pytest.raises(InputError, match="same as|overlaps"):
+        with pytest.raises(InputError, match="overlaps"):
             select(log, chain.task, priors.from_log(copied, 10))
     log.to_frame().to_csv(tmp_path / "log.csv")
     part = read_log(tmp_path / "log.csv", where={"action": "forward"})

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pbppl import InputError, Log, Task, priors, read_log, select, solve
+from pbppl import InputError, Log, Task, domains, priors, read_log, select, solve
 from support import log_marginal, random_problem
 
 ZERO = np.zeros((2, 2))
@@ -123,9 +123,8 @@ def test_an_untried_action_does_not_win_among_negative_rewards():
 
 
 def test_logged_rewards_that_follow_the_next_state_are_the_declared_ones():
-    from pbppl.domains import wet_chicken
 
-    river = wet_chicken()
+    river = domains.wet_chicken()
     log = river.sample(steps=3000, seed=0, policy=np.full((25, 5), 0.2))
     logged = Task(0.95, states=25, actions=river.task.actions, start=0)
     fits = [select(log, task, river.priors["simulator"]) for task in (river.task, logged)]

@@ -10,7 +10,7 @@ import numpy as np
 from pbppl import checks
 from pbppl.arrays import Floats
 from pbppl.domains.simulator import Simulator
-from pbppl.errors import OptionError
+from pbppl.errors import OptionError, TaskError
 from pbppl.log import Log
 from pbppl.planning import Solution, evaluate, solve
 from pbppl.problem import Layout, row_probabilities
@@ -44,6 +44,11 @@ class Domain:
     priors: Mapping[str, Callable[..., Any]]
     logging_policy: Floats
     worst_state_regret: bool = False
+
+    def __post_init__(self) -> None:
+        if self.task.start is None or self.task.reward is None:
+            raise TaskError("A domain's task needs `start` and `reward`. Declare both.")
+        vars(self).update(task=Layout.of(self.task).task)
 
     @cached_property
     def optimal(self) -> Solution:

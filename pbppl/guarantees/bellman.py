@@ -31,8 +31,9 @@ def worst_means(
     scale = sum_by(owner, p * excess, m)
     centre = np.log(np.where(scale > 0, scale, 1))
     low, high = centre - 32, centre + 16
-    log_t = centre if guess is None else np.clip(guess, low, high)
+    log_t, step = centre if guess is None else np.clip(guess, low, high), np.zeros(m)
     for _ in range(40):
+        log_t = log_t + step
         ratio = excess / np.exp(log_t)[owner]
         near = 1 / (1 + ratio)
         gain = sum_by(owner, p * np.log1p(ratio), m) - budget
@@ -41,15 +42,10 @@ def worst_means(
         surplus, slope = gain + np.log(first), np.minimum(first - second / first, -1e-300)
         low, high = np.where(surplus > 0, log_t, low), np.where(surplus > 0, high, log_t)
         newton = log_t - np.clip(surplus, 8 * slope, -8 * slope) / slope
-        step = (
-            np.where((newton >= low) & (newton <= high), newton, np.where(low == centre - 32, low, (low + high) / 2))
-            - log_t
-        )
-        if np.abs(step[scale > 0]).max(initial=0) < 1e-6:
+        nearer_half = np.abs(newton - log_t) <= (high - low) / 2  # A longer step could bounce between the ends.
+        step = np.where(nearer_half, newton, (low + high) / 2) - log_t
+        if (np.abs(step) < 1e-6)[(scale > 0) & (high > centre - 28)].all():  # A smaller t is as good as 0.
             break
-        log_t = log_t + step
-    else:
-        log_t = log_t - step
     worst = p * near * np.exp(np.minimum(gain, -np.log(first)))[owner]
     return least + np.maximum(np.exp(log_t) * np.expm1(gain), 0) * (n > 0), worst, log_t
 

@@ -67,7 +67,8 @@ def for_any_policy(
 ) -> Guarantee:
     """For an (R,) policy chosen with the sample: row by row, the smaller of the second and third radii.
 
-    `deterministic` is whether the way of choosing always gives such a policy, and `centre` the (S,) rows of the prior's own.
+    `deterministic` is whether the way of choosing always gives such a policy.
+    `centre` is the (S,) rows that the prior alone would choose.
     """
     world, layout = sample.world, sample.world.layout
     if not all(world.closed):

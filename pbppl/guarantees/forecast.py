@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import nbdtrik
+from scipy.special import betainc, gammaln
 
-from pbppl.arrays import Floats, Ints, sum_by
+from pbppl.arrays import Bools, Floats, Ints, sum_by
 from pbppl.guarantees.sample import Sample
 from pbppl.planning.linear import fixed_point
 
-#: The chance that a stack falls short of its quota, and how many visits count as one, since they come in bursts.
-SHORTFALL, BURST = 0.02, 1.5
-#: A replay is expected to go on until this share of its runs meets a spent quota.
-SPENT = 0.05
+#: The weight on each stack's never running out.
+ENDLESS = 0.8
+#: A replay is expected to go on until this share of its runs would find a stack empty.
+SPENT = 0.01
 #: The most outcomes taken at one step.
 BATCH = 32
 
@@ -24,33 +24,47 @@ class Forecast:
 
     Attributes:
         values: (S,) guesses at the policy's values.
-        quota: (G,) how many outcomes each stack may be asked for.
-        batch: (G,) how many to take at each visit.
+        batch: (G,) how many outcomes to take at each visit.
+        heights: (G,) the expected height of each stack.
+        dispersion: Their variance over their mean; 0 if they are known in advance.
     """
 
     values: Floats
-    quota: Ints
     batch: Ints
+    heights: Floats
+    dispersion: float
 
     @classmethod
     def of(cls, earlier: Sample, policy: Floats, supply: Floats | float, values: Floats | None = None) -> "Forecast":
         """From an earlier log. `supply` is the stacks' known (G,) heights, or else their size relative to its."""
         layout = earlier.world.layout
         if isinstance(supply, np.ndarray):
-            quota = supply
-        else:  # A low quantile of the negative binomial that predicts a Poisson count from another.
-            quota = np.ceil(BURST * nbdtrik(SHORTFALL, earlier.heights / BURST + 0.5, 1 / (1 + supply)))
+            heights, dispersion = supply, 0.0
+        else:
+            heights, dispersion = (earlier.heights + 0.5) * supply, 1 + supply
         moves, reward = _empirical_chain(earlier, policy)
         start = earlier.world.start
         if start is None:
             start = np.bincount(earlier.firsts, minlength=len(reward)) / max(len(earlier.firsts), 1)
         visits = np.maximum(_solve(moves.T.tocsr(), start), 0)
         demand = sum_by(layout.group, visits[layout.state] * policy, layout.n_groups)
-        runs = next(
-            (n for n in 2.0 ** np.arange(0, 40, 0.5) if np.maximum(demand - quota / n, 0)[quota > 0].sum() > SPENT), 1
-        )
-        batch = np.clip(quota // (2 * runs * demand + 2), 1, BATCH)
-        return cls(_solve(moves, reward) if values is None else values, quota.astype(int), batch.astype(int))
+        runs = next((n for n in 2.0 ** np.arange(0, 40, 0.5) if np.maximum(demand - heights / n, 0).sum() > SPENT), 1)
+        spare = heights - 2 * np.sqrt(dispersion * heights)
+        batch = np.clip(spare // (2 * runs * demand + 8), 1, BATCH).astype(int)
+        return cls(_solve(moves, reward) if values is None else values, batch, heights, dispersion)
+
+    def log_chance(self, group: Ints, height: Ints, exact: Bools) -> Floats:
+        """The log prior probability that each stack has at least this height, or where `exact`, just this height.
+
+        The prior is the negative binomial that predicts one Poisson count from another, mixed with a
+        stack that never runs out.
+        """
+        if not self.dispersion:
+            return np.zeros(len(group))
+        size, p = self.heights[group] / (self.dispersion - 1), 1 / self.dispersion
+        at_least = ENDLESS + (1 - ENDLESS) * np.where(height > 0, betainc(np.maximum(height, 1), size, 1 - p), 1)
+        just = gammaln(height + size) - gammaln(size) - gammaln(height + 1) + size * np.log(p) + height * np.log1p(-p)
+        return np.where(exact, np.log(1 - ENDLESS) + just, np.log(at_least))
 
 
 def empirical_values(sample: Sample, policy: Floats) -> Floats:

@@ -24,7 +24,7 @@ class Radii(NamedTuple):
 
 
 def portfolio_radius(n: Floats | int, log_delta: Floats | float) -> Floats:
-    """For the mean of one fixed function of the outcome: ln(1/δ) and the regret of the two-asset universal portfolio."""
+    """For the mean of one fixed function of the outcome: ln(1/δ) plus the two-asset universal portfolio's regret."""
     return -log_delta + 0.5 * np.log(n + 1) + np.log(2)
 
 
@@ -33,7 +33,9 @@ def fixed_policy(sample: Sample, policy: Floats, log_delta: float) -> Radii:
     world, n, taken = sample.world, sample.heights[sample.world.layout.group], np.flatnonzero(policy)
     estimated = world.start is None
     if world.closed[0]:
-        share = np.full(len(n), -np.log(max(len(taken) + estimated, 1)))
+        # A state that looked terminal in this log has no policy here, but its rows count all the same.
+        undecided = ~np.isin(world.layout.state, world.layout.state[taken])
+        share = np.full(len(n), -np.log(len(taken) + undecided.sum() + estimated))
         start_share = share[0]
     else:  # How many rows exist is unknown, so the j-th to turn up gets 1/(j(j + 1)). The start is the first.
         found = np.sort(np.unique(sample.stack, return_index=True)[1])
@@ -69,7 +71,7 @@ def weighted_policy(sample: Sample, log_mass: float, log_delta: float) -> Radii:
 
 
 def any_policy(sample: Sample, prior: DirichletPrior | None, log_delta: float) -> Radii:
-    """The third radius, for known rewards: the true row is at least δ/G as likely as the mixture that we would have bet on.
+    """The third radius, for known rewards: the true row is at least δ/G as likely as a mixture fixed in advance.
 
     β = ln(G/δ) + the greatest log likelihood − the log marginal likelihood.
     """

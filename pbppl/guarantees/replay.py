@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from pbppl.arrays import Floats, Ints, run_bounds, take_runs
+from pbppl.arrays import Floats, Ints, run_bounds, sum_by, take_runs
 from pbppl.guarantees.betting import betting_bound
 from pbppl.guarantees.forecast import Forecast, empirical_values
 from pbppl.guarantees.sample import Sample
@@ -17,20 +17,26 @@ MARGIN = 0.2
 
 
 class _OutOfData(Exception):
-    """A stack ran out. That ends the whole replay: to skip the run and go on would favour short runs."""
+    """The replay is over, and its last run is dropped. To skip that run and go on would favour short runs."""
 
 
 def replay_guarantee(sample: Sample, policy: Floats, forecast: Forecast | None, delta: float, seed: int) -> float:
     """A lower bound on the value of an (R,) policy that was fixed before the sample."""
     replay = Replay(sample, policy, forecast, np.random.default_rng([seed, 2]))
-    return max(replay.base + betting_bound(replay.returns(), -replay.margin, delta), sample.world.low)
+    returns = replay.returns()
+    return max(
+        replay.base + betting_bound(returns, -replay.margin, delta, replay.handicap(len(returns))), sample.world.low
+    )
 
 
 class Replay:
     """Each run gives a return G, less `base`, that is at least −`margin` and whose mean is at most the policy's value.
 
     With γ < 1 a run goes on with probability γ and adds up its rewards undiscounted, shifted to be non-negative.
-    Without a forecast there are no quotas, and the values W are refitted to the outcomes already used.
+
+    Without a forecast the first empty stack ends the replay, and the values W are refitted to the outcomes
+    already used. With one, a run that finds a stack empty gets the lowest return and the replay goes on. The
+    heights are then quotas that were not fixed in advance, and the `handicap` pays for them.
     """
 
     def __init__(self, sample: Sample, policy: Floats, forecast: Forecast | None, rng: np.random.Generator) -> None:
@@ -47,7 +53,9 @@ class Replay:
         self.order = np.argsort(self.sample.stack, kind="stable")
         self.bounds = run_bounds(self.sample.stack, layout.n_groups)
         self.top, self.bottom = self.bounds[:-1].tolist(), self.bounds[1:].tolist()
-        self.limit = (self.bounds[:-1] + (len(self.order) + 1 if forecast is None else forecast.quota)).tolist()
+        #: Each visit that bore on a stack's height: its run, stack, top before and after, and whether it ran out.
+        self.visits: list[tuple[int, int, int, int, bool]] = []
+        self.spent: set[int] = set()
         self.batch = [1] * layout.n_groups if forecast is None else forecast.batch.tolist()
         self.group = layout.group.tolist()
         self.choices: list[tuple[list[int], list[float]]] = [([], []) for _ in layout.states]
@@ -81,20 +89,21 @@ class Replay:
         return lambda row, position: of_kind(row, kinds[position])
 
     def _set_values(self, values: Floats) -> None:
-        """W, shifted. Its last entry is for a finished episode. The start's term is scaled to stay within the margin."""
+        """W, shifted, with a last entry for a finished episode. The start's term is scaled to fit the margin."""
         world = self.world
         W = np.where(world.layout.terminal, 0, np.clip(values, *world.return_range)) + self.after_end
+        W = W if world.gamma == 1 else np.maximum(W, 0)
         self.W = [*W.tolist(), self.after_end]
         luck = np.zeros(len(W)) if world.start is None else (world.start @ W - W) * (world.start > 0)
         self.start_term = (luck * min(1, self.margin / max(-luck.min(), 1e-300))).tolist()
 
     def returns(self) -> Floats:
-        """The finished runs. Stopping early is always valid, and the replay does once most runs fail."""
+        """The finished runs. Stopping early is always valid, and the replay does once many runs fail."""
         returns: list[float] = []
         refit = 64
         try:
-            while self.failures < 20 + len(returns) / 2 and len(returns) < len(self.order):
-                returns.append(self._run())
+            while self.failures < 20 + len(returns) / 4 and len(returns) < len(self.order):
+                returns.append(self._run(len(returns)))
                 if self.forecast is None and self.used >= refit:
                     edges = np.stack([self.bounds[:-1], self.top], axis=1).ravel()
                     positions: Ints = take_runs(edges, np.arange(0, len(edges), 2))[0]
@@ -104,6 +113,15 @@ class Replay:
             pass
         return np.array(returns)
 
+    def handicap(self, runs: int) -> Floats:
+        """After each run, −ln of the prior probability of what the replay has seen of the heights."""
+        if self.forecast is None or not self.visits:
+            return np.zeros(runs)
+        run, group, before, after, short = np.array(self.visits).T
+        bottom, chance = self.bounds[group], self.forecast.log_chance
+        cost = chance(group, before - bottom, short < 0) - chance(group, after - bottom, short > 0)
+        return np.cumsum(sum_by(run, cost, runs))[:runs]
+
     def _first_state(self) -> int:
         if self.start_edges is not None:
             return bisect_right(self.start_edges, next(self.chances) * self.start_edges[-1])
@@ -111,12 +129,14 @@ class Replay:
             raise _OutOfData
         return state
 
-    def _run(self) -> float:
+    def _run(self, run: int) -> float:
         gamma, W, top, chances, margin = self.world.gamma, self.W, self.top, self.chances, self.margin
         state = self._first_state()
         paid, control = 0.0, self.start_term[state]
         if self.world.layout.terminal[state]:
             return self._total(self.after_end, True) + control
+        if self.forecast is None and self.start_edges is not None and not self.choices[state][0]:
+            raise _OutOfData  # The log made this state look terminal, which is to say that its stacks are empty.
         while True:
             rows, edges = self.choices[state]
             if not rows:
@@ -124,11 +144,17 @@ class Replay:
             row = rows[0] if len(rows) == 1 else rows[bisect_right(edges, next(chances) * edges[-1])]
             group = self.group[row]
             first = top[group]
-            last = min(first + self.batch[group], self.limit[group])
+            last = first + self.batch[group]
+            if short := last > self.bottom[group]:
+                if self.forecast is None:
+                    raise _OutOfData
+                last = self.bottom[group]
+            if self.forecast is not None and group not in self.spent:
+                self.visits.append((run, group, first, last, short))
+                if short:
+                    self.spent.add(group)
             if last == first:
                 break
-            if last > self.bottom[group]:
-                raise _OutOfData
             top[group], self.used = last, self.used + 1
             reward, state = self.outcome(row, first)
             if last > first + 1:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pbppl.arrays import Floats, Ints, run_bounds, run_ids, sum_by, take_runs
-from pbppl.guarantees.world import World
+from pbppl.guarantees.world import Undeclared, World
 from pbppl.log import Log
 from pbppl.problem.infer import align
 from pbppl.problem.steps import Steps
@@ -56,6 +56,14 @@ class Sample:
             fresh = ~np.isin(episodes, [] if earlier is None or earlier.episode is None else earlier.episode)
             firsts = align(log, layout.states, layout.actions)[0][np.sort(records[fresh])]
         reward = None if world.known_rewards or steps.reward is None else world.sign * steps.reward[told]
+        if (
+            reward is not None
+            and (outside := (reward < world.reward_range[0]) | (reward > world.reward_range[1])).any()
+        ):
+            raise Undeclared(
+                f"The logged reward {world.sign * reward[outside.argmax()]:g} can't be within the task's "
+                "`return_range`. Widen it."
+            )
         code = (2 * slot.astype(np.int64) + steps.ended)[told]
         return cls(world, layout.group[steps.row[told]], code, reward, steps.weight[told], firsts, log.count is None)
 

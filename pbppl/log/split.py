@@ -42,7 +42,7 @@ class Ordering:
 
     @classmethod
     def of(cls, log: Log, split: str, seed: int) -> "Ordering":
-        """The order given for "time", and a seeded shuffle of whole episodes for "episodes" or a log that was sorted."""
+        """The order given for "time"; a seeded shuffle of whole episodes for "episodes" or a sorted log."""
         checks.choice(split, "split", ("time", "episodes"))
         if log.episode is None:
             return cls(log, False, seed, ())
@@ -58,7 +58,7 @@ class Ordering:
         return cls(shuffled, True, seed, (_INDEPENDENT,), (note,) if sorted_by else ())
 
     def cut(self, share: float) -> Cut:
-        """Hold out the last `share` of the episodes; of the steps, if episodes are few or overlap; or of each row's counts."""
+        """Hold out the last `share` of the episodes, or of the steps if those are few or overlap, or of each row."""
         log, ratio = self.log, share / (1 - share)
         if log.episode is None:
             held = _held_counts(log, share, np.random.default_rng([self.seed, 1]))
@@ -73,8 +73,8 @@ class Ordering:
             cut = Cut(log.take(records[:point]), log.take(records[point:]), ratio, (assumption,))
         if not (len(cut.earlier) and len(cut.later)):
             raise OptionError(
-                f"holdout={share:g} leaves nothing to {'hold out' if len(cut.earlier) else 'fit'}: the log has too few "
-                f"{unit}. Choose a share nearer to a half{', use split=' + repr('time') if self.shuffled else ''}, or 0."
+                f"holdout={share:g} leaves nothing to {'hold out' if len(cut.earlier) else 'fit'}: the log has "
+                f"too few {unit}. Choose a share nearer to a half, or 0."
             )
         return cut
 

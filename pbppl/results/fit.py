@@ -87,7 +87,7 @@ class Fit:
 
     @property
     def improvement(self) -> Improvement | None:
-        """The gain over the baseline: `.mean`, `.interval`, `.probability`, `.lower` and `.verdict`. `None` without one."""
+        """The gain over the baseline: `.mean`, `.interval`, `.probability`, `.lower` and `.verdict`; or `None`."""
         return self._analysis.improvement
 
     @cached_property

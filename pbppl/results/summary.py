@@ -66,9 +66,10 @@ def _verdict(analysis: Analysis) -> str:
     gain = analysis.improvement
     if gain is None:
         return "none, as there is no baseline"
-    chance = f"{percent(min(max(gain.probability, 1e-3), 0.999))} posterior probability of a gain"
+    chance = f"posterior probability {percent(min(max(gain.probability, 1e-3), 0.999))}"
+    confidence = f"{100 * (1 - analysis.record.delta):g}% confidence"
     return {
-        "guaranteed better": f"guaranteed better than the baseline, with {100 * (1 - analysis.record.delta):g}% confidence",
+        "guaranteed better": f"guaranteed better than the baseline, with {confidence}",
         "probably better": f"probably better than the baseline ({chance}), but not guaranteed",
         "not shown": f"not shown to be better than the baseline ({chance})",
         "worse": f"worse than the baseline, by the model ({chance})",

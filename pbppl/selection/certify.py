@@ -48,7 +48,8 @@ def certify(log: Log, task: Task, policy: Any, *, delta: float = 0.05, split: st
         problem = resolve(task, log, shape=shape[:2])
     if isinstance(policy, Fit) and (how := overlap(log, policy._record.fitted_log)):
         raise PolicyError(
-            f"This fit was made from a log that overlaps this one: {how}. Certify it on new data, or read `fit.guarantee`."
+            f"This fit was made from a log that overlaps this one: {how}. "
+            "Certify it on new data, or read `fit.guarantee`."
         )
     layout, ordering = problem.layout, Ordering.of(log, split, seed)
     rows = row_probabilities(layout, labelled, partial=task.shape[0] is None)
@@ -56,7 +57,8 @@ def certify(log: Log, task: Task, policy: Any, *, delta: float = 0.05, split: st
     notes = [*problem.notes, *ordering.notes]
     if undecided := int((~layout.terminal).sum()) - len(np.unique(layout.state[rows > 0])):
         notes.append(
-            f"The policy has no action in {plural(undecided, 'state')} of the log, which count as the worst. Give it one there."
+            f"The policy has no action in {plural(undecided, 'state')} of the log, which count as the worst. "
+            "Give it one there."
         )
     return replace(guarantee, warnings=tuple(notes))
 

@@ -43,7 +43,7 @@ def overlap(log: Log, other: Log) -> str | None:
 
 
 def _surprise_of_copies(pair: Ints, step: Ints, episode: Ints, n: int) -> float:
-    """−ln of the chance that independent logs would share the episodes that these do, from the first n steps and the rest."""
+    """−ln of the chance that independent logs would share as much as the first n steps and the rest do."""
     steps = pd.DataFrame({"pair": pair, "step": step, "episode": episode})
     seen = steps.groupby("step")["step"].transform("size") / steps.groupby("pair")["pair"].transform("size")
     steps["position"] = steps.groupby("episode").cumcount()

@@ -1,0 +1,233 @@
+"""The guarantees: each formula against independent arithmetic, and a quick run of the audit."""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+from scipy.special import logsumexp, rel_entr, xlogy
+
+import audit
+from pbppl import InputError, Log, Task, certify, evaluate, priors, read_log, select, solve
+from pbppl.guarantees import Sample, World, radii
+from pbppl.guarantees.bellman import worst_means
+from pbppl.guarantees.betting import betting_bound
+from pbppl.guarantees.forecast import Forecast
+from pbppl.guarantees.replay import Replay
+from pbppl.problem import resolve
+from support import GRID, log_marginal, random_problem
+
+
+def worst_mean(counts, X, radius):
+    """min p · X over the KL ball, by a general solver on the primal problem."""
+    n = counts.sum()
+    ball = {"type": "ineq", "fun": lambda p: radius / n - rel_entr(counts / n, p).sum()}
+    total = {"type": "eq", "fun": lambda p: p.sum() - 1}
+    start = (counts + 0.1) / (counts + 0.1).sum()
+    return optimize.minimize(
+        lambda p: p @ X, start, bounds=[(1e-12, 1)] * len(X), constraints=[ball, total], tol=1e-12
+    ).fun
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_dual_matches_the_primal(seed):
+    rng = np.random.default_rng(seed)
+    counts, X, radius = rng.multinomial(10 + 20 * seed, rng.dirichlet(np.ones(5) / 2)), rng.normal(size=5), 3.0
+    seen = counts > 0
+    (ours,), _, _ = worst_means(
+        np.zeros(seen.sum(), dtype=int), X[seen], 1.0 * counts[seen], X.min()[None], np.array([radius])
+    )
+    assert ours == pytest.approx(worst_mean(counts, X, radius), abs=1e-5)
+
+
+def plain_bellman(counts, R, policy, radius):
+    V, states = np.full(len(R), 2 * R.min()), np.arange(len(R))
+    for _ in range(16):
+        V = np.array(
+            [worst_mean(counts[s, a], R[s, a] + 0.5 * V, radius[s, a]) for s, a in zip(states, policy, strict=True)]
+        )
+    return V
+
+
+def test_the_first_radius_by_plain_iteration():
+    _, R, counts = random_problem(0, 3, 2, n=40)
+    guarantee = certify(Log.from_counts(counts), Task(0.5, reward=R), [0, 1, 1], delta=0.1)
+    radius = np.full((3, 2), np.log(3 / 0.05) + 0.5 * np.log(41) + np.log(2))
+    np.testing.assert_allclose(guarantee.per_state, plain_bellman(counts, R, [0, 1, 1], radius), atol=1e-4)
+
+
+@pytest.mark.parametrize("strength", [1, 300])
+def test_the_second_and_third_radii_by_plain_iteration(strength):
+    T, R, counts = random_problem(1, 3, 2, n=40)
+    task = Task(0.5, reward=R)
+    fit = select(Log.from_counts(counts), task, priors.dirichlet(T, strength))
+    np.testing.assert_array_equal(fit.policy, solve(task, T).policy)
+    second = np.log(3 / 0.025 / (0.5 / 8 + 0.5 / 2)) + 0.5 * np.log(41) + np.log(2)
+    levels = [log_marginal(counts, lam * strength * T + (1 - lam) / 3) for lam in GRID]
+    marginal = logsumexp(levels, b=np.array([0.5] + [0.05] * 10)[:, None, None], axis=0)
+    third = np.log(6 / 0.025) + xlogy(counts, counts / 40).sum(-1) - marginal
+    V = plain_bellman(counts, R, fit.policy, np.minimum(second, third))
+    assert (fit.guarantee.lower, fit.guarantee.method) == (pytest.approx(V.mean(), abs=1e-4), "bellman")
+
+
+def test_the_prior_over_policies_sums_to_at_most_1():
+    choices = np.array([3, 1, 2, 4])
+    policies = [np.array(policy) for policy in product(*map(range, choices))]
+    assert 0.85 < sum(np.exp(radii.log_policy_mass(choices, policy > 0)) for policy in policies) <= 1
+
+
+def sample_of(log, task):
+    return Sample.of(World.of(task, resolve(task, log).task, log), log)
+
+
+def test_rows_of_undeclared_states_share_delta_in_order_of_discovery():
+    log = Log.from_arrays(list("cab"), [0] * 3, list("abb"), reward=[0, 1, 1])
+    found = radii.fixed_policy(sample_of(log, Task(0.5, reward_range=(0, 1))), np.ones(3), np.log(0.1))
+    np.testing.assert_allclose([found.start, *found.rows], np.log(np.array([2, 12, 20, 6]) / 0.1 * 2 * 2**0.5))
+
+
+def test_the_third_radius_codes_endings_with_total_probability_1():
+    task, total = Task(0.5, reward=np.arange(4).reshape(2, 1, 2), start=0, terminal=None), 0
+    for steps in product(product(range(2), repeat=2), repeat=3):
+        next_state, ended = np.transpose(steps)
+        log = Log.from_arrays([0] * 3, [0] * 3, next_state, terminated=ended)
+        best = xlogy(n := np.unique(2 * next_state + ended, return_counts=True)[1], n / 3).sum()
+        total += np.exp(best + np.log(2) - radii.any_policy(sample_of(log, task), None, 0.0).rows[0] + np.log(2))
+    assert total == pytest.approx(1)
+
+
+def test_the_betting_bound_is_where_wealth_first_reaches_the_threshold():
+    returns, stakes = np.random.default_rng(0).beta(2, 1, 200) - 0.2, 0.9 * 0.5 ** np.arange(8)
+
+    def most_wealth(m):
+        return np.cumprod(1 + stakes[:, None] * (returns - m) / (m + 0.3), axis=1).mean(axis=0).max()
+
+    lower = betting_bound(returns, -0.3, 0.1)
+    assert most_wealth(lower + 1e-6) < 10 <= most_wealth(lower)
+    assert betting_bound(returns, -0.3, 0.1, np.log(5)) == pytest.approx(betting_bound(returns, -0.3, 0.02))
+
+
+@pytest.mark.parametrize("gamma", [0.6, 1])
+@pytest.mark.parametrize("guess", ["refitted", "true", "wild"])
+def test_replayed_returns_are_unbiased_and_bounded(gamma, guess):
+    task = replace(audit.GAMBLE.task, gamma=gamma, reward=audit.GAMBLE.task.reward - 0.3 * (gamma < 1))
+    domain, policy = replace(audit.GAMBLE, task=task), np.tile([0.7, 0.3], (6, 1))
+    sample = sample_of(domain.sample(20_000, seed=0), task)
+    V = {"wild": np.array([1.0, -1, 1, -1, 0, 0])}.get(guess, evaluate(task, domain.T, policy))
+    forecast = None if guess == "refitted" else Forecast(V, np.full(8, 3), sample.heights, 0.0)
+    replay = Replay(sample, policy[:4].ravel(), forecast, np.random.default_rng(0))
+    G = replay.returns()[:4000]
+    assert G.min() >= -replay.margin - 1e-12
+    assert replay.base + G.mean() == pytest.approx(domain.value(policy), abs=3.5 * G.std() / np.sqrt(4000))
+    if (gamma, guess) == (1, "true"):
+        assert G.var() < 0.7 * domain.value(policy) * (1 - domain.value(policy))
+
+
+def test_the_handicap_is_the_prior_s_surprise_at_the_heights():
+    log = Log.from_arrays([0, 0, 0, 1], [0] * 4, [2, 2, 1, 2])
+    sample = sample_of(log, Task(1, reward=np.ones((3, 1)), terminal=[2], start=0))
+    replay = Replay(
+        sample,
+        np.ones(2),
+        Forecast(np.zeros(3), np.ones(2, dtype=int), np.array([4.0, 2]), 2.0),
+        np.random.default_rng(0),
+    )
+    np.testing.assert_allclose(replay.returns(), [1, 1, 2, 0])
+    first, second = stats.nbinom(4, 0.5), stats.nbinom(2, 0.5)
+    chances = [0.8 + 0.2 * first.sf(0), 0.8 + 0.2 * first.sf(1), 0.8 + 0.2 * first.sf(2), 0.2 * first.pmf(3)]
+    expected = -np.log(chances) - np.array([0, 0, 1, 1]) * np.log(0.8 + 0.2 * second.sf(0))
+    np.testing.assert_allclose(replay.handicap(4), expected)
+
+
+@pytest.mark.parametrize("case", audit.CASES, ids=lambda case: case.__name__)
+def test_the_audit(case):
+    """Each guarantee holds where its shortcut, if it has one, fails."""
+    guarantees, shortcuts = zip(*map(case, range(16)), strict=True)
+    assert audit.misses(guarantees, 0.05) <= 1
+    assert not shortcuts[0] or audit.misses(shortcuts, 0.05) >= 3
+
+
+def test_replay_is_tighter_than_bellman_with_enough_data(chain):
+    guarantee = certify(chain.sample(2000), chain.task, chain.optimal.policy)
+    assert guarantee.method == "replay"
+    assert guarantee.per_state.mean() + 0.05 < guarantee.lower < 1
+    assert not guarantee.vacuous
+
+
+def test_a_policy_that_the_log_never_follows_is_vacuous(chain):
+    assert certify(chain.sample(steps=100, policy=[0] * 10), chain.task, [2] * 10).vacuous
+
+
+REWARDED = Log.from_arrays([0, 1, 0], [0, 0, 0], [1, 0, 2], reward=[1, -1, 1], terminated=[0, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("task", "reason"),
+    [
+        (Task(0.9), "`reward_range`"),
+        (Task(1, reward_range=(-1, 1)), "`return_range`"),
+        (Task(0.9, reward_range=(-1, 1)), "`states` and `actions`, or set `holdout`"),
+        (Task(0.5, states=3, actions=1, return_range=(0, 0.1)), "can't be within"),
+    ],
+)
+def test_without_a_guarantee_the_reason_says_what_to_declare(task, reason):
+    fit = select(REWARDED, task)
+    assert fit.guarantee.lower is fit.improvement.lower is None
+    assert reason in fit.guarantee.reason
+
+
+@pytest.mark.parametrize("split", ["time", "episodes"])
+def test_the_holdout_never_reaches_the_policy(split):
+    log = audit.GAMBLE.sample(episodes=200)
+    fit = select(log, Task(1, return_range=(0, 1)), holdout=0.3, split=split)
+    held = ~np.isin(log.episode, fit._record.fitted_log.episode)
+    assert len(np.unique(log.episode[held])) == 60
+    assert held[-1] or split == "episodes"
+    frame = log.to_frame()
+    frame.loc[held, ["state", "reward"]] = [99, 0.5]
+
+    altered = select(read_log(frame), Task(1, return_range=(0, 1)), holdout=0.3, split=split)
+    assert (altered.task.states, altered.objective) == (fit.task.states, fit.objective)
+    assert altered.guarantee.lower < fit.guarantee.lower
+
+
+def test_a_holdout_of_counts_takes_a_share_of_each_row(chain):
+    assert (select(chain.sample(10), chain.task, holdout=0.3).policy_table().visits == 7).all()
+    with pytest.raises(InputError, match="nothing to hold out"):
+        select(chain.sample(1), chain.task, holdout=0.3)
+
+
+def test_a_sorted_log_is_noticed():
+    log = audit.GAMBLE.sample(episodes=100)
+    assert certify(log, audit.GAMBLE.task, [0] * 6).warnings == ()
+    frame = log.to_frame()
+
+    ordered = read_log(frame.iloc[np.argsort(np.bincount(log.episode)[log.episode], kind="stable")])
+    assert "sorted by length" in certify(ordered, audit.GAMBLE.task, [0] * 6).warnings[0]
+    assert "sorted by length" in select(ordered, audit.GAMBLE.task).warnings[0]
+
+
+def test_a_fit_is_certified_only_on_other_data(chain):
+    log = chain.sample(steps=2000)
+    fit = select(log, chain.task)
+    assert certify(chain.sample(steps=2000, seed=1), chain.task, fit).lower < chain.value(fit)
+    with pytest.raises(InputError, match="overlaps"):
+        certify(log, chain.task, fit)
+
+
+def test_verdicts(chain):
+    def improvement(n, **options):
+        return select(chain.sample(n), chain.task, **options).improvement
+
+    gain = improvement(2000, holdout=0.5)
+    assert gain.verdict == "guaranteed better"
+    assert 0 < gain.lower < gain.interval[0] < 1 - chain.value(chain.logging_policy) < gain.interval[1]
+    assert improvement(20).verdict == "probably better"
+    same = improvement(2000, baseline=select(chain.sample(2000), chain.task))
+    assert (same.verdict, same.mean, same.probability) == ("not shown", 0, 0)
+    assert improvement(20, baseline=None) is None
+
+    log, task = Log.from_counts([[[0, 3], [60, 40]], [[0, 100], [0, 100]]]), Task(0.5, reward=[[0, 0], [1, 1]], start=0)
+    fit = select(log, task, caution=1000, baseline=[0, 0])
+    assert str(fit).startswith("Verdict   worse")
