@@ -1,0 +1,30 @@
+"""Every code block of the docs runs, and every link leads somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import ROOT
+
+PAGES = pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+
+
+@PAGES
+def test_code_blocks_and_links(page, tmp_path, monkeypatch):
+    text, names = page.read_text(encoding="utf-8"), {}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", text, flags=re.DOTALL | re.MULTILINE):
+        assert language in ("python", "sh")
+        if language == "python":
+            exec(compile(code, str(page), "exec"), names)
+        else:
+            subprocess.run(["sh", "-ec", code], check=True)
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (page.parent / target).exists()
