@@ -7,7 +7,7 @@ demo: .venv/has-core
 	$(BIN)/pbppl demo
 
 test: .venv/has-test
-	$(BIN)/python -m pytest --numprocesses 2
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

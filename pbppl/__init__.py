@@ -6,19 +6,22 @@ from pbppl.inference.divergence import kl_divergence
 from pbppl.log import Log, read_log
 from pbppl.planning import evaluate, solve
 from pbppl.priors.tempering import temper
-from pbppl.results import Fit
-from pbppl.selection import certify, select
+from pbppl.results import Comparison, Fit, load
+from pbppl.selection import certify, compare, select
 from pbppl.task import Task
 
 __all__ = [
+    "Comparison",
     "Fit",
     "InputError",
     "Log",
     "Task",
     "certify",
+    "compare",
     "domains",
     "evaluate",
     "kl_divergence",
+    "load",
     "priors",
     "read_log",
     "select",

@@ -95,9 +95,14 @@ def choice(value: Any, name: str, options: Sequence[str]) -> str:
     return value
 
 
+def unbroadcast(array: NDArray[Any]) -> NDArray[Any]:
+    """A view in which each axis that only repeats one value has length 1."""
+    return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+
+
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """A read-only array that later changes to `array` can't reach. A broadcast axis stays broadcast."""
-    core = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+    core = unbroadcast(array)
     owner = array if array.base is None else array.base
     if not isinstance(owner, np.ndarray) or owner.flags.writeable:
         core = core.copy()

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from scipy.special import digamma, gammaln
 
 ROOT = Path(__file__).parents[1]
@@ -32,6 +33,18 @@ def random_problem(seed, S=5, A=3, n=6, branching=None):
     rng = np.random.default_rng(seed)
     T = random_T(rng, S, A, branching)
     return T, rng.random((S, A)), rng.multinomial(n, T)
+
+
+def assert_same_result(loaded, original):
+    """The same printout, table, curve, draws and report."""
+    assert str(loaded) == str(original)
+    pd.testing.assert_frame_equal(loaded.policy_table(), original.policy_table())
+    pd.testing.assert_frame_equal(loaded.curve, original.curve)
+    np.testing.assert_array_equal(loaded.sample_policies(5, seed=2), original.sample_policies(5, seed=2))
+    ours, theirs = loaded.to_arviz(), original.to_arviz()
+    for group in ("posterior", "prior", "sample_stats", "log_likelihood", "posterior_predictive", "observed_data"):
+        assert ours[group].equals(theirs[group])
+    assert loaded._page() == original._page()
 
 
 def dirichlet_model(alpha):

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from quantecon.markov import DiscreteDP
 
-from pbppl import read_log, select
+from pbppl import compare, read_log, select
 from pbppl.cli import main
 from support import ROOT, load
 
@@ -52,6 +52,15 @@ def test_the_example(data, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["bus_engines.py", str(data / "bus_engines_raw")])
     BUS["main"]()
     assert "keep 0–72, replace 73–77" in capsys.readouterr().out
+
+
+def test_the_comparison_example_agrees_on_the_policy(data, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    records = BUS["read_records"](data / "bus_engines.csv")
+    beliefs = load("examples/bus_priors.py")["beliefs"](records)
+    exact = {name: beliefs[name] for name in ("like group 1", "like group 3")}
+    assert len(beliefs) == 4
+    assert (compare(BUS["group_log"](records, 4), BUS["task"](), exact, draws=40).table.agreement > 0.98).all()
 
 
 def test_the_command(data, capsys):

@@ -45,7 +45,7 @@ def test_the_printout_is_the_library_s(capsys):
 
 
 def test_out_replaces_only_its_own_files(capsys):
-    command = [*SELECT, "--gamma", "0.9", "--out", "a/b"]
+    command = [*SELECT, "--gamma", "0.9", "--draws", "40", "--out", "a/b"]
     assert main(command) == main(command) == 0
     assert pd.read_csv("a/b/policy.csv").state.tolist() == ["'=1+1", "b"]
     Path("a/b/policy.csv").write_text("mine")
@@ -96,6 +96,16 @@ def test_a_written_policy_is_certified_on_a_new_log(capsys):
     assert result["warnings"] == []
     assert main(command) == 0
     assert "no hidden confounding" in capsys.readouterr().out
+
+
+def test_several_priors_are_compared_and_the_saved_result_gives_the_same_report(capsys):
+    flags = ["--gamma", "0.5", "--prior", "own.py:prior", "--prior", "own.py:broken", "--draws", "40"]
+    assert main([*SELECT, *flags, "--json", "--out", "out"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert [row["prior"] for row in result["comparison"]] == ["no prior", "own.py:prior", "own.py:broken"]
+    assert main(["report", "out/fit.nc", "--out", "again"]) == 0
+    assert Path("again/report.html").read_bytes() == Path("out/report.html").read_bytes()
+    assert main(["report", "log.csv"]) == 2
 
 
 def test_a_baseline_from_a_file(capsys):

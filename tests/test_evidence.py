@@ -79,7 +79,7 @@ def test_full_trust_is_the_conjugate_posterior():
     np.testing.assert_array_equal(fit.policy, value_iteration(lambda V: R + 0.9 * mean @ V, 5).argmax(1))
     assert fit.objective == pytest.approx(log_marginal(counts, alpha).sum() - np.log(20))
 
-    drawn = fit.to_arviz().posterior["T"].values.reshape(-1, *T.shape)
+    drawn = fit.to_arviz(groups=["posterior"]).posterior["T"].values.reshape(-1, *T.shape)
     variance = mean * (1 - mean) / (b.sum(-1, keepdims=True) + 1)
     assert (np.abs(drawn.mean(0) - mean) < 4.5 * np.sqrt(variance / 4000)).all()
     np.testing.assert_allclose(drawn.var(0), variance, rtol=0.3)

@@ -25,7 +25,7 @@ def counts_of(log, shape):
 
 
 def mean(fit, site):
-    return fit.to_arviz().posterior[site].mean(("chain", "draw")).values
+    return fit.to_arviz(groups=["posterior"]).posterior[site].mean(("chain", "draw")).values
 
 
 @pytest.mark.parametrize(("engine", "lam"), [("auto", 0.7), ("svi", 1)])
@@ -50,7 +50,7 @@ def test_a_hierarchy_agrees_with_quadrature(chain, engine, lam):
     assert fit.objective == pytest.approx(evidence - LN_20, abs=0.1)
     assert 0 < fit.kl_se < 0.5
     assert fit.kl == pytest.approx(kl, abs=4 * fit.kl_se + 0.2)
-    idata = fit.to_arviz()
+    idata = fit.to_arviz(groups=["posterior"])
     assert np.log(idata.posterior["strength"]).mean() == pytest.approx(weights @ GRID, abs=0.04)
     assert idata.posterior.sizes["chain"] >= 2
     assert float(az.rhat(idata, var_names=["strength"])["strength"]) < 1.03
@@ -133,7 +133,7 @@ def test_forced_samplers_agree_with_the_exact_posterior(engine, lam, nats):
     assert forced.kl_se > 0
     assert forced.objective == pytest.approx(exact.objective, abs=nats)
     assert forced.kl == pytest.approx(exact.kl, abs=nats + 3 * forced.kl_se)
-    ours, theirs = (fit.to_arviz().posterior["T"] for fit in (forced, exact))
+    ours, theirs = (fit.to_arviz(groups=["posterior"]).posterior["T"] for fit in (forced, exact))
     np.testing.assert_allclose(ours.mean(("chain", "draw")), theirs.mean(("chain", "draw")), atol=0.015)
     np.testing.assert_allclose(ours.std(("chain", "draw")), theirs.std(("chain", "draw")), rtol=0.25)
 

@@ -30,7 +30,7 @@ def test_a_model_is_trusted_on_its_own_domain(name):
 def test_bus_increments_finds_rust_s_estimates(data):
     log = read_log(data / "bus_engines.csv", where={"group": 4})
     fit = select(log, replace(BUS, tied=None), load("models/bus_increments.py")["prior"], draws=200)
-    increments = fit.to_arviz().posterior["increments"].mean(("chain", "draw"))
+    increments = fit.to_arviz(groups=["posterior"]).posterior["increments"].mean(("chain", "draw"))
     np.testing.assert_allclose(increments, [0.3919, 0.5953, 0.0128], atol=0.01)
     assert fit.lam > 0.8
 
@@ -38,6 +38,6 @@ def test_bus_increments_finds_rust_s_estimates(data):
 def test_bus_pooling_speaks_where_the_log_is_thin():
     log = Log.from_arrays([0, 0, 1], ["keep"] * 3, [0, 1, 2])
     fit = select(log, BUS, load("models/bus_pooling.py")["prior"], lam=1, draws=400)
-    kept = fit.to_arviz().posterior["T"].sel(state=0, action="keep").mean(("chain", "draw"))
+    kept = fit.to_arviz(groups=["posterior"]).posterior["T"].sel(state=0, action="keep").mean(("chain", "draw"))
     np.testing.assert_allclose(kept, [0.44, 0.54, 0.02], atol=0.06)
     assert fit.engine == "collapsed nuts"

@@ -28,7 +28,7 @@ def gaussian():
 
 
 def q_draws(fit):
-    return fit.to_arviz().posterior["Q"].values.reshape(-1, 8)
+    return fit.to_arviz(groups=["posterior"]).posterior["Q"].values.reshape(-1, 8)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import argparse
 
 from pbppl import domains
-from pbppl.cli.outputs import deliver, open_folder
+from pbppl.cli.outputs import open_folder, show, write_files
 from pbppl.selection import select
 
 #: Each demo's domain, prior and log size.
@@ -27,11 +27,11 @@ def run(arguments: argparse.Namespace) -> None:
         "the policy that made the log": domain.value(domain.logging_policy),
         "the best possible": domain.value(domain.optimal.policy),
     }
+    write_files(fit, folder, domain.description)
     if arguments.json:
-        deliver(fit, folder, True, {"domain": domain.description, "true_values": truth})
+        show(fit, True, {"domain": domain.description, "true_values": truth})
         return
-    print(f"{domain.description}\nA simulated log, fitted with the {prior!r} prior.\n")
-    deliver(fit, folder, False)
+    print(f"{domain.description}\nA simulated log, fitted with the {prior!r} prior.\n\n{fit}")
     print("\nThe true values, known only because this is a simulation:")
     for name, value in truth.items():
         print(f"{value:>10.3f}  {name}")

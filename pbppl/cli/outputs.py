@@ -3,8 +3,9 @@
 import hashlib
 import json
 import math
-import os
+import sys
 from collections.abc import Iterable, Mapping
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from pbppl.cli.policy_file import policy_csv
 from pbppl.errors import OptionError
 from pbppl.guarantees import Guarantee
 from pbppl.labels import Label, text
-from pbppl.results import Fit
+from pbppl.results import Comparison, Fit
+from pbppl.results.files import write_atomically
 
 #: Holds a digest of each file that pbppl wrote to a folder, so that it replaces only those.
 _RECEIPT = ".pbppl.json"
@@ -33,8 +35,8 @@ def as_json(fit: Fit) -> dict[str, Any]:
         "improvement": fit.improvement and asdict(fit.improvement),
         "engine": fit.engine,
         "gamma": task.gamma,
-        "objective": fit.objective if math.isfinite(fit.objective) else None,
-        "kl": fit.kl if math.isfinite(fit.kl) else None,
+        "objective": _finite(fit.objective),
+        "kl": _finite(fit.kl),
         "transitions": fit.transitions,
         "warnings": fit.warnings,
     }
@@ -63,21 +65,20 @@ class Folder:
             file = self.path / name
             if file.exists() and not (file.is_file() and _digest(file.read_bytes()) == self.receipt.get(name)):
                 raise OptionError(
-                    f"--out would overwrite {file}, which pbppl did not write or which has changed since. "
+                    f"This would overwrite {file}, which pbppl did not write or which has changed since. "
                     "Move it, or name another folder."
                 )
 
     def write(self, files: Mapping[str, bytes]) -> None:
         """Replace each file in one step, so that none is ever half written."""
-        receipt = self.receipt | {name: _digest(content) for name, content in files.items()}
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            for name, content in {**files, _RECEIPT: json.dumps(receipt).encode()}.items():
-                partial = self.path / f".{name}.{os.getpid()}.part"
-                partial.write_bytes(content)
-                partial.replace(self.path / name)
         except OSError as cause:
-            raise OptionError(f"--out {self.path} can't be written: {cause.strerror}. Name another folder.") from cause
+            raise OptionError(f"--out {self.path} can't be made: {cause.strerror}. Name another folder.") from cause
+        for name, content in files.items():
+            write_atomically(self.path / name, content)
+            self.receipt[name] = _digest(content)
+            write_atomically(self.path / _RECEIPT, json.dumps(self.receipt).encode())
 
 
 def _digest(content: bytes) -> str:
@@ -85,11 +86,40 @@ def _digest(content: bytes) -> str:
 
 
 def open_folder(path: str | None) -> Folder | None:
-    return None if path is None else Folder(path, ["policy.csv"])
+    return None if path is None else Folder(path, ["policy.csv", "report.html", "fit.nc"])
 
 
-def deliver(fit: Fit, folder: Folder | None, as_object: bool, extra: Mapping[str, Any] | None = None) -> None:
-    """Print a fit, and write its files."""
-    print(json.dumps(as_json(fit) | dict(extra or {}), allow_nan=False) if as_object else fit)
+def write_files(result: Fit | Comparison, folder: Folder | None, subject: str = "") -> None:
+    """Of a comparison, the policy is the winner's."""
     if folder is not None:
-        folder.write({"policy.csv": policy_csv(fit)})
+        with redirect_stdout(sys.stderr):  # The prior may run again.
+            folder.write(
+                {
+                    "policy.csv": policy_csv(_best(result)),
+                    "report.html": result._page(subject),
+                    "fit.nc": result._packed(),
+                }
+            )
+
+
+def show(result: Fit | Comparison, as_object: bool, extra: Mapping[str, Any] | None = None) -> None:
+    """Print the summary, or one JSON object."""
+    if not as_object:
+        print(result)
+        return
+    fields = as_json(_best(result)) | dict(extra or {})
+    if isinstance(result, Comparison):
+        rows = result.table.reset_index().to_dict("records")
+        fields |= {
+            "best": result.best,
+            "comparison": [{key: _finite(cell) for key, cell in row.items()} for row in rows],
+        }
+    print(json.dumps(fields, allow_nan=False))
+
+
+def _best(result: Fit | Comparison) -> Fit:
+    return result[result.best] if isinstance(result, Comparison) else result
+
+
+def _finite(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from importlib.metadata import version
 
-from pbppl.cli import certify, demo, select
+from pbppl.cli import certify, demo, report, select
 from pbppl.inference.engines import ENGINES
 
 
@@ -21,7 +21,13 @@ def build_parser() -> argparse.ArgumentParser:
     command.set_defaults(run=select.run)
     _log_flags(command)
     add = command.add_argument_group("the prior").add_argument
-    add("--prior", action="append", default=[], metavar="SPEC", help="file.py:function, or another log")
+    add(
+        "--prior",
+        action="append",
+        default=[],
+        metavar="SPEC",
+        help="file.py:function, or another log; several make a comparison",
+    )
     add("--strength", type=float, help="pseudo-counts a row for a prior that is a log (default 10)")
     add(
         "--prior-where",
@@ -43,6 +49,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _guarantee_flags(command.add_argument_group("the guarantee", argument_default=argparse.SUPPRESS).add_argument)
     command.add_argument("--json", action="store_true", help="print one JSON object in place of the summary")
+
+    command = commands.add_parser("report", help="write the report of a saved result", allow_abbrev=False)
+    command.set_defaults(run=report.run)
+    command.add_argument("saved", metavar="SAVED", help="a file from .save, or the fit.nc of --out")
+    command.add_argument("--out", metavar="DIR", help="write report.html to this folder (default: beside SAVED)")
 
     command = commands.add_parser("demo", help="fit a simulated log of a built-in domain", allow_abbrev=False)
     command.set_defaults(run=demo.run)
@@ -116,7 +127,7 @@ def _guarantee_flags(add: Callable[..., object]) -> None:
 
 def _output_flags(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("output").add_argument
-    add("--out", metavar="DIR", help="write policy.csv to this folder")
+    add("--out", metavar="DIR", help="write policy.csv, report.html and fit.nc to this folder")
     add("--json", action="store_true", help="print one JSON object in place of the summary")
 
 

@@ -173,7 +173,8 @@ class ValueSite(TargetSite):
 
     def __init__(self, bellman: Bellman, relaxed: bool, reference: float, fixed: Targets | None = None) -> None:
         self.bellman, self.relaxed = bellman, relaxed
-        self.fixed = bellman.empirical() if fixed is None and not reference else fixed
+        movable = reference and bellman.n.any()
+        self.fixed = bellman.empirical() if fixed is None and not movable else fixed
         self.pilots = 2 if self.fixed is None else 0
 
     def summary(self, parameters: tuple[Any, ...]) -> Any:

@@ -1,5 +1,6 @@
 """The log of past decisions."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 from pbppl import checks
 from pbppl.arrays import Bools, Floats, Ints
 from pbppl.errors import LogError
-from pbppl.labels import Labels, plural
+from pbppl.labels import Labels, plural, text
 from pbppl.log.column import Column, encode, encode_jointly
 from pbppl.log.origin import Origin
 
@@ -207,6 +208,13 @@ class Log:
             origins=self.origins + later.origins,
             skipped=dict(Counter(self.skipped) + Counter(later.skipped)),
         )
+
+    def digest(self) -> str:
+        """A SHA-256 of the labels and records, whatever they were read from."""
+        digest = hashlib.sha256(ascii([list(map(text, labels)) for labels in (self.states, self.actions)]).encode())
+        for array in (self.state, self.action, self.next_state, self.reward, self.terminated, self.episode, self.count):
+            digest.update(b"none" if array is None else np.asarray(array, dtype="<f8").tobytes())
+        return digest.hexdigest()
 
     def describe(self) -> str:
         """For example "4,292 transitions in 37 episodes"."""

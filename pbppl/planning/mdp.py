@@ -99,6 +99,25 @@ class Outcomes:
         rest = None if self.rest is None else self.rest * factor
         return replace(self, probability=self.probability * factor[run_ids(self.bounds)], rest=rest)
 
+    def at(self, group: Ints, slot: Ints, width: int) -> Floats:
+        """(n, N) the probability of each (group, slot). Slot `width` is "ended"."""
+        wanted, which = np.unique(group.astype(np.int64) * (width + 1) + slot, return_inverse=True)
+        keys, n = run_ids(self.bounds) * (width + 1) + self.slot, len(self.probability)
+        place = np.searchsorted(wanted, keys)
+        found = np.append(wanted, -1)[place] == keys
+        cells = (np.arange(n)[:, None] * len(wanted) + place)[found]
+        stored = sum_by(cells, self.probability[found], n * len(wanted)).reshape(n, -1)[:, which]
+        return stored if self.rest is None else stored + self.rest[group] / width * (slot < width)
+
+    def draw(self, group: Ints, rng: np.random.Generator) -> Ints:
+        """(n, N) a slot from each of these groups, in models that have no `rest`."""
+        n, G = len(self.probability), len(self.bounds) - 1
+        copy = np.arange(n)[:, None]
+        # Each group sums to 1, so the running total over all models passes group g of model i at i · G + g.
+        entry = np.searchsorted(np.cumsum(self.probability), copy * G + group + rng.random((n, len(group))))
+        entry = np.clip(entry - copy * self.probability.shape[1], self.bounds[group], self.bounds[group + 1] - 1)
+        return np.take_along_axis(self.slot, entry, axis=1)
+
     def dense(self, width: int) -> Floats:
         """(n, G, K) probabilities of models that have no `rest`, leaving out "ended"."""
         n, G = len(self.probability), len(self.bounds) - 1

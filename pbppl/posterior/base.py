@@ -78,6 +78,14 @@ class Transitions(Belief):
         """
 
     @abstractmethod
+    def prior_mean(self) -> Outcomes:
+        """The mean of the untempered prior, given the latent sites' posterior. It is 0 where the prior says nothing."""
+
+    @abstractmethod
+    def left_out(self) -> tuple[Floats, Floats]:
+        """Each distinct observation's count, and its probability had one of them been left out: 1 / E[1/T]."""
+
+    @abstractmethod
     def sample(self, draws: range, total: int, rng: np.random.Generator) -> Outcomes:
         """These draws out of a `total`."""
 

@@ -75,6 +75,25 @@ class DirichletMixture(Transitions):
         )
         return Outcomes(cells.bounds, cells.slot[None], probability[None], evenly * cells.spread), per_count * caution
 
+    def prior_mean(self) -> Outcomes:
+        cells = self.cells
+        return Outcomes(
+            cells.bounds, cells.slot[None], (self.alpha / np.maximum(self.strength, 1e-300)[cells.group])[None]
+        )
+
+    def left_out(self) -> tuple[Floats, Floats]:
+        cells, seen = self.cells, self.cells.counts > 0
+        group, trusted = cells.group[seen], self.ladder.prior
+        own = (
+            (cells.counts[seen] - 1)[:, None]
+            + self.alpha[seen, None] * trusted
+            + (self.even / cells.n_outcomes[:, None])[group]
+        )
+        total = (cells.n[:, None] - 1 + self.strength[:, None] * trusted + self.even)[group]
+        return cells.counts[seen], 1 / (self.weights[group] * np.maximum(total, 1e-100) / np.maximum(own, 1e-200)).sum(
+            axis=1
+        )
+
     def sample(self, draws: range, total: int, rng: np.random.Generator) -> Outcomes:
         cells = self.cells
         chance = rng.random((len(draws), cells.n_groups, 1))

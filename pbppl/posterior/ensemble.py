@@ -1,7 +1,7 @@
 """The posterior over transitions when the prior has latent sites."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -49,6 +49,14 @@ class Ensemble(Transitions):
             probability, rest, share = probability + outcomes.probability, rest + outcomes.rest, share + own_share
         H = len(self.members)
         return Outcomes(outcomes.bounds, outcomes.slot, probability / H, rest / H), share / H
+
+    def prior_mean(self) -> Outcomes:
+        total = sum(member.prior_mean().probability for member in self.members)
+        return replace(self.members[0].prior_mean(), probability=np.divide(total, len(self.members)))
+
+    def left_out(self) -> tuple[Floats, Floats]:
+        inverse = sum(1 / member.left_out()[1] for member in self.members)
+        return self.members[0].left_out()[0], np.divide(len(self.members), inverse)
 
     def sample(self, draws: range, total: int, rng: np.random.Generator) -> Outcomes:
         each = [self.members[i].sample(range(1), 1, rng) for i in members_drawn(draws, total, len(self.members), rng)]

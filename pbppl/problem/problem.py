@@ -1,5 +1,6 @@
 """`resolve`: everything that a task and a log say together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -62,10 +63,10 @@ class Problem:
         return value_range(self.task, self.rewards.bounds, self.ends)
 
 
-def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), other: Log | None = None) -> Problem:
+def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), others: Sequence[Log] = ()) -> Problem:
     """Complete a task from a log, and count the log's outcomes.
 
-    A prior may help to complete it, by the (S, A) `shape` of its arrays or by the `other` log that it holds.
+    Priors may help to complete it, by the (S, A) `shape` of their arrays or by the `others`, their logs.
     """
     if not isinstance(log, Log):
         raise LogError(
@@ -75,7 +76,7 @@ def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), other: Log | N
     if not isinstance(task, Task):
         raise TaskError(f"task must be a pbppl.Task, but is a {type(task).__name__}.")
     notes: list[str] = []
-    logs = [log] if other is None else [log, other]
+    logs = [log, *others]
     task = infer.with_labels(task, logs, shape, notes)
     assert task.states is not None
     assert task.actions is not None

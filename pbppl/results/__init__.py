@@ -1,5 +1,6 @@
 """A fit's record, and the tables, printouts and exports made from it."""
 
+from pbppl.results.comparison import Comparison, load
 from pbppl.results.fit import Fit
 
-__all__ = ["Fit"]
+__all__ = ["Comparison", "Fit", "load"]

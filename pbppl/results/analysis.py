@@ -69,16 +69,17 @@ class Analysis:
         return Estimate.of(V @ self.problem.task.start, self.record.delta)
 
     @cached_property
-    def _paired(self) -> Floats:
+    def paired(self) -> Floats:
+        """(1 or 2, draws, S) the values of the policy, and of the baseline if there is one."""
         return self.values(self.policy, *(self.record.baseline or ())[:1])
 
     @property
     def V(self) -> Floats:
-        return self._paired[0]
+        return self.paired[0]
 
     @cached_property
     def baseline_value(self) -> Estimate:
-        return self.estimate(self._paired[-1])
+        return self.estimate(self.paired[-1])
 
     @cached_property
     def improvement(self) -> Improvement | None:

@@ -11,10 +11,11 @@ from pbppl.results.formatting import amounts, percent
 _LEANING = 0.02
 
 
-def cautions(analysis: Analysis) -> list[str]:
-    """Every warning that applies."""
-    checks = (_unseen_transitions, _leaning_on_prior, _heavy_tail, _few_draws)
-    return [warning for check in checks if (warning := check(analysis))]
+def all_warnings(analysis: Analysis) -> list[str]:
+    """Those from fitting, from the checks of the log, and about what the value rests on."""
+    found = [check.warning for check in analysis.record.checks()]
+    found += [check(analysis) for check in (_unseen_transitions, _leaning_on_prior, _heavy_tail, _few_draws)]
+    return [*analysis.record.notes, *filter(None, found)]
 
 
 def _states_on(analysis: Analysis, basis: str) -> tuple[float, str]:

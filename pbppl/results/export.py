@@ -1,35 +1,30 @@
-"""A fit's draws as an xarray tree, and as ArviZ's container."""
+"""A fit's draws in ArviZ's container."""
 
-import math
+from collections.abc import Collection
 from importlib.metadata import version
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from pbppl import checks
 from pbppl.labels import Labels, text
-from pbppl.posterior import QValues
 from pbppl.results.analysis import Analysis
+from pbppl.results.draws import Variables, latent_variables, observations, target_variable
 
-Variables: TypeAlias = dict[str, tuple[list[str], Any]]
-
-#: The target site is exported unasked if all its draws together have at most this many entries.
-_SMALL = 2_000_000
+GROUPS = ("posterior", "prior", "sample_stats", "log_likelihood", "posterior_predictive", "observed_data")
 
 
-def to_arviz(analysis: Analysis, include_target: bool | None) -> Any:
+def to_arviz(analysis: Analysis, groups: Collection[str], include_target: bool | None) -> Any:
     """Exact draws are independent, and are dealt into chains so that R-hat is defined."""
     import arviz
     import xarray
 
     record, layout, sampling = analysis.record, analysis.problem.layout, analysis.record.posterior.sampling
+    groups = [checks.choice(group, "groups", GROUPS) for group in ([groups] if isinstance(groups, str) else groups)]
     chains = sampling.chains if sampling else next(n for n in (4, 2, 1) if record.draws % n == 0)
     labels = {"state": _axis(layout.states), "action": _axis(layout.actions), "next_state": _axis(layout.states)}
 
-    def dataset(variables: Variables) -> Any:
-        data = {
-            name: (["chain", "draw", *dims], draws.reshape(chains, -1, *draws.shape[1:]).copy())
-            for name, (dims, draws) in variables.items()
-        }
+    def dataset(data: dict[str, Any]) -> Any:
         attributes = {
             "inference_library": "pbppl",
             "inference_library_version": version("pbppl"),
@@ -38,32 +33,38 @@ def to_arviz(analysis: Analysis, include_target: bool | None) -> Any:
         group = xarray.Dataset(data, attrs=attributes)
         return group.assign_coords({dim: labels.get(str(dim), np.arange(size)) for dim, size in group.sizes.items()})
 
-    variables: Variables = {"V": (["state"], analysis.V), "J": ([], analysis.value.draws)}
-    variables |= _target(analysis, include_target)
-    taken = {*variables, *labels, "chain", "draw", "slot"}
-    for name, draws in (sampling.latents if sampling else {}).items():
-        name = f"{name}_site" if name in taken else name
-        variables[name] = ([f"{name}_dim_{axis}" for axis in range(draws.ndim - 1)], draws)
-    groups = {"posterior": dataset(variables)}
-    if sampling and sampling.stats:
-        groups["sample_stats"] = dataset({name: ([], draws) for name, draws in sampling.stats.items()})
-    tree = xarray.DataTree.from_dict(groups)
-    return arviz.from_datatree(tree) if hasattr(arviz, "from_datatree") else tree
+    def chained(variables: Variables, n: int = chains) -> Any:
+        return dataset(
+            {
+                name: (["chain", "draw", *dims], draws.reshape(n, len(draws) // n, *draws.shape[1:]).copy())
+                for name, (dims, draws) in variables.items()
+            }
+        )
 
-
-def _target(analysis: Analysis, include: bool | None) -> Variables:
-    """The draws of `T` or `Q`, with NaN where a pair is no row."""
-    record, layout, belief = analysis.record, analysis.problem.layout, analysis.belief
-    shape = (record.draws, *layout.row_of.shape, *(() if isinstance(belief, QValues) else (layout.width,)))
-    if not (include or (include is None and math.prod(shape) <= _SMALL)):
-        return {}
-    draws = np.full(shape, np.nan)
-    if isinstance(belief, QValues):
-        draws[:, layout.state, layout.action] = np.concatenate(list(belief.draws(record.draws, record.seed)))
-        return {"Q": (["state", "action"], draws)}
-    models = analysis.transitions.models(record.draws, record.seed, "Exporting")
-    draws[:, layout.state, layout.action] = np.concatenate([T.dense(layout.width) for T, _ in models])[:, layout.group]
-    return {"T": (["state", "action", "next_state" if layout.successors is None else "slot"], draws)}
+    tree = {}
+    if "posterior" in groups:
+        values: Variables = {"V": (["state"], analysis.V), "J": ([], analysis.value.draws)}
+        target = target_variable(analysis.belief, record.draws, record.seed, include_target)
+        tree["posterior"] = chained(values | target | latent_variables(record.posterior))
+    if "prior" in groups and (prior := record.prior_draws()):
+        tree["prior"] = chained(prior, 1)
+    if "sample_stats" in groups:
+        stats = {"diverging": np.zeros(record.draws, dtype=bool), **(sampling.stats if sampling else {})}
+        tree["sample_stats"] = chained({name: ([], draws) for name, draws in stats.items()})
+    if set(groups) & set(GROUPS[3:]):
+        name, rows, observed, likelihood, replicates = observations(analysis.belief, record.draws, record.seed)
+        pairs = {
+            f"logged_{kind}": ("observation", np.array(labels[kind])[getattr(layout, kind)[rows]])
+            for kind in ("state", "action")
+        }
+        about = {
+            "log_likelihood": chained({name: (["observation"], likelihood)}),
+            "posterior_predictive": chained({name: (["observation"], replicates)}),
+            "observed_data": dataset({name: ("observation", observed)}).assign_coords(pairs),
+        }
+        tree |= {group: data for group, data in about.items() if group in groups}
+    container = xarray.DataTree.from_dict(tree)
+    return arviz.from_datatree(container) if hasattr(arviz, "from_datatree") else container
 
 
 def _axis(labels: Labels) -> Any:

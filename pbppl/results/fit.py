@@ -1,5 +1,7 @@
 """`Fit`: what `select` returns."""
 
+import os
+from collections.abc import Collection
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -11,10 +13,13 @@ from pbppl import checks
 from pbppl.arrays import Floats, Ints
 from pbppl.guarantees import Guarantee
 from pbppl.problem import action_indices, row_probabilities
+from pbppl.results import plots
 from pbppl.results.analysis import Analysis, Estimate, Improvement
-from pbppl.results.cautions import cautions
-from pbppl.results.export import to_arviz
-from pbppl.results.record import Record
+from pbppl.results.cautions import all_warnings
+from pbppl.results.export import GROUPS, to_arviz
+from pbppl.results.files import write_atomically
+from pbppl.results.report import render
+from pbppl.results.storage import container, schema
 from pbppl.results.summary import summary
 from pbppl.task import Task
 
@@ -22,10 +27,8 @@ from pbppl.task import Task
 class Fit:
     """A policy, how far it trusted the prior, and the posterior behind it. Print it for a summary."""
 
-    def __init__(self, record: Record) -> None:
-        self._record = record
-        self._analysis = Analysis(record)
-        self._layout = record.problem.layout
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, self._record, self._layout = analysis, analysis.record, analysis.problem.layout
 
     @property
     def task(self) -> Task:
@@ -93,7 +96,7 @@ class Fit:
     @cached_property
     def warnings(self) -> list[str]:
         """What to know before acting on the fit. Each names its mend."""
-        return [*self._record.notes, *cautions(self._analysis)]
+        return all_warnings(self._analysis)
 
     def policy_table(self) -> pd.DataFrame:
         """One row for each state that is not terminal.
@@ -132,13 +135,55 @@ class Fit:
         rows = [self._layout.first_rows(batch) for batch in self._analysis.belief.optimal_rows(n, seed)]
         return action_indices(self._layout, np.concatenate(rows))
 
-    def to_arviz(self, *, include_target: bool | None = None) -> Any:
-        """The posterior in the installed ArviZ's own container.
+    def to_arviz(self, *, groups: Collection[str] = GROUPS, include_target: bool | None = None) -> Any:
+        """The fit in the installed ArviZ's own container.
 
-        It holds the policy's values `V` and their mean `J` over the start. It also holds the prior's latent
-        sites, and the site `T` or `Q` if that is small or `include_target` is true.
+        The posterior holds the policy's values `V`, their mean `J` over the start, the prior's latent sites,
+        and the site `T` or `Q` if that is small or `include_target` is true. `groups` may leave some out: with
+        latent sites the "prior" takes another run of the sampler.
         """
-        return to_arviz(self._analysis, include_target)
+        return to_arviz(self._analysis, groups, include_target)
+
+    def plot_bound(self, ax: Any = None) -> Any:
+        """The bound against λ, split into its two terms. Like every plot, it returns the Matplotlib axes."""
+        return plots.bound(self._analysis, ax)
+
+    def plot_trust(self, ax: Any = None) -> Any:
+        """A map of trust over the states and actions that were tried."""
+        return plots.trust(self._analysis, ax)
+
+    def plot_coverage(self, ax: Any = None) -> Any:
+        """A map of how often each action was tried in each state."""
+        return plots.coverage(self._analysis, ax)
+
+    def plot_policy(self, ax: Any = None) -> Any:
+        """The policy, over a map of the logged actions' shares."""
+        return plots.policy(self._analysis, ax)
+
+    def plot_values(self, ax: Any = None) -> Any:
+        """The estimate, credible interval and guarantee of the policy's value, beside the baseline's."""
+        return plots.forest(self._entries, ax)
+
+    def report(self, path: str | os.PathLike[str], *, subject: str = "") -> None:
+        """Write one self-contained HTML page to hand on. `subject` is a line for its top."""
+        write_atomically(path, self._page(subject))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a netCDF file that `pbppl.load` reads. It holds the fitted log."""
+        write_atomically(path, self._packed())
+
+    @property
+    def _entries(self) -> dict[str, Analysis]:
+        return {self._record.prior or "no prior": self._analysis}
+
+    def _page(self, subject: str = "") -> bytes:
+        return render.page(self._entries, None, subject)
+
+    def _packed(self) -> bytes:
+        return container.pack({"table": None, "fits": [schema.to_tree(self._analysis)]})
+
+    def _repr_html_(self) -> str:
+        return render.snippet(self._analysis, None)
 
     def __repr__(self) -> str:
         return summary(self._analysis, self.warnings)

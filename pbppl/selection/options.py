@@ -1,44 +1,72 @@
-"""Checking `select`'s options, and filling in their defaults."""
+"""`select`'s options, checked."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from pbppl import checks
 from pbppl.bounds import Bound, Evidence, Theorem2, Theorem3
 from pbppl.errors import OptionError
-
-
-def choose_bound(bound: str, target: str, k: float | None, c: float | None) -> Bound:
-    """The bound that `select`'s options name, for a prior on the `target` "T" or "Q"."""
-    paper = checks.choice(bound, "bound", ("evidence", "paper")) == "paper"
-    for name, value, site, theorem in (("k", k, "T", Theorem2), ("c", c, "Q", Theorem3)):
-        if value is not None and not (paper and target == site):
-            raise OptionError(
-                f"{name} is the constant of {theorem.name}. "
-                f"Pass it with bound='paper' and a prior on {site}, or leave it out."
-            )
-    if not paper:
-        return Evidence()
-    name, value = ("k", k) if target == "T" else ("c", c)
-    constant = None if value is None else checks.number(value, name, "a positive number", lambda x: x > 0)
-    return Theorem2(constant) if target == "T" else Theorem3(constant)
-
-
-def choose_lam(lam: Any, bound: Bound) -> str | float:
-    """One of "local", "global" and a number."""
-    if lam is None:
-        return "local" if bound.local else "global"
-    if not (isinstance(lam, str) and lam in ("local", "global")):
-        return checks.number(lam, "lam (λ)", "'local', 'global' or a number from 0 to 1", lambda x: 0 <= x <= 1)
-    if lam == "local" and not bound.local:
-        raise OptionError(f"{bound.name} has one λ for all rows. Use lam='global', or bound='evidence'.")
-    return lam
-
-
-def choose_caution(caution: Any, bound: Bound) -> float:
-    if caution is None:
-        return bound.caution
-    return checks.number(caution, "caution", "a number of at least 0", lambda x: x >= 0)
+from pbppl.inference.engines import ENGINES
 
 
 def check_delta(delta: Any) -> float:
     return checks.number(delta, "delta (δ)", "a number strictly between 0 and 1", lambda x: 0 < x < 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """As `select` documents them. `None` leaves the choice to the bound or the problem."""
+
+    bound: str = "evidence"
+    lam: str | float | None = None
+    caution: float | None = None
+    baseline: Any = "logged"
+    delta: float = 0.05
+    holdout: float = 0.0
+    split: str = "time"
+    engine: str = "auto"
+    draws: int | None = None
+    k: float | None = None
+    c: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        checks.choice(self.bound, "bound", ("evidence", "paper"))
+        checks.choice(self.engine, "engine", ENGINES)
+        checked: dict[str, Any] = {
+            "delta": check_delta(self.delta),
+            "seed": checks.count(self.seed, "seed", least=0),
+            "holdout": checks.number(self.holdout, "holdout", "a share from 0 to below 1", lambda x: 0 <= x < 1),
+        }
+        if not (self.lam is None or (isinstance(self.lam, str) and self.lam in ("local", "global"))):
+            rule = "'local', 'global' or a number from 0 to 1"
+            checked["lam"] = checks.number(self.lam, "lam (λ)", rule, lambda x: 0 <= x <= 1)
+        if self.caution is not None:
+            checked["caution"] = checks.number(self.caution, "caution", "a number of at least 0", lambda x: x >= 0)
+        if self.draws is not None:
+            checked["draws"] = checks.count(self.draws, "draws")
+        for name, theorem in (("k", Theorem2), ("c", Theorem3)):
+            if (constant := getattr(self, name)) is not None:
+                checked[name] = checks.number(constant, name, "a positive number", lambda x: x > 0)
+                if self.bound != "paper":
+                    raise OptionError(f"{name} is the constant of {theorem.name}. Pass bound='paper', or leave it out.")
+        vars(self).update(checked)
+
+    def bound_for(self, target: str) -> Bound:
+        """The bound for a prior on "T" or on "Q"."""
+        if self.bound == "evidence":
+            return Evidence()
+        return Theorem2(self.k) if target == "T" else Theorem3(self.c)
+
+    def refuse_unused_constant(self, target: str) -> None:
+        name, other = ("c", "Q") if target == "T" else ("k", "T")
+        if getattr(self, name) is not None:
+            raise OptionError(f"{name} is the constant for a prior on {other}, and this is none. Leave it out.")
+
+    def lam_for(self, bound: Bound) -> str | float:
+        if self.lam == "local" and not bound.local:
+            raise OptionError(f"{bound.name} has one λ for all rows. Use lam='global', or bound='evidence'.")
+        return self.lam if self.lam is not None else "local" if bound.local else "global"
+
+    def caution_for(self, bound: Bound) -> float:
+        return bound.caution if self.caution is None else self.caution

@@ -1,26 +1,17 @@
 """`select`: from a log, a task and a prior to a fit."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cache
 from typing import Any
 
-from pbppl import checks
-from pbppl.inference.engines import ENGINES, family_of
 from pbppl.log import Log
-from pbppl.priors.data import DirichletPrior
 from pbppl.priors.model import as_prior
-from pbppl.priors.precision import one_job
 from pbppl.results import Fit
-from pbppl.results.record import Record
-from pbppl.selection import options
-from pbppl.selection.claims import Baseline, Claims
-from pbppl.selection.selector import maximise
+from pbppl.selection.fitting import fit_study
+from pbppl.selection.options import Options
 from pbppl.selection.study import Study
 from pbppl.task import Task
 
 
-@one_job()
 def select(
     log: Log,
     task: Task,
@@ -70,53 +61,6 @@ def select(
         >>> fit.lam > 0.5
         True
     """
-    delta, seed = options.check_delta(delta), checks.count(seed, "seed", least=0)
-    draws = None if draws is None else checks.count(draws, "draws")
-    checks.choice(engine, "engine", ENGINES)
-    holdout = checks.number(holdout, "holdout", "a share from 0 to below 1", lambda share: 0 <= share < 1)
-
+    options = Options(bound, lam, caution, baseline, delta, holdout, split, engine, draws, k, c, seed)
     model = None if prior is None else as_prior(prior)
-    study = Study.of(log, task, model, holdout, split, seed)
-    problem, notes = study.problem, list(study.notes)
-    compared = Baseline.of(baseline, problem)
-    data = model.read(problem, notes) if model else DirichletPrior.none(problem.layout)
-
-    objective = options.choose_bound(bound, data.target, k, c)
-    lam, caution = options.choose_lam(lam, objective), options.choose_caution(caution, objective)
-    notes += objective.check(problem)
-    family = family_of(data, problem, float(objective.reference == "uniform"), engine, draws, seed)
-    grid = family.usable(objective.grid, notes) if model else (0.0,)
-    chosen = maximise(objective, family, grid, lam if model else "global", delta=delta, draws=draws, seed=seed)
-    posterior, score = chosen.posterior, chosen.score
-    if engine in ("nuts", "svi") and posterior.sampling is None:
-        from pbppl.inference.forced import resample
-
-        posterior = resample(family, chosen.posterior, chosen.levels, engine, draws, seed)
-        if objective.reference == "uniform" and posterior.sampling:
-            paid = replace(posterior, kl=posterior.kl + score.kl - chosen.posterior.kl)
-            (score,) = objective.score([paid], delta=delta, draws=posterior.draws(draws), seed=seed)
-
-    rows = posterior.belief.plan(caution)
-    claims = Claims(study.assurance(data if model else None), posterior.belief, rows, compared, delta)
-    return Fit(
-        Record(
-            posterior=posterior,
-            rows=rows,
-            score=score,
-            curve=chosen.curve,
-            prior=model.describe() if model else None,
-            bound=objective.name,
-            lam=lam if model else 0.0,
-            caution=caution,
-            delta=delta,
-            draws=posterior.draws(draws),
-            seed=seed,
-            log_summary=study.describe(),
-            transitions=len(log),
-            fitted_log=study.fitted_log,
-            baseline=None if compared is None else (compared.policy, compared.description),
-            guarantee=cache(claims.value),
-            gain=cache(claims.gain),
-            notes=(*notes, *posterior.notes, *(posterior.sampling.warnings if posterior.sampling else ())),
-        )
-    )
+    return fit_study(Study.of(log, task, [model] if model else [], options), model, options)

@@ -1,5 +1,6 @@
 """A log and a task made ready for fitting: resolved, put in order, and cut for a holdout."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from pbppl.log.split import Cut, Ordering
 from pbppl.priors.base import Prior
 from pbppl.problem import Problem, resolve
 from pbppl.selection.assurance import Assurance
+from pbppl.selection.options import Options
 from pbppl.selection.overlap import refuse_overlap
 from pbppl.task import Task
 
@@ -18,28 +20,33 @@ class Study:
     """`whole` is the whole log's problem, and `problem` the fitted part's, which knows nothing of the rest."""
 
     declared: Task
+    source: Log
     whole: Problem
     problem: Problem
     ordering: Ordering
     cut: Cut | None
 
     @classmethod
-    def of(cls, log: Log, task: Task, prior: Prior | None, holdout: float, split: str, seed: int) -> "Study":
-        other = prior.source_log() if prior else None
-        shape = prior.shape() if prior and isinstance(task, Task) and None in task.shape else ()
-        whole = resolve(task, log, shape=shape, other=other)
-        if other is not None:
+    def of(cls, log: Log, task: Task, priors: Sequence[Prior], options: Options) -> "Study":
+        """Every prior has its say in the labels that the task leaves out."""
+        others = [other for prior in priors if (other := prior.source_log()) is not None]
+        unsized = isinstance(task, Task) and None in task.shape
+        shape = next((shape for prior in priors if unsized and (shape := prior.shape())), ())
+        whole = resolve(task, log, shape=shape, others=others)
+        for other in others:
             refuse_overlap(log, other)
-        ordering = Ordering.of(log, split, seed)
-        if not holdout:
-            return cls(task, whole, whole, ordering, None)
+        ordering = Ordering.of(log, options.split, options.seed)
+        if not options.holdout:
+            return cls(task, log, whole, whole, ordering, None)
         # Labels that an array has counted are known in advance. Any others must come from the fitted part alone.
         counted = [bool(size or shape) for size in task.shape]
         labels = {
             name: getattr(whole.task, name) for name, known in zip(("states", "actions"), counted, strict=True) if known
         }
-        cut = ordering.cut(holdout)
-        return cls(task, whole, resolve(replace(task, **labels), cut.earlier.pruned(), other=other), ordering, cut)
+        cut = ordering.cut(options.holdout)
+        return cls(
+            task, log, whole, resolve(replace(task, **labels), cut.earlier.pruned(), others=others), ordering, cut
+        )
 
     @property
     def fitted_log(self) -> Log:

@@ -1,0 +1,106 @@
+"""Tests of the log itself, for the two assumptions of the guarantees that a log can contradict."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaincc
+
+from pbppl.arrays import Floats, Ints, sum_by
+from pbppl.log import Log
+from pbppl.problem import Layout
+from pbppl.problem.steps import Steps
+
+#: A check fails below this p-value.
+LEVEL = 1e-3
+#: In a row's table, categories with fewer steps than this are pooled, since they make the statistic skewed.
+_RARE = 8
+
+
+@dataclass(frozen=True)
+class Check:
+    """An approximate test. `p_value` is `None` if the log has too few repeats for it."""
+
+    name: str
+    p_value: float | None
+    warning: str | None = None
+
+
+def check_log(log: Log, layout: Layout) -> tuple[Check, ...]:
+    """Drift between the log's halves, and dependence on the previous state. Counts have no order to test."""
+    if log.episode is None:
+        return ()
+    steps = Steps.of(log, layout, [])
+    outcome = 2 * (steps.slot.astype(np.int64) + 1) + steps.ended
+    if steps.reward is not None:
+        mean = sum_by(steps.row, steps.reward, 0)[steps.row] / np.bincount(steps.row)[steps.row]
+        outcome = 2 * outcome + (steps.reward > mean + 1e-9 * np.abs(mean))
+    order = np.argsort(log.episode, kind="stable")
+    before, after = order[:-1], order[1:]
+    follows = (log.episode[before] == log.episode[after]) & (log.next_state[before] == log.state[after])
+    previous = np.full(len(order), -1)
+    previous[after[follows]] = log.state[before[follows]]
+    known = previous[steps.record] >= 0
+
+    def check(name: str, test: tuple[float | None, int], finding: str, mend: str) -> Check:
+        p, row = test
+        if p is None or p >= LEVEL:
+            return Check(name, p)
+        shown = f"p = {p:.0e}" if p > 1e-12 else "p < 1e-12"
+        return Check(
+            name, p, f"{finding} ({shown}, most at {layout.name(row)}), which the guarantees assume away. {mend}"
+        )
+
+    return (
+        check(
+            "No drift between the log's halves",
+            independence(steps.row, 1 * (steps.record >= len(order) // 2), outcome),
+            "Outcomes differ between the log's two halves",
+            "Fit the recent part only, or add what changed to the state.",
+        ),
+        check(
+            "No dependence on the previous state",
+            independence(steps.row[known], previous[steps.record][known], outcome[known]),
+            "Outcomes depend on the previous state too",
+            "Add the missing history or trait to the state.",
+        ),
+    )
+
+
+def _categories(table: Ints, value: Ints, rare: int) -> tuple[Ints, Floats]:
+    """Each step's category within its table, and that category's size."""
+    if not len(table):
+        return table, np.zeros(0)
+    span = int(value.max()) + 2
+    _, which, size = np.unique(table.astype(np.int64) * span + value, return_inverse=True, return_counts=True)
+    pooled = np.where(size[which] < rare, span - 1, value)
+    _, which, size = np.unique(table.astype(np.int64) * span + pooled, return_inverse=True, return_counts=True)
+    return which, 1.0 * size[which]
+
+
+def pearson(table: Ints, x: Ints, y: Ints, rare: int = _RARE) -> tuple[Floats, Floats, Floats]:
+    """Each table's χ² for x against y, with its exact mean and variance given the margins (Haldane and Dawson)."""
+    (row, R), (column, C) = _categories(table, x, rare), _categories(table, y, rare)
+    cell = _categories(row, column, 0)[1]
+    N = 1.0 * np.bincount(table)
+    r, c, statistic = sum_by(table, 1 / R, 0), sum_by(table, 1 / C, 0), N * (sum_by(table, cell / (R * C), 0) - 1)
+    usable = np.where((N >= 4) & (r > 1.5) & (c > 1.5), 1.0, 0.0)
+    N = np.maximum(N, 4)
+    nu, mu = (r - 1) * (N - r) / (N - 1), (c - 1) * (N - c) / (N - 1)
+    sigma, tau = (N * sum_by(table, R**-2, 0) - r**2) / (N - 2), (N * sum_by(table, C**-2, 0) - c**2) / (N - 2)
+    variance = 2 * N / (N - 3) * (nu - sigma) * (mu - tau) + N**2 / (N - 1) * sigma * tau
+    return usable * statistic, usable * (r - 1) * (c - 1) * N / (N - 1), usable * variance
+
+
+def independence(table: Ints, x: Ints, y: Ints) -> tuple[float | None, int]:
+    """The p-value of the tables' total χ², from a gamma of its mean and variance; and the table most at odds."""
+    keep = np.ones(len(table), dtype=bool)
+    for values in (x, y):  # Even the pooled category may be too rare to test.
+        keep &= _categories(table, values, _RARE)[1] >= _RARE / 2
+    if not keep.any():
+        return None, 0
+    statistic, mean, variance = pearson(table[keep], x[keep], y[keep])
+    if variance.sum() < 1e-9:
+        return None, 0
+    scale = variance.sum() / mean.sum()
+    worst = int(((statistic - mean) / np.sqrt(np.maximum(variance, 1e-9))).argmax())
+    return float(gammaincc(mean.sum() / scale, max(statistic.sum(), 0) / scale)), worst

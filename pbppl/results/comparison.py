@@ -1,0 +1,109 @@
+"""`Comparison`: what `compare` returns."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from pbppl.errors import PriorError
+from pbppl.labels import listing
+from pbppl.results import plots
+from pbppl.results.analysis import Analysis
+from pbppl.results.files import write_atomically
+from pbppl.results.fit import Fit
+from pbppl.results.formatting import printable
+from pbppl.results.ranking import ranking_note, ranking_rows
+from pbppl.results.report import render
+from pbppl.results.storage import container, schema
+from pbppl.results.summary import laid_out
+
+
+class UnknownPrior(PriorError, KeyError):
+    """A comparison has no fit of that name."""
+
+    __str__ = PriorError.__str__
+
+
+class Comparison:
+    """Several priors on one log. ``comparison[name]`` is a `Fit`, and iterating gives the names that have one."""
+
+    def __init__(self, table: pd.DataFrame, fits: Mapping[str, Fit]) -> None:
+        self._table, self._fits = table, dict(fits)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row for each prior, the best first and any that failed last.
+
+        The columns are the `objective` and how far it is `behind` the best; the prior's posterior `weight`; its
+        `trust` and `kl`; the mean log probability of a transition that it has not seen, `predictive`; the
+        policy's `value` and `guarantee`; `cv_value`, if that made the ranking; the share of states in
+        `agreement` with the winner's policy; and the `error` of a prior that failed.
+        """
+        return self._table.copy()
+
+    @property
+    def best(self) -> str:
+        """The winner's name."""
+        return next(iter(self._fits))
+
+    def __getitem__(self, name: str) -> Fit:
+        if name in self._fits:
+            return self._fits[name]
+        if name in self._table.index:
+            raise UnknownPrior(f"The prior {name!r} failed: {self._table.loc[name, 'error']}")
+        raise UnknownPrior(f"There is no prior {name!r}. Name one of {listing(map(repr, self._fits))}.")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fits)
+
+    @property
+    def _analyses(self) -> dict[str, Analysis]:
+        return {name: fit._analysis for name, fit in self._fits.items()}
+
+    def plot_values(self, ax: Any = None) -> Any:
+        """A forest plot of each policy's estimate, credible interval and guarantee. Returns the Matplotlib axes."""
+        return plots.forest(self._analyses, ax)
+
+    def report(self, path: str | os.PathLike[str], *, subject: str = "") -> None:
+        """Write one self-contained HTML page about the winner and its rivals. `subject` is a line for its top."""
+        write_atomically(path, self._page(subject))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a netCDF file that `pbppl.load` reads. It holds the fitted log."""
+        write_atomically(path, self._packed())
+
+    def _page(self, subject: str = "") -> bytes:
+        return render.page(self._analyses, self._table, subject)
+
+    def _packed(self) -> bytes:
+        table = {"names": list(self._table.index), "columns": list(self._table.to_dict("list").items())}
+        return container.pack(
+            {"table": table, "fits": [schema.to_tree(analysis) for analysis in self._analyses.values()]}
+        )
+
+    def _repr_html_(self) -> str:
+        return render.snippet(self._analyses[self.best], self._table)
+
+    def __repr__(self) -> str:
+        rows = pd.DataFrame(ranking_rows(self._table)).map(lambda cell: printable(cell, 28))
+        failures = [
+            ("Failed", printable(f"{name}: {error}", 400)) for name, error in self._table["error"].items() if error
+        ]
+        notes = laid_out([("Ranking", ranking_note(self._table)), *failures, ("Best", printable(self.best, 90))])
+        return f"{rows.to_string(index=False)}\n\n{notes}\n{self[self.best]}"
+
+
+def load(path: str | os.PathLike[str]) -> Fit | Comparison:
+    """Read a `Fit` or a `Comparison` that `.save` wrote. No code in the file is run."""
+    tree = container.unpack(path)
+    try:
+        fits = [Fit(schema.from_tree(fit)) for fit in tree["fits"]]
+        if tree["table"] is None:
+            return fits[0]
+        names = pd.Index(tree["table"]["names"], name="prior")
+        return Comparison(
+            pd.DataFrame(dict(tree["table"]["columns"]), index=names), dict(zip(names, fits, strict=False))
+        )
+    except (IndexError, KeyError, TypeError, ValueError) as cause:
+        raise container.damaged(path) from cause

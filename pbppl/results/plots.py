@@ -1,0 +1,120 @@
+"""Plots. Each draws on the Matplotlib axes given, or on new ones, and returns them. Labels are never read as maths."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pbppl.arrays import Floats
+from pbppl.labels import Label
+from pbppl.results.analysis import Analysis, Estimate
+from pbppl.results.formatting import printable
+
+_BLUE, _ORANGE, _GREY = "#1f5f9e", "#d95f02", "#666666"
+
+
+def _axes(ax: Any, height: float = 3.0) -> Any:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        _, ax = plt.subplots(figsize=(7, height), layout="constrained")
+    return ax
+
+
+def _ticks(axis: Any, labels: Sequence[Label], most: int, **style: Any) -> None:
+    step = next(n * 10**k for k in range(9) for n in (1, 2, 5) if len(labels) <= most * n * 10**k)
+    shown = [printable(label, 16) for label in labels[::step]]
+    if axis.axis_name == "x" and sum(map(len, shown)) > 50:
+        style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    axis.set_ticks(range(0, len(labels), step), shown, parse_math=False, **style)
+
+
+def _map(analysis: Analysis, ax: Any, values: Floats, colours: str, title: str, **scale: Any) -> Any:
+    """(R,) values over states and actions. NaN is grey, and a pair that is no row is white."""
+    from matplotlib import colormaps
+
+    layout, ax = analysis.problem.layout, _axes(ax)
+    rows = layout.to_pairs(np.ones(layout.n_rows), np.nan).T
+    style = {"aspect": "auto", "interpolation": "none"}
+    ax.imshow(rows, cmap="Greys", vmin=0, vmax=4.5, **style)
+    image = ax.imshow(layout.to_pairs(values, np.nan).T, cmap=colormaps[colours], **style, **scale)
+    ax.figure.colorbar(image, ax=ax, label=title, pad=0.02)
+    _ticks(ax.xaxis, layout.states, 16)
+    _ticks(ax.yaxis, layout.actions, 13)
+    ax.set(xlabel="State", ylabel="Action")
+    return ax
+
+
+def trust(analysis: Analysis, ax: Any) -> Any:
+    values = np.where(analysis.problem.pooled_visits > 0, analysis.belief.trust, np.nan)
+    return _map(analysis, ax, values, "viridis", "Trust λ (grey: never tried)", vmin=0, vmax=1)
+
+
+def coverage(analysis: Analysis, ax: Any) -> Any:
+    visits = analysis.problem.visits
+    scale = {"norm": "log", "vmin": 1, "vmax": max(visits.max(), 10)}
+    return _map(analysis, ax, np.where(visits > 0, visits, np.nan), "viridis", "Visits (grey: never tried)", **scale)
+
+
+def policy(analysis: Analysis, ax: Any) -> Any:
+    layout, visits = analysis.problem.layout, analysis.problem.visits
+    total = np.bincount(layout.state, visits)[layout.state]
+    share = np.where(total > 0, visits / np.maximum(total, 1), np.nan)
+    ax = _map(analysis, ax, share, "Blues", "Share of logged actions", vmin=0, vmax=1)
+    size, rows = np.clip(1500 / len(layout.states), 2.5, 45), analysis.chosen
+    ax.scatter(layout.state[rows], layout.action[rows], size, _ORANGE, linewidths=0, label="Recommended action")
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, markerscale=(30 / size) ** 0.5, borderpad=0)
+    return ax
+
+
+def bound(analysis: Analysis, ax: Any) -> Any:
+    """Each term is shown less its value at the best λ, since their levels differ by far more than they vary."""
+    record, ax = analysis.record, _axes(ax)
+    curve = record.curve()
+    terms = np.array([(score.objective, score.empirical) for score in curve.values()])
+    terms = np.where(np.isfinite(terms), terms, np.nan)
+    if np.isfinite(terms[:, 0]).any():
+        objective, empirical = (terms - terms[np.nanargmax(terms[:, 0])]).T
+        ax.plot(objective, "o-", color=_BLUE, label="Bound")
+        ax.plot(empirical, "--", color=_ORANGE, label="Fit to the log")
+        ax.plot(objective - empirical, ":", color=_GREY, label="KL penalty, negated")
+        if record.lam == "local":
+            ax.axhline(record.score.objective - np.nanmax(terms[:, 0]), color=_BLUE, lw=0.8, label="Bound, local trust")
+        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, borderpad=0, columnspacing=1)
+    else:
+        ax.text(0.5, 0.5, "The bound is −∞ at every λ.", ha="center", transform=ax.transAxes)
+    ax.set_xticks(range(len(curve)), [f"{lam:g}" for lam in curve])
+    ax.set(xlabel="Trust λ, the same for all rows", ylabel="Change from the best λ", xlim=(-0.4, len(curve) - 0.6))
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def forest(entries: Mapping[str, Analysis], ax: Any) -> Any:
+    """Each entry's estimate, interval and guarantee, and under them the baseline as the first entry sees it."""
+    rows: list[tuple[str, Estimate, float | None]] = [
+        (name, a.value, a.record.guarantee().lower) for name, a in entries.items()
+    ]
+    first = next(iter(entries.values()))
+    if first.record.baseline is not None:
+        rows.append(("(baseline)", first.baseline_value, None))
+    ax = _axes(ax, forest_height(len(rows)))
+    low, high = min(row[1].interval[0] for row in rows), max(row[1].interval[1] for row in rows)
+    edge = low - 2 * ((high - low) or abs(low) or 1)  # A guarantee further down would squash the intervals.
+    for y, (_, value, lower) in enumerate(rows):
+        colour = _BLUE if y < len(entries) else _GREY
+        ax.plot(value.interval, [y, y], color=colour, lw=2.5, label="Credible interval" * (y == 0))
+        ax.plot(value.mean, y, "o", color=colour, label="Estimate" * (y == 0))
+        if lower is not None:
+            label = "Guarantee" * ("Guarantee" not in ax.get_legend_handles_labels()[1])
+            ax.plot(max(lower, edge), y, "<" if lower < edge else "D", color=_ORANGE, label=label)
+            if lower < edge:
+                ax.annotate(f"{lower:.4g}, off the scale", (edge, y), (8, 0), textcoords="offset points", va="center")
+    ax.set_yticks(range(len(rows)), [printable(row[0], 24) for row in rows], parse_math=False)
+    ax.set(xlabel="Value from the start", ylim=(len(rows) - 0.5, -0.5))
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, borderpad=0)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def forest_height(rows: int) -> float:
+    return 1.0 + 0.35 * rows

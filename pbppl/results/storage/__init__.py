@@ -1,0 +1,1 @@
+"""Saved results: netCDF files of arrays and JSON, with a format version and no pickle."""

@@ -1,0 +1,108 @@
+"""`compare`: several priors on one log."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from pbppl.errors import InputError, OptionError, PriorError
+from pbppl.labels import suggestion
+from pbppl.log import Log
+from pbppl.posterior import QValues
+from pbppl.priors.base import Prior
+from pbppl.priors.model import as_prior
+from pbppl.results import Comparison, Fit
+from pbppl.selection.fitting import fit_study
+from pbppl.selection.options import Options
+from pbppl.selection.scoring import cross_validated_value, predictive_score
+from pbppl.selection.study import Study
+from pbppl.task import Task
+
+NO_PRIOR = "no prior"
+
+
+def compare(log: Log, task: Task, priors: Mapping[str, Callable[..., Any] | None], **options: Any) -> Comparison:
+    """Fit each prior, and none, to one log, and rank them.
+
+    All share one task and one split. Each guarantee is at δ divided by the number of entries, so the
+    winner's holds at δ. Evidence ranks them, unless one is on `Q`: then cross-validated value does.
+    A prior that fails is reported in the table, and the others go on.
+
+    Args:
+        priors: NumPyro models by name.
+        options: Those of `select`.
+
+    Example:
+        >>> from pbppl import domains
+        >>> chain = domains.chain()
+        >>> compare(chain.sample(20), chain.task, chain.priors).best
+        'good'
+    """
+    settings = _checked(priors, options)
+    errors: dict[str, str] = {}
+
+    def each(models: Mapping[str, Prior | None], work: Callable[[str], Any]) -> dict[str, Any]:
+        results = {}
+        for name, model in models.items():
+            try:
+                results[name] = work(name)
+            except Exception as error:
+                if model is None:
+                    raise  # With no prior to blame, the fault is in the log, the task or the options.
+                errors[name] = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        return results
+
+    def admitted(name: str) -> Prior | None:
+        model = None if (given := priors.get(name)) is None else as_prior(given)
+        if model is not None:
+            Study.of(log, task, [model], replace(settings, holdout=0.0))
+        return model
+
+    models = each({NO_PRIOR: None, **priors}, admitted)  # type: ignore[dict-item]
+    study = Study.of(log, task, [model for model in models.values() if model], settings)
+    # Forcing a sampler is about the priors, and the entry without one stays exact.
+    own = {name: settings if model else replace(settings, engine="auto") for name, model in models.items()}
+    rivals = max(len({NO_PRIOR, *priors}), 2)
+    fits: dict[str, Fit] = each(models, lambda name: fit_study(study, models[name], own[name], rivals))
+    by_value = any(isinstance(fit._record.posterior.belief, QValues) for fit in fits.values())
+
+    def row(name: str) -> dict[str, Any]:
+        fit = fits[name]
+        return {
+            "objective": fit.objective,
+            "trust": fit.lam,
+            "kl": fit.kl,
+            "predictive": predictive_score(study, fit._record.posterior.belief),
+            "value": fit.evaluate().mean,
+            "guarantee": np.nan if fit.guarantee.lower is None else fit.guarantee.lower,
+        } | ({"cv_value": cross_validated_value(study, models[name], own[name])} if by_value else {})
+
+    table = pd.DataFrame.from_dict(each({name: models[name] for name in fits}, row), orient="index")
+    table = table.sort_values("cv_value" if by_value else "objective", ascending=False, kind="stable")
+    return Comparison(_completed(table, fits, errors, settings.bound), {name: fits[name] for name in table.index})
+
+
+def _checked(priors: Any, options: dict[str, Any]) -> Options:
+    if not isinstance(priors, Mapping) or not all(isinstance(name, str) for name in priors):
+        raise PriorError("priors must map names to models, as in {'simulator': model}. Give each prior a name.")
+    if priors.get(NO_PRIOR) is not None:
+        raise PriorError(f"The name {NO_PRIOR!r} is kept for the entry without a prior. Rename that prior.")
+    known = [field.name for field in fields(Options)]
+    for name in options.keys() - known:
+        raise OptionError(f"compare has no option {name!r}.{suggestion(name, known)} It takes those of select.")
+    return Options(**options)
+
+
+def _completed(table: pd.DataFrame, fits: Mapping[str, Fit], errors: Mapping[str, str], bound: str) -> pd.DataFrame:
+    """Add the columns that relate each entry to the best, and a row for each failure."""
+    objective, best = table["objective"].to_numpy(), fits[table.index[0]].policy
+    comparable = "cv_value" not in table and np.isfinite(objective[0])
+    table.insert(1, "behind", objective[0] - objective if comparable else np.nan)
+    table.insert(2, "weight", softmax(objective) if comparable and bound == "evidence" else np.nan)
+    table["agreement"] = [(fits[name].policy == best)[best >= 0].mean() for name in table.index]
+    table = table.reindex([*table.index, *errors]).rename_axis("prior")
+    table["error"] = [errors.get(name, "") for name in table.index]
+    return table

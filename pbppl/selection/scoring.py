@@ -1,0 +1,65 @@
+"""Scores that put different priors on one footing."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from pbppl.log import Log
+from pbppl.planning.chain import policy_values
+from pbppl.posterior import Belief, DirichletMixture, Transitions
+from pbppl.priors.base import Prior
+from pbppl.problem import resolve
+from pbppl.problem.steps import Steps
+from pbppl.selection.fitting import choose
+from pbppl.selection.options import Options
+from pbppl.selection.study import Study
+
+FOLDS = 3
+
+
+def predictive_score(study: Study, belief: Belief) -> float:
+    """The mean log probability of a held-out transition, or else of one left out. NaN for a prior on Q."""
+    if not isinstance(belief, Transitions):
+        return np.nan
+    problem, layout = study.problem, study.problem.layout
+    if study.cut is None:
+        counts, chances = belief.left_out()
+    else:
+        # Only what the fitted part allows for can be scored, and that is the same for every prior.
+        later = study.cut.later
+        if later.count is None:
+            state = layout.states.find_all(later.states)[later.state]
+            known = (state >= 0) & ~layout.terminal[state] & (layout.actions.find_all(later.actions)[later.action] >= 0)
+            later = later.take(
+                np.flatnonzero(known & ((later.next_state_in(layout.states) >= 0) | (later.next_state < 0)))
+            )
+        held = Steps.of(later.pruned(), layout, [], may_be_empty=True).counts(layout).tocoo()
+        possible = (held.col < layout.width) | problem.can_end[held.row]
+        counts = held.data[possible]
+        chances = belief.mean()[0].at(held.row[possible], held.col[possible], layout.width)[0]
+    with np.errstate(divide="ignore"):
+        return float(np.average(np.log(chances), weights=counts)) if counts.any() else np.nan
+
+
+def cross_validated_value(study: Study, model: Prior | None, options: Options) -> float:
+    """The mean over folds of the value, in one fold's model, of the policy fitted to the others."""
+    task, values = study.problem.task, []
+    for fitted, held in _folds(study.fitted_log.pruned(), np.random.default_rng([options.seed, 3])):
+        rows = choose(resolve(task, fitted), model, options).rows
+        mdp = DirichletMixture.of_log(resolve(task, held)).mean_model(reference=False)
+        values.append(policy_values(mdp, mdp.choosing(rows))[0] @ task.start)
+    return float(np.mean(values))
+
+
+def _folds(log: Log, rng: np.random.Generator) -> Iterator[tuple[Log, Log]]:
+    """Each pair's transitions are dealt out in turn, so that every fold covers as many rows as it can."""
+    record = rng.permutation(np.repeat(np.arange(len(log.state)), log.weights))
+    record = record[np.lexsort((log.action[record], log.state[record]))]
+    for fold in range(FOLDS):
+        held = np.bincount(record[fold::FOLDS], minlength=len(log.state))
+        fitted, tested = (
+            replace(log, count=None if log.count is None else n).take(np.flatnonzero(n))
+            for n in (log.weights - held, held)
+        )
+        yield fitted, tested
