@@ -72,20 +72,27 @@ def read_raw(folder: Path) -> pd.DataFrame:
     return pd.concat(buses, ignore_index=True)
 
 
+def read_records(path: Path) -> pd.DataFrame:
+    return read_raw(path) if path.is_dir() else pd.read_csv(path)
+
+
+def group_log(records: pd.DataFrame, group: int) -> pbppl.Log:
+    return pbppl.read_log(records, columns={"episode": "bus"}, where={"group": group})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("path", type=Path, help="the folder of raw files, or the CSV file")
     parser.add_argument("--csv", type=Path, help="also write the records to this new file")
     arguments = parser.parse_args()
     try:
-        records = read_raw(arguments.path) if arguments.path.is_dir() else pd.read_csv(arguments.path)
+        records = read_records(arguments.path)
         if arguments.csv:
             records.to_csv(arguments.csv, index=False, mode="x")
     except OSError as error:
         parser.error(str(error))
 
-    log, other = (pbppl.read_log(records, columns={"episode": "bus"}, where={"group": g}) for g in (4, 3))
-    print(pbppl.select(log, task(), pbppl.priors.from_log(other, strength=10)))
+    print(pbppl.select(group_log(records, 4), task(), pbppl.priors.from_log(group_log(records, 3), strength=10)))
 
 
 if __name__ == "__main__":

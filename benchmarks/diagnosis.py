@@ -1,0 +1,71 @@
+"""How well comparisons and checks find what is wrong: python benchmarks/diagnosis.py"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+import pbppl
+from common import FIRST_SEED, mean_se, print_table
+from pbppl.domains import Domain
+from pbppl.guarantees.checks import check_log
+from pbppl.problem import Layout
+
+
+def ranking(name: str, domain: Domain, good: str, rotated: str, logs: int, **size: int) -> list[str]:
+    """Nats of evidence over no prior. "Unrelated" is the good prior with its next states shuffled."""
+    known = domain.priors[good]
+    shuffled = known.T[..., np.random.default_rng(0).permutation(known.T.shape[-1])]
+    beliefs = [known, domain.priors[rotated], pbppl.priors.dirichlet(shuffled, known.strength), None]
+    samples = (domain.sample(**size, seed=seed) for seed in range(FIRST_SEED, FIRST_SEED + logs))
+    evidence = np.array([[pbppl.select(log, domain.task, prior).objective for prior in beliefs] for log in samples])
+    return [
+        name,
+        f"{(evidence.argmax(axis=1) == 0).sum()} of {logs}",
+        *(mean_se(e, 1) for e in (evidence[:, :3] - evidence[:, 3:]).T),
+    ]
+
+
+def trust_map(icu: Domain, logs: int = 5) -> None:
+    """Rotation changes a state only if it has several admissible actions."""
+    changed = (icu.priors["partly wrong"].T != icu.T).any(axis=(1, 2))[:713]
+    areas = []
+    for seed in range(FIRST_SEED, FIRST_SEED + logs):
+        fit = pbppl.select(icu.sample(episodes=17_000, seed=seed), icu.task, icu.priors["partly wrong"])
+        trust = np.nanmean(fit.trust[:713], axis=1)
+        areas.append(stats.mannwhitneyu(trust[~changed], trust[changed]).statistic / changed.sum() / (~changed).sum())
+    with tempfile.TemporaryDirectory() as folder:
+        fit.report(Path(folder) / "report.html")
+        size = (Path(folder) / "report.html").stat().st_size
+    print(f"\nAUC of a state's mean trust: {mean_se(areas, 4)}. The report takes {size / 1e6:.2f} MB.")
+
+
+def false_alarms(name: str, domain: Domain, logs: int, **size: int) -> list[str]:
+    layout = Layout.of(domain.task)
+    checks = [check_log(domain.sample(**size, seed=seed), layout) for seed in range(FIRST_SEED, FIRST_SEED + logs)]
+    return [
+        name,
+        *(f"{sum(check.warning is not None for check in kind)} of {logs}" for kind in zip(*checks, strict=True)),
+    ]
+
+
+if __name__ == "__main__":
+    chain, river, icu = pbppl.domains.chain(), pbppl.domains.wet_chicken(), pbppl.domains.icu_sepsis()
+    print_table(
+        ["Log", "Good prior first", "Good", "Actions mixed up", "Unrelated"],
+        [
+            ranking("Chain, n = 20", chain, "good", "misleading", 20, n=20),
+            ranking("Wet Chicken, 2,000 steps", river, "simulator", "wrong", 20, steps=2000),
+            ranking("ICU-Sepsis, 17,000 episodes", icu, "good", "wrong", 5, episodes=17_000),
+        ],
+    )
+    trust_map(icu)
+    print_table(
+        ["Markov, stationary log", "Drift flagged", "Memory flagged"],
+        [
+            false_alarms("Chain, 3,000 steps", chain, 500, steps=3000),
+            false_alarms("Wet Chicken, 5,000 steps", river, 500, steps=5000),
+            false_alarms("ICU-Sepsis, 17,000 episodes", icu, 20, episodes=17_000),
+        ],
+    )
