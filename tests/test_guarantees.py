@@ -143,7 +143,8 @@ def test_the_handicap_is_the_prior_s_surprise_at_the_heights():
 @pytest.mark.parametrize("case", audit.CASES, ids=lambda case: case.__name__)
 def test_the_audit(case):
     """Each guarantee holds where its shortcut, if it has one, fails."""
-    guarantees, shortcuts = zip(*map(case, range(16)), strict=True)
+    logs = 32 if case is audit.logger_that_drops_losers else 16  # Its shortcut fails on only a fifth of logs.
+    guarantees, shortcuts = zip(*map(case, range(logs)), strict=True)
     assert audit.misses(guarantees, 0.05) <= 1
     assert not shortcuts[0] or audit.misses(shortcuts, 0.05) >= 3
 

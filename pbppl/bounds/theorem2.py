@@ -13,7 +13,7 @@ from pbppl.errors import OptionError
 from pbppl.planning import empirical_mdp, optimal_plan
 from pbppl.planning.chain import policy_values
 from pbppl.posterior import Posterior
-from pbppl.posterior.dirichlet import coupled_samples
+from pbppl.posterior.coupled import coupled_samples
 from pbppl.problem import Problem
 from pbppl.progress import progress
 
