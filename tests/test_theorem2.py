@@ -3,6 +3,11 @@ import pytest
 from quantecon.markov import DiscreteDP
 
 from pbppl import InputError, Log, Task, priors, select
+from pbppl.bounds import empirical
+from pbppl.inference.dirichlet import DirichletFamily
+from pbppl.planning.dense import DenseBatch
+from pbppl.posterior.coupled import nested_concentrations, nested_means
+from pbppl.problem import resolve
 from support import dense_values, dirichlet_model, plain_kl, random_problem
 
 
@@ -17,12 +22,12 @@ def test_the_curve_matches_a_plain_loop():
     fit = select(Log.from_counts(counts), Task(0.9, reward=R), dirichlet_model(alpha), bound="paper", k=30, draws=3000)
     curve = fit.curve
     np.testing.assert_allclose(curve.lam, np.arange(11) / 10)
-    for lam, empirical, kl, objective in curve.to_numpy()[[1, 5, 10]]:
+    for lam, value, kl, objective in curve.to_numpy()[[1, 5, 10]]:
         values = [dense_values(counts / 5, R, 0.9, p).mean() for p in plain_policies(counts + lam * alpha, R, 600, rng)]
-        assert empirical == pytest.approx(np.mean(values), abs=4 * np.std(values) / np.sqrt(500))
+        assert value == pytest.approx(np.mean(values), abs=4 * np.std(values) / np.sqrt(500))
         assert kl == pytest.approx(plain_kl(counts + lam * alpha, alpha))
         penalty = np.sqrt((kl - np.log(0.05) + 4 * np.log(2) + np.log(4) + np.log(5)) / (4 * 30**2 / 2))
-        assert objective == pytest.approx(empirical - penalty)
+        assert objective == pytest.approx(value - penalty)
     assert (curve.kl[0], curve.objective[0]) == (np.inf, -np.inf)
     assert (fit.lam, fit.objective) == (curve.lam[curve.objective.argmax()], curve.objective.max())
     assert any("score" in warning for warning in fit.warnings)
@@ -76,3 +81,62 @@ def test_what_the_theorem_needs():
         select(Log.from_counts(counts), Task(1, reward=R, terminal=[4]), prior, bound="paper")
     with pytest.raises(InputError, match="3 rows.*state 4, action 0.*bound='evidence'"):
         select(Log.from_counts(counts), Task(0.9, reward=R), prior, bound="paper")
+
+
+def awkward_problem(S):
+    """Listed successors with padding, tied rows, a terminal state, forbidden actions and rewards by outcome."""
+    rng = np.random.default_rng(S)
+    successors = np.array([[rng.choice(S, 3, replace=False) for _ in range(3)] for _ in range(S)])
+    successors[:, 2, 2] = -1
+    allowed = rng.random((S, 3)) < [1, 0.7, 0.7]
+    tied = 3 * (np.arange(S)[:, None] // 2) + np.arange(3)
+    reward = rng.normal(size=(S, 3, 3))
+    task = Task(0.95, reward=reward, successors=successors, allowed=allowed, tied=tied, terminal=[S - 1])
+    counts = np.zeros((S, 3, S))
+    for s, a in np.argwhere(allowed[:-1]):
+        listed = successors[s, a][successors[s, a] >= 0]
+        counts[s, a, listed] = rng.multinomial(3, np.ones(len(listed)) / len(listed))
+    return task, Log.from_counts(counts), (successors >= 0) / (successors >= 0).sum(-1, keepdims=True)
+
+
+def beliefs(log, task, prior, grid):
+    problem = resolve(task, log)
+    family = DirichletFamily(problem, prior.read(problem, []), 0.0)
+    return [family.at(lam).belief for lam in grid]
+
+
+def test_the_dense_solver_agrees_with_the_sparse_one_draw_for_draw(monkeypatch):
+    task, log, T = awkward_problem(12)
+    family = beliefs(log, task, priors.dirichlet(T, 6), [0, 0.5, 1])
+    dense = empirical.empirical_values(family, 150, seed=0)
+    monkeypatch.setattr(empirical, "LISTED", 0)
+    np.testing.assert_allclose(dense, empirical.empirical_values(family, 150, seed=0), rtol=1e-10)
+    assert len(set(dense)) == 3
+
+
+def test_the_dense_solver_finds_a_far_reward_and_gives_ties_to_the_first_action():
+    S, state = 30, np.arange(30)
+    moves, reward = np.zeros((S, 3, S, 1)), np.zeros((S, 3, 1))
+    moves[state, 0, state] = moves[state, 1, np.minimum(state + 1, S - 1)] = 1
+    moves[:, 2], reward[:, 0], reward[-1] = moves[:, 1], 0.01, 1
+    assert DenseBatch(moves, np.full((S, 3, 1), 0.99), reward).optimal()[:, 0].tolist() == [1] * (S - 1) + [0]
+
+
+def test_draws_are_reweighted_only_where_the_weights_hold_up():
+    """The mean of a Dirichlet is known, and each call of f is one set of draws to solve."""
+    for n, most, least in [(2, 11, 6), (300, 3, 1)]:
+        T, R, counts = random_problem(3, 3, 2, n=n)
+        counts, T = counts + n // 10, (T + 1 / 3) / 2
+        family = beliefs(Log.from_counts(counts), Task(0.9, reward=R), priors.dirichlet(T[::-1], 8), np.arange(11) / 10)
+        (cells, alpha), calls = nested_concentrations(family), []
+
+        def f(variates, calls=calls):
+            calls.append(1)
+            return variates[0] / variates[:3].sum(axis=0)
+
+        means = list(nested_means(f, cells, alpha, 20_000, 0.8, np.random.default_rng(0)))
+        exact = alpha[:, 0] / alpha[:, :3].sum(axis=1)
+        error = np.sqrt(exact * (1 - exact) / (alpha[:, :3].sum(axis=1) + 1) / 16_000)
+        assert (np.abs(means - exact) <= 4 * error).all()
+        assert np.ptp(exact) > 10 * error.max()
+        assert least <= len(calls) <= most

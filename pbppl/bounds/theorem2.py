@@ -6,16 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pbppl.arrays import Floats
 from pbppl.bounds.base import Score
+from pbppl.bounds.empirical import empirical_values
 from pbppl.bounds.paper import PaperBound
 from pbppl.errors import OptionError
-from pbppl.planning import empirical_mdp, optimal_plan
-from pbppl.planning.chain import policy_values
 from pbppl.posterior import Posterior
-from pbppl.posterior.coupled import coupled_samples
 from pbppl.problem import Problem
-from pbppl.progress import progress
 
 
 def theorem2(value: float, kl: float, *, n_states: int, n_min: float, k: float, delta: float) -> float:
@@ -63,22 +59,8 @@ class Theorem2(PaperBound):
         problem = posteriors[0].problem
         S, n_min = len(problem.layout.states), float(problem.pooled_visits.min())
         k = proven_k(problem) if self.k is None else self.k
+        values = empirical_values([q.belief for q in posteriors], draws, seed).tolist()
         return [
             Score(value, q.kl, theorem2(value, q.kl, n_states=S, n_min=n_min, k=k, delta=delta))
-            for q, value in zip(posteriors, _empirical_values(posteriors, draws, seed).tolist(), strict=True)
+            for q, value in zip(posteriors, values, strict=True)
         ]
-
-
-def _empirical_values(posteriors: Sequence[Posterior], draws: int, seed: int) -> Floats:
-    """For each posterior, the mean value in the empirical MDP of the optimal policies of its draws."""
-    problem, family = posteriors[0].problem, [q.belief.world for q in posteriors]
-    empirical, rng = empirical_mdp(problem), np.random.default_rng(seed)
-    totals = np.zeros(len(family))
-    with progress("Theorem 2", draws * len(family)) as bar:
-        for chunk in family[0].chunks(draws):
-            for j, outcomes in enumerate(coupled_samples(family, chunk, draws, rng)):
-                models = outcomes.mdp(problem.rewards)
-                policies = models.choosing(optimal_plan(models).rows).reshape(len(chunk), -1)
-                totals[j] += (policy_values(empirical.repeated(len(chunk)), policies) @ problem.task.start).sum()
-                bar.update(len(chunk))
-    return totals / draws

@@ -4,12 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from pbppl.bounds.base import Score
+from pbppl.bounds.empirical import td_error
 from pbppl.bounds.paper import PaperBound
-from pbppl.planning import empirical_mdp
-from pbppl.posterior import Posterior, QValues
+from pbppl.posterior import Posterior
 from pbppl.problem import Problem
 
 
@@ -60,20 +58,11 @@ class Theorem3(PaperBound):
 
     def score(self, posteriors: Sequence[Posterior], *, delta: float, draws: int, seed: int) -> list[Score]:
         problem = posteriors[0].problem
-        layout, gamma, empirical = problem.layout, problem.task.gamma, empirical_mdp(problem)
+        layout, gamma = problem.layout, problem.task.gamma
         sizes = {"n_states": len(layout.states), "n_actions": len(layout.actions), "n_min": problem.pooled_visits.min()}
         c = proven_c(problem) if self.c is None else self.c
-        scores = []
-        for q in posteriors:
-            assert isinstance(q.belief, QValues)
-            error = 0.0
-            for batch in q.belief.draws(draws, seed):
-                Q = np.clip(
-                    batch, *_value_range(problem)
-                )  # The proof needs bounded Q, and clipping only lowers the KL.
-                backed_up = empirical.reward + gamma * (empirical.moves @ layout.best(Q).T).T
-                error += float(np.abs(Q - backed_up).max(axis=1).sum()) / draws
-            scores.append(
-                Score(-error / (1 - gamma), q.kl, -theorem3(error, q.kl, gamma=gamma, c=c, delta=delta, **sizes))
-            )
-        return scores
+        errors = [td_error(q.belief, draws, seed) for q in posteriors]
+        return [
+            Score(-error / (1 - gamma), q.kl, -theorem3(error, q.kl, gamma=gamma, c=c, delta=delta, **sizes))
+            for q, error in zip(posteriors, errors, strict=True)
+        ]

@@ -1,43 +1,72 @@
-"""Draws from several posteriors with common random numbers."""
+"""Means over a prior's Dirichlet posteriors at rising λ, from common random numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from pbppl.arrays import Floats
-from pbppl.planning import Outcomes
-from pbppl.posterior.base import Transitions
+from pbppl.posterior.base import Belief
 from pbppl.posterior.cells import Cells
 from pbppl.posterior.dirichlet import DirichletMixture
-from pbppl.posterior.sampling import log_gamma_variates, normalised
+from pbppl.posterior.importance import dirichlet_weights, effective_share, effective_size
+
+#: Below this concentration a gamma variate may underflow, and its importance weight would be wrong.
+_LEAST_SHAPE = 0.3
 
 
-def coupled_samples(
-    family: Sequence[Transitions], draws: range, total: int, rng: np.random.Generator
-) -> Iterator[Outcomes]:
-    """Draws from each of several posteriors, with common random numbers where that is possible.
+def nested_concentrations(family: Sequence[Belief]) -> tuple[Cells, Floats] | None:
+    """The cells and (J, E) concentrations of Dirichlets of which each holds the one before; `None` for any others.
 
-    Gamma variates add, so where each posterior has the concentration of the one before and more,
-    its draws reuse those variates. Differences between the posteriors are then far less noisy.
+    Every group must have a count, so that its gamma variates can't all underflow.
     """
-    steps = _increments(family)
-    if steps is None:
-        yield from (member.sample(draws, total, rng) for member in family)
-        return
-    cells, increments = steps
-    logs = np.full((len(draws), len(cells.slot)), -np.inf)
-    for increment in increments:
-        logs = np.logaddexp(logs, log_gamma_variates(np.broadcast_to(increment, logs.shape), rng))
-        yield normalised(Outcomes(cells.bounds, np.broadcast_to(cells.slot, logs.shape), logs))
-
-
-def _increments(family: Sequence[Transitions]) -> tuple[Cells, Floats] | None:
     levels = [member for member in family if isinstance(member, DirichletMixture) and len(member.ladder.lam) == 1]
     if len(levels) < len(family):
         return None
     cells = levels[0].cells
-    if any(level.cells is not cells or (level.even[:, 0] * cells.spread).any() for level in levels):
+    if cells.n.min() < 1 or any(q.cells is not cells or (q.even[:, 0] * cells.spread).any() for q in levels):
         return None
-    added = [level.ladder.prior * level.alpha + level.even[cells.group, 0] * cells.even for level in levels]
-    increments = np.diff(added, axis=0, prepend=-cells.counts[None])
-    return (cells, increments) if (increments >= 0).all() else None
+    added = np.array([q.ladder.prior * q.alpha + q.even[cells.group, 0] * cells.even for q in levels])
+    return (cells, cells.counts + added) if (np.diff(added, axis=0) >= 0).all() else None
+
+
+def nested_means(
+    f: Callable[[Floats], Floats], cells: Cells, concentrations: Floats, n: int, share: float, rng: np.random.Generator
+) -> Iterator[float]:
+    """The mean of f at each concentration, where f takes n draws as (E, n) gamma variates and gives (n,) values.
+
+    The last draws are reweighted if they stay worth `share` of their number. Otherwise more is added
+    to them, since gamma variates add. Either way, differences between the means are far less noisy
+    than with independent draws.
+    """
+    drawn, variates = np.zeros(len(cells.slot)), np.zeros((len(cells.slot), n))
+    values = log_T = None
+    for wanted in concentrations:
+        if values is not None and _may_reweight(drawn, wanted, cells, share):
+            if log_T is None:
+                log_T = np.log(np.maximum(probabilities(cells, variates), 1e-300))
+            if effective_size(weights := dirichlet_weights(log_T, drawn, wanted)) >= share * n:
+                yield float(weights @ values)
+                continue
+        _add_gammas(variates, wanted - drawn, rng)
+        drawn, values, log_T = wanted, f(variates), None
+        yield float(values.mean())
+
+
+def probabilities(cells: Cells, variates: Floats) -> Floats:
+    """(E, n) Dirichlet draws, from their gamma variates."""
+    return variates / np.add.reduceat(variates, cells.bounds[:-1])[cells.group]
+
+
+def _may_reweight(drawn: Floats, wanted: Floats, cells: Cells, share: float) -> bool:
+    return drawn[drawn > 0].min() >= _LEAST_SHAPE and effective_share(drawn, wanted, cells.group) >= share
+
+
+def _add_gammas(variates: Floats, shapes: Floats, rng: np.random.Generator) -> None:
+    n = variates.shape[1]
+    if n < 100:
+        variates += rng.standard_gamma(shapes[:, None], variates.shape)
+        return
+    # NumPy is faster with one shape a call, and below 1 in single precision, whose error is far below the draws' noise.
+    for shape, row in zip(shapes.tolist(), variates, strict=True):
+        if shape:
+            row += rng.standard_gamma(shape, n, np.float32) if shape < 1 else rng.standard_gamma(shape, n)

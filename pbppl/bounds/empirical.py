@@ -1,0 +1,90 @@
+"""The two empirical terms of the paper's bounds, each a mean over a posterior's draws."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from pbppl.arrays import Floats, Ints
+from pbppl.planning import Outcomes, empirical_mdp, optimal_plan
+from pbppl.planning.chain import policy_values
+from pbppl.planning.dense import DenseBuilder
+from pbppl.posterior import Belief, Cells, QValues
+from pbppl.posterior.base import LONGEST
+from pbppl.posterior.cells import LISTED
+from pbppl.posterior.coupled import nested_concentrations, nested_means, probabilities
+from pbppl.problem import Problem
+from pbppl.progress import progress
+
+#: Draws are reweighted for a larger λ only while they stay worth this share of their number.
+LEAST_SHARE = 0.8
+
+
+def td_error(belief: Belief, draws: int, seed: int) -> float:
+    """E_q ‖Q − B̂Q‖∞. A drawn model's Q is its optimal one. Theorem 3's proof needs bounded Q, so it is clipped."""
+    problem, mdp, total = belief.problem, empirical_mdp(belief.problem), 0.0
+    for batch in _q_values(belief, draws, seed):
+        Q = np.clip(batch, *problem.value_range or (-np.inf, np.inf))
+        backed_up = mdp.reward + mdp.gamma * (mdp.moves @ problem.layout.best(Q).T).T
+        total += float(np.abs(Q - backed_up).max(axis=1).sum())
+    return total / draws
+
+
+def _q_values(belief: Belief, draws: int, seed: int) -> Iterator[Floats]:
+    if isinstance(belief, QValues):
+        return belief.draws(draws, seed)
+    return (optimal_plan(mdp).Q.reshape(mdp.copies, -1) for _, mdp in belief.world.models(draws, seed, "Solving draws"))
+
+
+def empirical_values(family: Sequence[Belief], draws: int, seed: int, least_share: float = LEAST_SHARE) -> Floats:
+    """For each posterior, the mean value in the empirical MDP of the optimal policies of its draws."""
+    problem = family[0].problem
+    if problem.task.gamma == 1 or (nested := nested_concentrations(family)) is None:
+        return np.array([_plain_mean(q, draws, seed) for q in family])
+    cells, concentrations = nested
+    solve = _dense_solver(cells) if len(problem.layout.states) <= LISTED else partial(_solve_sparse, cells)
+    rng, totals = np.random.default_rng(seed), np.zeros(len(family))
+    with progress("Solving draws", draws * len(family)) as bar:
+        for chunk in family[0].world.chunks(draws):
+            share = least_share if len(chunk) >= 50 else np.inf  # Weights normalised over few draws are biased.
+            for j, mean in enumerate(nested_means(solve, cells, concentrations, len(chunk), share, rng)):
+                totals[j] += len(chunk) * mean
+                bar.update(len(chunk))
+    return totals / draws
+
+
+def _plain_mean(belief: Belief, draws: int, seed: int) -> float:
+    problem = belief.problem
+    rows = map(problem.layout.first_rows, belief.optimal_rows(draws, seed))
+    return (
+        sum(_values(problem, batch[chunk]).sum() for batch in rows for chunk in belief.world.chunks(len(batch))) / draws
+    )
+
+
+def _dense_solver(cells: Cells) -> Callable[[Floats], Floats]:
+    """From (E, n) gamma variates to the (n,) empirical values of their models' optimal policies."""
+    builder = DenseBuilder(cells.problem.rewards, cells.bounds, cells.slot)
+    empirical, start = builder.batch(cells.counts[:, None]), cells.problem.task.start
+
+    def solve(variates: Floats) -> Floats:
+        policies = builder.batch(variates).optimal()
+        keys = np.ascontiguousarray(policies.T, dtype=np.int32).view(f"V{4 * len(policies)}").ravel()
+        _, distinct, which = np.unique(keys, return_index=True, return_inverse=True)
+        return (start @ empirical.values(policies[:, distinct]))[which]
+
+    return solve
+
+
+def _solve_sparse(cells: Cells, variates: Floats) -> Floats:
+    problem, T = cells.problem, probabilities(cells, variates).T
+    models = Outcomes(cells.bounds, np.broadcast_to(cells.slot, T.shape), T).mdp(problem.rewards)
+    return _values(problem, problem.layout.first_rows(optimal_plan(models).optimal.reshape(len(T), -1)))
+
+
+def _values(problem: Problem, rows: Ints) -> Floats:
+    """(n,) the values from the start, in the empirical MDP, of policies given as the (n, S) rows that they take."""
+    mdp = replace(empirical_mdp(problem), gamma=min(problem.task.gamma, LONGEST))
+    policies = np.zeros((len(rows), problem.layout.n_rows))
+    np.put_along_axis(policies, rows[:, mdp.live], 1, axis=1)
+    return policy_values(mdp.repeated(len(rows)), policies) @ problem.task.start
