@@ -1,6 +1,7 @@
 """A better policy from a log of past decisions and a NumPyro prior, by PAC-Bayesian model selection."""
 
-from pbppl import domains, priors
+from pbppl import domains, paper, priors
+from pbppl.bounds import Bound, Candidate
 from pbppl.errors import InputError
 from pbppl.inference.divergence import kl_divergence
 from pbppl.log import Log, read_log
@@ -11,6 +12,8 @@ from pbppl.selection import certify, compare, select
 from pbppl.task import Task
 
 __all__ = [
+    "Bound",
+    "Candidate",
     "Comparison",
     "Fit",
     "InputError",
@@ -22,6 +25,7 @@ __all__ = [
     "evaluate",
     "kl_divergence",
     "load",
+    "paper",
     "priors",
     "read_log",
     "select",

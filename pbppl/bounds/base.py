@@ -1,44 +1,52 @@
-"""What the selector needs of a bound."""
+"""`Bound`: what a user subclasses to choose λ in their own way."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from pbppl.posterior import Posterior
-from pbppl.problem import Problem
+from pbppl.bounds.candidate import Candidate
 
-
-@dataclass(frozen=True)
-class Score:
-    """A bound's value at one posterior, and the fit to the data and the KL that it is made of."""
-
-    empirical: float
-    kl: float
-    objective: float
+#: The paper's search: λ from 0 to 1 in tenths.
+TENTHS = tuple(j / 10 for j in range(11))
 
 
-class Bound(ABC):
-    """A lower bound to maximise over λ.
+class Bound:
+    """A rule for choosing one λ for all rows: the one at which ``empirical − penalty`` is largest.
+
+    Define those two methods, and pass an instance as `bound` to `select` or `compare`. pbppl reports the
+    objective as it is and does not vouch for it; `fit.guarantee` holds whatever the bound.
 
     Attributes:
-        name: How results refer to it.
-        grid: The values of λ to try, rising from 0.
-        reference: "uniform" tempers the prior towards one even pseudo-count a row, and measures KL
-            from the tempered prior. "none" tempers towards nothing, and measures it from the prior as declared.
-        local: Whether each row may have its own λ. If so, that is the default.
-        caution: The default for the planner.
+        name: How results refer to it. By default the class's name.
+        grid: The values of λ to try, rising, from 0 to 1. By default the tenths. A tie goes to the lowest.
+        reference: What the prior is tempered towards, as in `temper`. With ``"paper"``, the default, that is
+            nothing, and every row needs a sample. With ``"evidence"`` it is one even pseudo-count, or a wide Normal.
+        caution: The default for `select`'s option. 0 unless set.
+
+    Example:
+        >>> import pbppl
+        >>> class Linear(pbppl.Bound):
+        ...     def empirical(self, q):
+        ...         return q.empirical_value()
+        ...     def penalty(self, q, delta):
+        ...         return q.kl / 1000
+        >>> chain = pbppl.domains.chain()
+        >>> fit = pbppl.select(chain.sample(10), chain.task, chain.priors["good"], bound=Linear(), draws=100)
+        >>> fit.lam > 0.5
+        True
     """
 
-    name: str
-    grid: Sequence[float]
-    reference: str
-    local: bool = False
+    name: str = ""
+    grid: Sequence[float] = TENTHS
+    reference: str = "paper"
     caution: float = 0.0
 
-    def check(self, problem: Problem) -> list[str]:
-        """Raise if the bound does not apply to a problem, and return any warnings about it."""
-        return []
+    def empirical(self, q: Candidate) -> float:
+        """How well the posterior q fits the log. More is better, so negate an error. It may be −∞."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def score(self, posteriors: Sequence[Posterior], *, delta: float, draws: int, seed: int) -> list[Score]:
-        """The bound at each of the posteriors that the selector will choose among."""
+    def penalty(self, q: Candidate, delta: float) -> float:
+        """The price of choosing q, at the failure probability `delta`. It may be ∞, as `q.kl` may."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        settings = (f"{key}={value!r}" for key, value in vars(self).items() if isinstance(value, int | float | str))
+        return f"{type(self).__name__}({', '.join(settings)})"

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from pbppl.bounds.base import Bound, Score
+from pbppl.bounds.criterion import Criterion, Score
 from pbppl.posterior import Posterior
 
 
@@ -17,7 +17,7 @@ def evidence_bound(log_likelihood: float, kl: float, delta: float) -> float:
     return log_likelihood - kl - math.log(1 / delta)
 
 
-class Evidence(Bound):
+class Evidence(Criterion):
     """The default bound. Its grid is finer near 0, where a very strong prior needs it."""
 
     name = "evidence"

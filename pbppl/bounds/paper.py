@@ -2,26 +2,33 @@
 
 import numpy as np
 
-from pbppl.bounds.base import Bound
+from pbppl.arrays import Ints
+from pbppl.bounds.base import TENTHS
+from pbppl.bounds.criterion import Criterion
 from pbppl.errors import OptionError
 from pbppl.labels import listing, plural
 from pbppl.problem import Problem
 
 
-class PaperBound(Bound):
+def name_rows(problem: Problem, rows: Ints) -> str:
+    """For example "2 rows: (state 0, action 1), (state 3, action 1)"."""
+    names = listing((f"({problem.layout.name(row)})" for row in rows), 4)
+    return f"{plural(len(rows), 'row')}: {names}"
+
+
+class PaperBound(Criterion):
     """A bound that needs γ < 1 and a fixed sample of at least two in every row, and searches λ in tenths."""
 
-    grid = tuple(j / 10 for j in range(11))
+    grid = TENTHS
     reference = "none"
 
     def check(self, problem: Problem) -> list[str]:
         if problem.task.gamma == 1:
             raise OptionError(f"{self.name} needs gamma (γ) below 1. Lower it, or use the default bound='evidence'.")
         if (short := np.flatnonzero(problem.pooled_visits < 2)).size:
-            rows = listing((f"({problem.layout.name(row)})" for row in short), 4)
             raise OptionError(
                 f"{self.name} needs at least 2 samples in every row, and there are fewer in "
-                f"{plural(len(short), 'row')}: {rows}. Use the default bound='evidence', which needs none."
+                f"{name_rows(problem, short)}. Use the default bound='evidence', which needs none."
             )
         if problem.fixed_sizes:
             return []

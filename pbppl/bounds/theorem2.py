@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pbppl.bounds.base import Score
+from pbppl.bounds.arguments import checked
+from pbppl.bounds.criterion import Score
 from pbppl.bounds.empirical import empirical_values
 from pbppl.bounds.paper import PaperBound
 from pbppl.errors import OptionError
@@ -14,10 +15,19 @@ from pbppl.posterior import Posterior
 from pbppl.problem import Problem
 
 
-def theorem2(value: float, kl: float, *, n_states: int, n_min: float, k: float, delta: float) -> float:
+@checked
+def theorem2(value: float, kl: float, *, n_states: int, n_min: float, k: float, delta: float = 0.05) -> float:
     """Equations 6 and 7: a lower bound on the mean true value of the optimal policy of a model drawn from q.
 
-    `value` is the mean value of those policies in the empirical MDP.
+    Args:
+        value: The mean value of those policies in the empirical MDP.
+        kl: KL(q ‖ p).
+        n_min: The fewest samples in any row.
+        k: Lemma 1's constant. Above `proven_k`, the result is a score and bounds nothing.
+
+    Example:
+        >>> round(theorem2(1.5, 10.0, n_states=10, n_min=20, k=200), 4)
+        1.4919
     """
     if kl == math.inf:
         return -math.inf
@@ -25,7 +35,7 @@ def theorem2(value: float, kl: float, *, n_states: int, n_min: float, k: float, 
     return value - math.sqrt(complexity / ((n_min - 1) * k**2 / 2))
 
 
-def proven_k(problem: Problem) -> float:
+def lemma1_k(problem: Problem) -> float:
     """The k of Lemma 1: transitions within kε of the truth, in L1, give values within ε."""
     task, rewards = problem.task, problem.rewards
     assert task.reward is not None
@@ -48,9 +58,9 @@ class Theorem2(PaperBound):
             raise OptionError(
                 "Theorem 2 needs known rewards. Give the task `reward`, or use the default bound='evidence'."
             )
-        if self.k is not None and self.k > proven_k(problem):
+        if self.k is not None and self.k > lemma1_k(problem):
             warnings.append(
-                f"k = {self.k:g} is above the proven {proven_k(problem):.3g}, so the objective is a score and "
+                f"k = {self.k:g} is above the proven {lemma1_k(problem):.3g}, so the objective is a score and "
                 "bounds nothing. Leave `k` out for the theorem as proven."
             )
         return warnings
@@ -58,7 +68,7 @@ class Theorem2(PaperBound):
     def score(self, posteriors: Sequence[Posterior], *, delta: float, draws: int, seed: int) -> list[Score]:
         problem = posteriors[0].problem
         S, n_min = len(problem.layout.states), float(problem.pooled_visits.min())
-        k = proven_k(problem) if self.k is None else self.k
+        k = lemma1_k(problem) if self.k is None else self.k
         values = empirical_values([q.belief for q in posteriors], draws, seed).tolist()
         return [
             Score(value, q.kl, theorem2(value, q.kl, n_states=S, n_min=n_min, k=k, delta=delta))

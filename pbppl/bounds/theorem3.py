@@ -4,24 +4,45 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pbppl.bounds.base import Score
+from pbppl.bounds.arguments import checked
+from pbppl.bounds.criterion import Score
 from pbppl.bounds.empirical import td_error
 from pbppl.bounds.paper import PaperBound
 from pbppl.posterior import Posterior
 from pbppl.problem import Problem
 
 
+@checked
 def theorem3(
-    td_error: float, kl: float, *, n_states: int, n_actions: int, n_min: float, gamma: float, c: float, delta: float
+    td_error: float,
+    kl: float,
+    *,
+    n_states: int,
+    n_actions: int,
+    n_min: float,
+    gamma: float,
+    c: float,
+    delta: float = 0.05,
 ) -> float:
-    """Equations 13 and 14: an upper bound on E_q ‖Q − Q*‖∞, where `td_error` is E_q ‖Q − B̂Q‖∞."""
+    """Equations 13 and 14: an upper bound on E_q ‖Q − Q*‖∞.
+
+    Args:
+        td_error: E_q ‖Q − B̂Q‖∞.
+        kl: KL(q ‖ p).
+        n_min: The fewest samples in any row.
+        c: The width of the range of r + γ max Q. Below `proven_c`, the result is a score and bounds nothing.
+
+    Example:
+        >>> round(theorem3(0.2, 100.0, n_states=45, n_actions=4, n_min=20, gamma=0.9, c=0.1), 3)
+        3.711
+    """
     if kl == math.inf:
         return math.inf
     complexity = kl - math.log(delta) + math.log(n_states) + math.log(n_actions) + math.log(n_min)
     return td_error / (1 - gamma) + math.sqrt(complexity * c**2 / (2 * (n_min - 1) * (1 - gamma) ** 2))
 
 
-def proven_c(problem: Problem) -> float:
+def target_width(problem: Problem) -> float:
     """The width of the range in which r + γ max Q lies, when Q is within the range of values."""
     (low, high), (least, most) = problem.rewards.bounds, _value_range(problem)
     if problem.ends:
@@ -44,9 +65,9 @@ class Theorem3(PaperBound):
 
     def check(self, problem: Problem) -> list[str]:
         warnings = super().check(problem)
-        if self.c is not None and self.c < proven_c(problem):
+        if self.c is not None and self.c < target_width(problem):
             warnings.append(
-                f"c = {self.c:g} is below the proven {proven_c(problem):.3g}, so the objective is a score and "
+                f"c = {self.c:g} is below the proven {target_width(problem):.3g}, so the objective is a score and "
                 "bounds nothing. Leave `c` out for the theorem as proven."
             )
         elif problem.rewards.logged and problem.task.reward_range is None:
@@ -60,7 +81,7 @@ class Theorem3(PaperBound):
         problem = posteriors[0].problem
         layout, gamma = problem.layout, problem.task.gamma
         sizes = {"n_states": len(layout.states), "n_actions": len(layout.actions), "n_min": problem.pooled_visits.min()}
-        c = proven_c(problem) if self.c is None else self.c
+        c = target_width(problem) if self.c is None else self.c
         errors = [td_error(q.belief, draws, seed) for q in posteriors]
         return [
             Score(-error / (1 - gamma), q.kl, -theorem3(error, q.kl, gamma=gamma, c=c, delta=delta, **sizes))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pbppl import checks
-from pbppl.bounds import Bound, Evidence, Theorem2, Theorem3
+from pbppl.bounds import Custom, Evidence, Theorem2, Theorem3
 from pbppl.errors import OptionError
 from pbppl.inference.engines import ENGINES
 
@@ -17,7 +17,7 @@ def check_delta(delta: Any) -> float:
 class Options:
     """As `select` documents them. `None` leaves the choice to the bound or the problem."""
 
-    bound: str = "evidence"
+    bound: Any = "evidence"
     lam: str | float | None = None
     caution: float | None = None
     baseline: Any = "logged"
@@ -31,7 +31,8 @@ class Options:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        checks.choice(self.bound, "bound", ("evidence", "paper"))
+        if not (isinstance(self.bound, str) and self.bound in ("evidence", "paper")):
+            Custom(self.bound)
         checks.choice(self.engine, "engine", ENGINES)
         checked: dict[str, Any] = {
             "delta": check_delta(self.delta),
@@ -52,8 +53,10 @@ class Options:
                     raise OptionError(f"{name} is the constant of {theorem.name}. Pass bound='paper', or leave it out.")
         vars(self).update(checked)
 
-    def bound_for(self, target: str) -> Bound:
-        """The bound for a prior on "T" or on "Q"."""
+    def bound_for(self, target: str) -> Any:
+        """The `Criterion` for a prior on "T" or on "Q"."""
+        if not isinstance(self.bound, str):
+            return Custom(self.bound)
         if self.bound == "evidence":
             return Evidence()
         return Theorem2(self.k) if target == "T" else Theorem3(self.c)
@@ -63,10 +66,10 @@ class Options:
         if getattr(self, name) is not None:
             raise OptionError(f"{name} is the constant for a prior on {other}, and this is none. Leave it out.")
 
-    def lam_for(self, bound: Bound) -> str | float:
+    def lam_for(self, bound: Any) -> str | float:
         if self.lam == "local" and not bound.local:
             raise OptionError(f"{bound.name} has one λ for all rows. Use lam='global', or bound='evidence'.")
         return self.lam if self.lam is not None else "local" if bound.local else "global"
 
-    def caution_for(self, bound: Bound) -> float:
+    def caution_for(self, bound: Any) -> float:
         return bound.caution if self.caution is None else self.caution

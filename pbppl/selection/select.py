@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from pbppl.bounds import Bound
 from pbppl.log import Log
 from pbppl.priors.model import as_prior
 from pbppl.results import Fit
@@ -17,7 +18,7 @@ def select(
     task: Task,
     prior: Callable[..., Any] | None = None,
     *,
-    bound: str = "evidence",
+    bound: str | Bound = "evidence",
     lam: str | float | None = None,
     caution: float | None = None,
     baseline: Any = "logged",
@@ -37,9 +38,10 @@ def select(
         task: What is known for certain.
         prior: A NumPyro model with a site `T` or `Q`, fixed without this log. It takes no argument, or the
             resolved task.
-        bound: ``"evidence"``, or ``"paper"`` for Theorem 2 or 3, by the site, of Fard and Pineau (2010).
+        bound: ``"evidence"``; ``"paper"`` for Theorem 2 or 3, by the site, of Fard and Pineau (2010); or your
+            own `Bound`.
         lam: ``"local"`` gives each row its own trust λ, ``"global"`` chooses one for all, and a number
-            fixes it. Local by default for the evidence bound, and global for the paper's.
+            fixes it. Local by default for the evidence bound, and global for the others.
         caution: Imaginary visits to each row that end in its worst outcome. 0 plans on the posterior
             mean. 1 by default, and 0 for the paper's bound.
         baseline: What to improve on: ``"logged"`` for the log's action frequencies, which estimate current

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from pbppl.bounds import Bound, Score
+from pbppl.bounds import Criterion, Score
+from pbppl.errors import OptionError
 from pbppl.inference.family import Family
 from pbppl.posterior import Posterior
 from pbppl.priors.precision import one_job
@@ -24,9 +25,18 @@ class Selection:
 
 
 def maximise(
-    bound: Bound, family: Family, grid: Sequence[float], lam: str | float, *, delta: float, draws: int | None, seed: int
+    bound: Criterion,
+    family: Family,
+    grid: Sequence[float],
+    lam: str | float,
+    *,
+    delta: float,
+    draws: int | None,
+    seed: int,
 ) -> Selection:
     """Choose as `lam` says. A tie goes to the least trust."""
+    if not grid:
+        raise OptionError(f"This prior is no distribution at any λ in the grid of {bound.name}. Add 1 to the grid.")
 
     def scores(posteriors: list[Posterior]) -> list[Score]:
         return bound.score(posteriors, delta=delta, draws=posteriors[0].draws(draws), seed=seed)

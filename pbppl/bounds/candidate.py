@@ -1,0 +1,95 @@
+"""`Candidate`: a posterior as a user's bound sees it."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from pbppl.arrays import Floats
+from pbppl.bounds.empirical import td_error
+from pbppl.posterior import Posterior, QValues
+from pbppl.problem import Layout
+from pbppl.task import Task
+
+
+class Candidate:
+    """The posterior q at one λ. pbppl makes these, and hands them to a `Bound`'s methods.
+
+    Every member works for a prior on `T`, a prior on `Q` and no prior, which counts as one on `T`. Means
+    over q take `select`'s `draws` and `seed`. Only the fitted part of the log is seen, never a holdout.
+    In the empirical MDP an unvisited row pays nothing and ends the episode.
+    """
+
+    def __init__(self, posterior: Posterior, kl: float, draws: int, seed: int, value: Callable[[], float]) -> None:
+        self._posterior, self._kl, self._draws, self._seed, self._value = posterior, kl, draws, seed, value
+        self._belief, self._problem, self._layout = posterior.belief, posterior.problem, posterior.problem.layout
+
+    @property
+    def lam(self) -> float:
+        """The trust λ."""
+        return round(float(self._belief.trust.max()), 12)
+
+    @property
+    def site(self) -> str:
+        """What q is a distribution over: "T" or "Q"."""
+        return "Q" if isinstance(self._belief, QValues) else "T"
+
+    @property
+    def task(self) -> Task:
+        """The task, with its states, actions, start and terminal states filled in."""
+        return self._problem.task
+
+    @property
+    def kl(self) -> float:
+        """KL(q ‖ p), which may be ∞. p is the same for every λ that is chosen among.
+
+        Under the paper's reference it is the prior as declared. Under the evidence reference it is the even
+        mixture of the tempered priors, and this is an upper bound: the KL from q's own, plus ln(their number).
+        """
+        return self._kl
+
+    @property
+    def log_likelihood(self) -> float:
+        """E_q of the log likelihood: of the ordered outcomes for `T`, and of the Gaussian targets for `Q`."""
+        return self._posterior.log_likelihood
+
+    @property
+    def visits(self) -> Floats:
+        """(S, A) the samples that inform each row, pooled over tied rows; NaN where a pair is no row."""
+        return self._layout.to_pairs(self._problem.pooled_visits.astype(float), np.nan)
+
+    def counts(self) -> Floats:
+        """(S, A, S) how often each outcome was logged, pooled over tied rows; (S, A, K) with `successors`."""
+        return spread(self._layout, self._problem.counts[self._layout.group].toarray()[:, :-1], 0)
+
+    def empirical_value(self) -> float:
+        """E_q of the value from the start, in the empirical MDP, of a draw's optimal policy: Theorem 2's term."""
+        return self._value()
+
+    def td_error(self) -> float:
+        """E_q ‖Q − B̂Q‖∞, with Q clipped to the range of values: Theorem 3's term. A drawn T gives its optimal Q."""
+        return self._td_error
+
+    @cached_property
+    def _td_error(self) -> float:
+        return td_error(self._belief, self._draws, self._seed)
+
+    def sample(self) -> Floats:
+        """Draws from q, (draws, S, A) for `Q` and (draws, S, A, S or K) for `T`; NaN where a pair is no row."""
+        belief, layout = self._belief, self._layout
+        if isinstance(belief, QValues):
+            rows = np.concatenate(list(belief.draws(self._draws, self._seed)))
+        else:
+            models = belief.world.models(self._draws, self._seed, "Drawing")
+            rows = np.concatenate([T.dense(layout.width) for T, _ in models])[:, layout.group]
+        return np.moveaxis(spread(layout, np.moveaxis(rows, 0, -1), np.nan), -1, 0)
+
+    def __repr__(self) -> str:
+        return f"<Candidate: a posterior on {self.site} at λ = {self.lam:g}, KL {self.kl:.4g}>"
+
+
+def spread(layout: Layout, rows: Floats, fill: float) -> Floats:
+    """From (R, ...) to (S, A, ...)."""
+    table = np.full((*layout.row_of.shape, *rows.shape[1:]), float(fill))
+    table[layout.state, layout.action] = rows
+    return table

@@ -1,0 +1,30 @@
+"""Fard and Pineau, *PAC-Bayesian Model Selection for Reinforcement Learning* (2010), one function an equation.
+
+``select(..., bound="paper")`` puts Theorems 2 and 3 to work. These are the parts, and the rest of the paper.
+"""
+
+from pbppl.bounds.theorem2 import theorem2
+from pbppl.bounds.theorem3 import theorem3
+from pbppl.paper.importance import effective_sample_size, importance_weights
+from pbppl.paper.margins import log_ball_mass, margin, margin_bound
+from pbppl.paper.models import bellman, empirical_model, proven_c, proven_k
+from pbppl.paper.policy_bound import PolicyBound
+from pbppl.paper.support import Mass, support_bound, support_mass
+
+__all__ = [
+    "Mass",
+    "PolicyBound",
+    "bellman",
+    "effective_sample_size",
+    "empirical_model",
+    "importance_weights",
+    "log_ball_mass",
+    "margin",
+    "margin_bound",
+    "proven_c",
+    "proven_k",
+    "support_bound",
+    "support_mass",
+    "theorem2",
+    "theorem3",
+]

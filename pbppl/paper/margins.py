@@ -1,0 +1,123 @@
+"""Equation 10: how far a model can move before its optimal policy changes, and the bound that this gives."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import betainc, betaincc, betaln, xlog1py, xlogy
+
+from pbppl import checks
+from pbppl.arrays import Floats
+from pbppl.bounds.arguments import checked
+from pbppl.errors import TaskError
+from pbppl.log import Log
+from pbppl.paper.inputs import dirichlet_prior, without_log
+from pbppl.paper.models import empirical_model, proven_k
+from pbppl.paper.policy_bound import PolicyBound, Setting
+from pbppl.planning import solve
+from pbppl.priors.data import shared_rows
+from pbppl.task import Task
+
+
+def margin(task: Task, T: ArrayLike) -> float:
+    """Equation 10: θ = kη/2. Any model whose every row is nearer than θ to T's, in L1, has T's optimal policy.
+
+    k is `proven_k`, and η the smallest gap between a state's best and second-best action. A tie makes it 0.
+
+    Example:
+        >>> margin(Task(0.5, reward=[[0, 0], [1, 0]]), [[[1, 0], [0, 1]], [[0, 1], [1, 0]]])
+        0.125
+    """
+    k, best = proven_k(task), solve(task, T)
+    Q = np.sort(best.Q[best.policy >= 0], axis=1)
+    eta = float((Q[:, -1:] - Q[:, :-1]).min(initial=np.inf))
+    return k * eta / 2 if eta > 1e-12 * np.abs(best.V).max() else 0.0
+
+
+@checked
+def log_ball_mass(task: Task, prior: Callable[..., Any], T: ArrayLike, radius: float) -> float:
+    """A lower bound on the log of a Dirichlet prior's mass within `radius` of T, in L1, in every row.
+
+    A Dirichlet is a sequence of independent Betas: each outcome's share v of the probability that is still left.
+    Two rows differ by at most 2 Σ left · |v − v′|, so the ball holds a box in v. With two outcomes that is all of it.
+
+    Example:
+        >>> from pbppl import priors
+        >>> T, task = np.full((2, 1, 2), 0.5), Task(0.9, reward=[[0], [1]])
+        >>> round(float(np.exp(log_ball_mass(task, priors.dirichlet(T, 2), T, 0.1))), 6)  # 0.45 to 0.55, twice.
+        0.01
+    """
+    p, alpha = _rows(task, prior, T)
+    if radius == 0 or radius >= 2:
+        return 0.0 if radius else -np.inf
+    left, later = _tail_sums(p), _tail_sums(alpha)[:, 1:]
+    p, alpha, left = p[:, :-1], alpha[:, :-1], left[:, :-1]
+    # Once T has nothing left, or the prior has, the remaining shares are free.
+    fixed = (left > 0) & (alpha + later > 0)
+    slack = radius / (2 * np.maximum(fixed.sum(axis=1, keepdims=True), 1))
+    low, high = (np.clip((p + side)[fixed] / left[fixed], 0, 1) for side in (-slack, slack))
+    return float(_log_beta_mass(alpha[fixed], later[fixed], low, high).sum())
+
+
+@checked
+def margin_bound(
+    log: Log,
+    task: Task,
+    prior: Callable[..., Any],
+    T: ArrayLike | None = None,
+    *,
+    k: float | None = None,
+    delta: float = 0.05,
+) -> PolicyBound:
+    """Equation 9 for T's optimal policy, with the prior mass of T's `margin` ball in place of p(T_π).
+
+    It needs no draws. T may depend on the log, and is by default the `empirical_model`. `k` is the proven one
+    unless given, and changes only the penalty: a wider ball could hold other policies.
+
+    Example:
+        >>> from pbppl import priors
+        >>> task, even = Task(0.5, reward=[[0, 0], [1, 1]]), priors.dirichlet(np.full((2, 2, 2), 0.5), 2)
+        >>> log = Log.from_counts([[[9000, 1000], [1000, 9000]], [[1000, 9000], [9000, 1000]]])
+        >>> bound = margin_bound(log, task, even)
+        >>> bound.policy, round(bound.kl, 1), round(bound.objective, 2)
+        (array([1, 0]), 9.2, 1.26)
+    """
+    setting = Setting.of(log, task, prior, k)
+    task = setting.problem.task
+    T = empirical_model(log, task) if T is None else T
+    theta = margin(task, T)
+    cause = "The prior has no mass within T's margin" if theta else "Two actions are tied for best in T"
+    if_none = f"{cause}, so the bound says nothing. Pass another T, such as a posterior mean, or use support_bound."
+    return setting.bound(solve(task, T).policy, log_ball_mass(task, prior, T, theta), delta, if_none)
+
+
+def _rows(task: Task, model: Callable[..., Any], T: ArrayLike) -> tuple[Floats, Floats]:
+    """Each group's (G, K) probabilities and concentration, from its likeliest outcome down."""
+    problem = without_log(task)
+    layout, prior = problem.layout, dirichlet_prior(model, problem, [])
+    given = shared_rows(layout.transition_rows(checks.floats(T, "T", TaskError), "T", TaskError), layout, "T")
+    p, alpha = np.zeros(given.shape), prior.alpha.toarray()[:, :-1]
+    group, slot = np.nonzero(given)
+    np.add.at(p, (group, layout.merged(group, slot)), given[group, slot])
+    possible = layout.outcomes()
+    alpha[possible] += (prior.flat / layout.n_outcomes)[possible[0]]
+    order = np.argsort(-p, axis=1, kind="stable")
+    return np.take_along_axis(p, order, axis=1), np.take_along_axis(alpha, order, axis=1)
+
+
+def _tail_sums(rows: Floats) -> Floats:
+    return np.cumsum(rows[:, ::-1], axis=1)[:, ::-1]
+
+
+def _log_beta_mass(a: Floats, b: Floats, low: Floats, high: Floats) -> Floats:
+    """ln P(low ≤ Beta(a, b) ≤ high). Where rounding would spoil it, the width times a lower bound on the density."""
+    with np.errstate(all="ignore"):
+        upper = low > a / (a + b)
+        outer = np.where(upper, betaincc(a, b, low), betainc(a, b, high))
+        mass = outer - np.where(upper, betaincc(a, b, high), betainc(a, b, low))
+        ends = np.array([low, high])
+        least = xlogy(a - 1, ends).min(axis=0) + xlog1py(b - 1, -ends).min(axis=0) - betaln(a, b)
+        rough = np.where(high > low, least + np.log(high - low), -np.inf)
+        logs = np.where(mass > np.maximum(1e-8 * outer, 1e-300), np.log(mass), rough)
+        return np.where(a == 0, np.log(1.0 * (low == 0)), np.where(b == 0, np.log(1.0 * (high == 1)), logs))

@@ -1,0 +1,85 @@
+"""The empirical model, the Bellman operator, and the constants that the proofs need."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pbppl import checks
+from pbppl.arrays import Floats
+from pbppl.bounds.candidate import spread
+from pbppl.bounds.paper import name_rows
+from pbppl.bounds.theorem2 import lemma1_k
+from pbppl.bounds.theorem3 import target_width
+from pbppl.errors import LogError, TaskError
+from pbppl.log import Log
+from pbppl.paper.inputs import without_log
+from pbppl.planning.api import known_mdp
+from pbppl.problem import resolve
+from pbppl.task import Task
+
+
+def empirical_model(log: Log, task: Task) -> Floats:
+    """T̂(s, a, s′) = n(s, a, s′) / n(s, a). ``solve(task, T̂)`` is the paper's empirical method.
+
+    Its shape is (S, A, S), or (S, A, K) with `successors`. It is 0 in terminal states and for forbidden actions.
+
+    Example:
+        >>> empirical_model(Log.from_counts([[[3, 1]], [[0, 4]]]), Task(0.9, reward=[[0], [1]]))[:, 0]
+        array([[0.75, 0.25],
+               [0.  , 1.  ]])
+    """
+    problem = resolve(task, log)
+    if (unvisited := np.flatnonzero(problem.pooled_visits == 0)).size:
+        raise LogError(
+            f"The empirical model needs a sample in every row, and there is none in {name_rows(problem, unvisited)}. "
+            "Log more, or rule those actions out with `allowed`."
+        )
+    if (ending := np.flatnonzero(problem.can_end[problem.layout.group])).size:
+        raise LogError(
+            f"The log ends episodes without entering a terminal state, which T can't express, in "
+            f"{name_rows(problem, ending)}. Log a next state for those steps that the task lists in `terminal`."
+        )
+    counts = problem.counts[problem.layout.group].toarray()[:, :-1]
+    return spread(problem.layout, counts / problem.pooled_visits[:, None], 0)
+
+
+def bellman(task: Task, T: ArrayLike, Q: ArrayLike) -> Floats:
+    """Equation 4: BQ(s, a) = R(s, a) + γ Σ T(s, a, s′) max Q(s′, ·). With the `empirical_model` it is equation 11's B̂Q.
+
+    Q and the result are (S, A). Q is ignored in terminal states and for forbidden actions, and returned as it is there.
+
+    Example:
+        >>> bellman(Task(0.5, reward=[[0, 0], [1, 0]]), [[[1, 0], [0, 1]], [[0, 1], [1, 0]]], [[0, 0], [4, 2]])
+        array([[0., 2.],
+               [3., 0.]])
+    """
+    (layout, mdp), values = known_mdp(task, T), checks.floats(Q, "Q", TaskError).copy()
+    if values.shape != layout.row_of.shape:
+        raise TaskError(f"Q has shape {values.shape}. This task needs {layout.row_of.shape}, for (states, actions).")
+    rows = values[layout.state, layout.action]
+    if (bad := ~np.isfinite(rows)).any():
+        raise TaskError(f"Q is {rows[bad.argmax()]} at {layout.name(bad.argmax())}. Make it finite.")
+    values[layout.state, layout.action] = mdp.backup(layout.best(rows))
+    return values
+
+
+def proven_k(task: Task) -> float:
+    """Lemma 1's k: if every row of T̂ is within kε of T in L1, every policy's Q̂ is within ε of its Q.
+
+    It is (1 − γ)² / (γ · span) for (S, A) rewards and 2 (1 − γ)² / span for (S, A, S) ones. The span of the
+    rewards includes 0 if the task has terminal states.
+
+    Example:
+        >>> proven_k(Task(0.5, reward=[[0], [1]]))
+        0.5
+    """
+    return lemma1_k(without_log(task))
+
+
+def proven_c(task: Task) -> float:
+    """Theorem 3's c: the width of the range of r + γ max Q, which is span / (1 − γ) unless `return_range` narrows it.
+
+    Example:
+        >>> proven_c(Task(0.5, reward=[[0], [1]]))
+        2.0
+    """
+    return target_width(without_log(task))
