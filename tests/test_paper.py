@@ -54,7 +54,7 @@ def test_equations_8_and_9_agree_with_a_grid_of_models(masses):
     assert (bound.policy.tolist(), bound.proven, bound.warnings) == ([1, 1], True, ())
 
 
-@pytest.mark.parametrize("reward", [R, R[:, :, None] + [0.1, -0.1]], ids=["by row", "by outcome"])
+@pytest.mark.parametrize("reward", [R, R[:, :, None] + [-0.1, 0.1]], ids=["by row", "by outcome"])
 def test_no_model_within_the_margin_has_another_policy(reward):
     task, steps = Task(GAMMA, reward=reward), np.array(list(itertools.product(np.linspace(-1, 1, 5), repeat=4)))
 
@@ -65,7 +65,7 @@ def test_no_model_within_the_margin_has_another_policy(reward):
     theta, best = paper.margin(task, T), solve(task, T)
     assert theta == pytest.approx(paper.proven_k(task) * np.abs(np.diff(best.Q)).min() / 2)
     assert len(policies_within(theta)) == 1
-    assert len(policies_within(16 * theta)) > 1
+    assert len(policies_within(8 * theta)) > 1
     regrets = sorted((best.V - dense_values(T, reward, GAMMA, p)).max() for p in POLICIES)
     assert theta <= paper.proven_k(task) * regrets[1] / 2  # The paper's η is the second-best policy's regret.
 
