@@ -6,9 +6,13 @@ and pbppl compile the model. So JAX's caches are emptied before and after pbppl 
 """
 
 import gc
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+
+#: NumPyro has one stack of handlers for all threads, so only one thread at a time may run a model.
+_RUNNING, _COUNTING = threading.RLock(), threading.Lock()
 
 
 @contextmanager
@@ -17,7 +21,7 @@ def own_settings() -> Iterator[None]:
     import jax
     import numpyro
 
-    with jax.enable_x64(True), numpyro.validation_enabled(False):
+    with _RUNNING, jax.enable_x64(True), numpyro.validation_enabled(False):
         yield
 
 
@@ -41,14 +45,16 @@ _SCOPE = _Scope()
 @contextmanager
 def one_job() -> Iterator[None]:
     """Keep what is compiled inside until the outermost job ends. A job that compiles nothing never imports JAX."""
-    _SCOPE.depth += 1
+    with _COUNTING:
+        _SCOPE.depth += 1
     try:
         yield
     finally:
-        _SCOPE.depth -= 1
-        if _SCOPE.compiled and not _SCOPE.depth:
-            _SCOPE.compiled = False
-            release_arrays()
+        with _COUNTING:
+            _SCOPE.depth -= 1
+            if _SCOPE.compiled and not _SCOPE.depth:
+                _SCOPE.compiled = False
+                release_arrays()
 
 
 @contextmanager

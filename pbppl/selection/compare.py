@@ -1,7 +1,9 @@
 """`compare`: several priors on one log."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from pbppl.priors.model import as_prior
 from pbppl.results import Comparison, Fit
 from pbppl.selection.fitting import fit_study
 from pbppl.selection.options import Options
+from pbppl.selection.remote import Travelling, check_executor, submit
 from pbppl.selection.scoring import cross_validated_value, predictive_score
 from pbppl.selection.study import Study
 from pbppl.task import Task
@@ -24,7 +27,14 @@ from pbppl.task import Task
 NO_PRIOR = "no prior"
 
 
-def compare(log: Log, task: Task, priors: Mapping[str, Callable[..., Any] | None], **options: Any) -> Comparison:
+def compare(
+    log: Log,
+    task: Task,
+    priors: Mapping[str, Callable[..., Any] | None],
+    *,
+    executor: Executor | None = None,
+    **options: Any,
+) -> Comparison:
     """Fit each prior, and none, to one log, and rank them.
 
     All share one task and one split. Each guarantee is at δ divided by the number of entries, so the
@@ -33,6 +43,7 @@ def compare(log: Log, task: Task, priors: Mapping[str, Callable[..., Any] | None
 
     Args:
         priors: NumPyro models by name.
+        executor: Any `concurrent.futures` executor, or Dask's, to fit the priors side by side. The result is the same.
         options: Those of `select`.
 
     Example:
@@ -42,15 +53,16 @@ def compare(log: Log, task: Task, priors: Mapping[str, Callable[..., Any] | None
         'good'
     """
     settings = _checked(priors, options)
+    check_executor(executor)
     errors: dict[str, str] = {}
 
-    def each(models: Mapping[str, Prior | None], work: Callable[[str], Any]) -> dict[str, Any]:
+    def each(jobs: Mapping[str, Callable[[], Any]], on: Executor | None) -> dict[str, Any]:
         results = {}
-        for name, model in models.items():
+        for name, result in {name: submit(on, job) for name, job in jobs.items()}.items():
             try:
-                results[name] = work(name)
+                results[name] = result()
             except Exception as error:
-                if model is None:
+                if priors.get(name) is None:
                     raise  # With no prior to blame, the fault is in the log, the task or the options.
                 errors[name] = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         return results
@@ -61,28 +73,33 @@ def compare(log: Log, task: Task, priors: Mapping[str, Callable[..., Any] | None
             Study.of(log, task, [model], replace(settings, holdout=0.0))
         return model
 
-    models = each({NO_PRIOR: None, **priors}, admitted)  # type: ignore[dict-item]
+    models = each({name: partial(admitted, name) for name in (NO_PRIOR, *priors)}, None)
     study = Study.of(log, task, [model for model in models.values() if model], settings)
     # Forcing a sampler is about the priors, and the entry without one stays exact.
     own = {name: settings if model else replace(settings, engine="auto") for name, model in models.items()}
     rivals = max(len({NO_PRIOR, *priors}), 2)
-    fits: dict[str, Fit] = each(models, lambda name: fit_study(study, models[name], own[name], rivals))
-    by_value = any(isinstance(fit._record.posterior.belief, QValues) for fit in fits.values())
-
-    def row(name: str) -> dict[str, Any]:
-        fit = fits[name]
-        return {
-            "objective": fit.objective,
-            "trust": fit.lam,
-            "kl": fit.kl,
-            "predictive": predictive_score(study, fit._record.posterior.belief),
-            "value": fit.evaluate().mean,
-            "guarantee": np.nan if fit.guarantee.lower is None else fit.guarantee.lower,
-        } | ({"cv_value": cross_validated_value(study, models[name], own[name])} if by_value else {})
-
-    table = pd.DataFrame.from_dict(each({name: models[name] for name in fits}, row), orient="index")
-    table = table.sort_values("cv_value" if by_value else "objective", ascending=False, kind="stable")
+    fitting = {name: partial(fit_study, study, models[name], own[name], rivals) for name in models}
+    entries = each({name: partial(_entry, study, job, executor is not None) for name, job in fitting.items()}, executor)
+    fits = {name: fit if executor is None else fit.arrived(fitting[name]) for name, (fit, _) in entries.items()}
+    table, rank = pd.DataFrame.from_dict({name: row for name, (_, row) in entries.items()}, orient="index"), "objective"
+    if any(isinstance(fit._record.posterior.belief, QValues) for fit in fits.values()):
+        values = each({name: partial(cross_validated_value, study, models[name], own[name]) for name in fits}, executor)
+        table, rank = table.loc[list(values)].assign(cv_value=list(values.values())), "cv_value"
+    table = table.sort_values(rank, ascending=False, kind="stable")
     return Comparison(_completed(table, fits, errors, settings.bound), {name: fits[name] for name in table.index})
+
+
+def _entry(study: Study, fitting: Callable[[], Fit], remote: bool) -> tuple[Fit | Travelling, dict[str, float]]:
+    """A fit, and its row of the table."""
+    fit = fitting()
+    return Travelling.of(fit) if remote else fit, {
+        "objective": fit.objective,
+        "trust": fit.lam,
+        "kl": fit.kl,
+        "predictive": predictive_score(study, fit._record.posterior.belief),
+        "value": fit.evaluate().mean,
+        "guarantee": np.nan if fit.guarantee.lower is None else fit.guarantee.lower,
+    }
 
 
 def _checked(priors: Any, options: dict[str, Any]) -> Options:
