@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
@@ -30,3 +31,9 @@ def take_runs(bounds: Ints, runs: Ints) -> tuple[Ints, Ints]:
 def sum_by(ids: Ints, values: NDArray[Any], n: int) -> Floats:
     """(n,) totals of the values that share an id."""
     return np.bincount(ids, weights=values, minlength=n).astype(float, copy=False)
+
+
+def compact(data: Floats, columns: Ints, bounds: Ints, width: int) -> csr_array:
+    """A CSR matrix with 32-bit indices if they suffice, which makes products with it faster."""
+    index = np.int32 if max(len(data), width) < 2**31 else np.int64
+    return csr_array((data, columns.astype(index, copy=False), bounds.astype(index)), shape=(len(bounds) - 1, width))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import digamma, gammaln, logsumexp, softmax
+from scipy.special import digamma, gammaln, softmax, xlogy
 
-from pbppl import Log, Task, priors, select
+from pbppl import Log, Task, domains, priors, select
 from pbppl.inference.kl import dirichlet_kl
 from support import GRID, dense_values, dirichlet_model, log_marginal, random_problem, value_iteration
 
@@ -26,35 +26,76 @@ def levels(alpha):
     return np.stack([lam * alpha + (1 - lam) / alpha.shape[-1] for lam in GRID])
 
 
+def plain_mixture(log_m, visited, weight=1.0):
+    """φ, by the fixed-point iteration with no acceleration."""
+    a = np.ones(log_m.shape[-1])
+    for _ in range(3000):
+        a = 1 + (softmax(log_m + digamma(a), axis=-1) * (weight * visited)[..., None]).reshape(-1, len(a)).sum(0)
+    return np.where(visited[..., None], softmax(log_m + digamma(a), axis=-1), a / a.sum())
+
+
+def plain_screen(counts, alpha):
+    """How far each row passes, with every probability written out."""
+    raced = np.isin(GRID, [0, 0.4])
+    m = [np.exp(log_marginal(counts, levels(np.roll(alpha, i, axis=1))[raced])).mean(0) for i in range(3)]
+    own, other = m[0], (m[1] + m[2]) / 2
+    kinds = np.stack([0.95 * own + 0.05 * other, 0.05 * own + 0.95 * other], axis=-1)
+    chance = plain_mixture(np.log(kinds).sum(1), counts.sum((1, 2)) > 0)[:, None]
+    return np.minimum(1, 2 * (chance * own[..., None] * [0.95, 0.05] / kinds).sum(-1))
+
+
 def plain_local_trust(counts, alpha):
-    """φ and the objective, by the fixed-point iteration with no acceleration."""
-    visited = counts.sum(-1) > 0
+    """φ and the objective."""
+    visited, passing = counts.sum(-1) > 0, plain_screen(counts, alpha)
     log_m = np.moveaxis(log_marginal(counts, levels(alpha)), 0, -1)
-    a = np.ones(len(GRID))
-    for _ in range(5000):
-        a = 1 + softmax(log_m[visited] + digamma(a), axis=-1).sum(0)
+    phi = passing[..., None] * plain_mixture(log_m, visited, passing)
+    phi[..., 0] += 1 - passing
+    a = 1 + phi[visited].sum(0)
     log_w = digamma(a) - digamma(a.sum())
     kl = gammaln(a.sum()) - gammaln(a).sum() - gammaln(len(a)) + (a - 1) @ log_w
-    phi = np.where(visited[..., None], softmax(log_m + log_w, axis=-1), a / a.sum())
-    return phi, logsumexp(log_m[visited] + log_w, axis=-1).sum() - kl - np.log(20)
+    terms = phi * (np.where(phi > 0, log_m, 0) + log_w) - xlogy(phi, phi)
+    return phi, terms[visited].sum() - kl - np.log(20)
 
 
-@SIZES
-@pytest.mark.parametrize("caution", [0, 1, 4])
+def cautious_backup(counts, named, even, phi, X, caution):
+    """Q from X = r + γV, for (J, S, A, S) named pseudo-counts, and (J,) even ones."""
+    n, seen = counts.sum(-1), counts.any(axis=1, keepdims=True)
+    imaginary, extent = np.maximum(caution - n / n[n > 0].mean(), 0), min(caution, 1)
+    near = (seen + 1 / len(seen)) / (seen.sum(-1, keepdims=True) + 1)
+    b = counts + named + np.reshape(even, (-1, 1, 1, 1)) * (extent * near + (1 - extent) / len(seen))
+    return (np.moveaxis(phi, -1, 0) * ((b * X).sum(-1) + imaginary * X.min(-1)) / (b.sum(-1) + imaginary)).sum(0)
+
+
+@pytest.mark.parametrize(("S", "caution"), [(5, 0), (5, 0.5), (5, 1), (60, 0), (60, 1), (60, 4), (210, 1)])
 def test_local_trust_and_the_cautious_policy(S, caution):
     task, counts, alpha = partly_wrong(S)
+    alpha[1::4] = np.roll(alpha[1::4], 1, axis=1)
     fit = select(Log.from_counts(counts), task, dirichlet_model(alpha), caution=caution)
     phi, objective = plain_local_trust(counts, alpha)
-    np.testing.assert_allclose(fit.trust, phi @ GRID, atol=1e-6)
-    assert fit.objective == pytest.approx(objective, abs=1e-6)
-    assert fit.lam == pytest.approx((phi @ GRID)[counts.sum(-1) > 0].mean(), abs=1e-6)
-    b = counts + levels(alpha)
+    np.testing.assert_allclose(fit.trust, phi @ GRID, atol=1e-5)
+    assert fit.objective == pytest.approx(objective, abs=1e-4)
+    assert fit.lam == pytest.approx((phi @ GRID)[counts.sum(-1) > 0].mean(), abs=1e-5)
+    named, even = np.multiply.outer(GRID, alpha), 1 - np.array(GRID)
+    Q = value_iteration(lambda V: cautious_backup(counts, named, even, phi, task.reward + 0.9 * V, caution), S, 60)
+    np.testing.assert_array_equal(fit.policy, Q.argmax(1))
 
-    def backup(V):
-        X = task.reward + 0.9 * V
-        return (np.moveaxis(phi, -1, 0) * ((b * X).sum(-1) + caution * X.min(-1)) / (b.sum(-1) + caution)).sum(0)
 
-    np.testing.assert_array_equal(fit.policy, value_iteration(backup, S, 200).argmax(1))
+def test_a_prior_that_confuses_actions_is_set_aside_though_it_beats_the_reference():
+    puddle = domains.puddle()
+    log, confused = puddle.sample(4), priors.dirichlet(np.roll(puddle.T, 1, axis=1), 20)
+    assert select(log, puddle.task, confused, lam="global").objective > select(log, puddle.task).objective + 100
+    assert select(log, puddle.task, confused).lam < 0.03
+
+
+def test_the_screen_passes_a_prior_that_is_alike_for_all_actions_or_wrong_about_only_one():
+    T, R, counts = random_problem(0, 30, n=20, branching=3)
+    log, task = Log.from_counts(counts), Task(0.9, reward=R)
+    alike, one_wrong = np.broadcast_to(T.mean(1, keepdims=True), T.shape), T.copy()
+    one_wrong[:, 0] = T[:, 1]
+    phi = plain_mixture(np.moveaxis(log_marginal(counts, levels(9 * alike)), 0, -1), counts.any(-1))
+    np.testing.assert_allclose(select(log, task, priors.dirichlet(alike, 9)).trust, phi @ GRID, atol=1e-4)
+    by_action = select(log, task, priors.dirichlet(one_wrong, 20)).trust.mean(0)
+    assert by_action[0] < 0.05 < 0.7 < by_action[1:].min()
 
 
 @SIZES
@@ -163,10 +204,11 @@ def test_relabelling_changes_only_the_labels(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_cautious_planning_without_discount(seed):
     _, R, counts = random_problem(seed, 6, branching=3)
-    fit = select(Log.from_counts(counts * (np.arange(6) < 5)[:, None, None]), Task(1, reward=-R, terminal=[5]))
-    b = counts + 1 / 6
+    live = np.arange(6)[:, None] < 5
+    counts = counts * live[..., None] // np.array([1, 2, 5])[:, None]
+    fit = select(Log.from_counts(counts), Task(1, reward=-R, terminal=[5]))
 
     def backup(V):
-        return (np.arange(6) < 5)[:, None] * (-R + (b @ V + V.min()) / (b.sum(-1) + 1))
+        return live * cautious_backup(counts, 0, [1], np.ones((6, 3, 1)), V - R[..., None], 1)
 
-    np.testing.assert_array_equal(fit.policy[:5], value_iteration(backup, 6, 3000).argmax(1)[:5])
+    np.testing.assert_array_equal(fit.policy[:5], value_iteration(backup, 6, 2000).argmax(1)[:5])

@@ -10,9 +10,9 @@ from pbppl.arrays import Floats, Ints, run_ids
 from pbppl.errors import OptionError, TaskError
 from pbppl.log import Log
 from pbppl.log.origin import Origin
-from pbppl.planning import Outcomes
 from pbppl.planning.chain import follow
 from pbppl.planning.endings import closed_states
+from pbppl.planning.mdp import rows_mdp
 from pbppl.problem import Layout
 from pbppl.problem.rewards import declared_rewards
 
@@ -77,7 +77,7 @@ class Simulator:
     def episodes(self, policy: Floats, n: int, rng: np.random.Generator) -> Log:
         """n whole episodes, simulated side by side and then listed one after another."""
         layout, acting = self.layout, self._acting(policy)
-        mdp = Outcomes.of(self.matrix).mdp(self.rewards, group=np.arange(layout.n_rows))
+        mdp = rows_mdp(self.rewards, self.matrix.toarray())
         if closed_states(follow(mdp, policy)).any():
             raise OptionError("Under this policy some episodes never end. Give steps in place of episodes.")
         episode, state = np.arange(n), self.start.draw(np.zeros(n, dtype=int), rng)

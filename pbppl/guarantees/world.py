@@ -90,7 +90,8 @@ class World:
 
     @cached_property
     def _opponent(self) -> Caution:
-        return Caution(np.zeros(0), self.rewards, np.full(self.layout.n_rows, self.may_end))
+        R = self.layout.n_rows
+        return Caution(np.arange(R), np.ones(R), np.full(R, self.may_end), self.rewards)
 
     def least(self, V: Floats) -> tuple[Floats, Ints]:
         """(R,) the least possible r + γV, and the state that gives it, or −1 if it does not depend on V."""

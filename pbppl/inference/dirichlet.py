@@ -5,20 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import betaln, digamma, gammaln
 
-from pbppl.arrays import Bools, Floats, sum_by
+from pbppl.arrays import Bools, Floats, Ints, compact
+from pbppl.inference import screen
 from pbppl.inference.family import Family
 from pbppl.inference.kl import dirichlet_kl
-from pbppl.inference.trust import local_trust, weighted_sum
+from pbppl.inference.marginal import Seen
+from pbppl.inference.trust import weighted_sum
 from pbppl.posterior import Cells, DirichletMixture, Ladder, Posterior
 from pbppl.priors.data import DirichletPrior
 from pbppl.problem import Problem
-
-
-def log_rising(a: Floats, n: Floats) -> Floats:
-    """ln Γ(a + n) − ln Γ(a) for n > 0, without cancellation at large a; −∞ at a = 0."""
-    return gammaln(n) - betaln(a, n)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,27 +31,37 @@ class Conjugate:
     ladder: Ladder
 
     @cached_property
+    def _seen(self) -> Seen:
+        return Seen(self.cells)
+
+    @cached_property
     def tables(self) -> tuple[Floats, Floats]:
-        """(G, J) each group's log marginal likelihood, and its posterior mean log likelihood.
-
-        With concentration a summing to A, both need only the outcomes that were seen:
-
-            ln m = Σ [ln Γ(a + c) − ln Γ(a)] − [ln Γ(A + n) − ln Γ(A)]
-            E ln L = Σ c ψ(a + c) − n ψ(A + n)
-        """
-        cells, G = self.cells, self.cells.n_groups
-        seen, visited = cells.counts > 0, cells.n > 0
-        group, c, alpha, n = cells.group[seen], cells.counts[seen], self.alpha[seen], cells.n[visited]
-        strength = cells.total(self.alpha)
-        evidence, expected = np.zeros((2, G, len(self.ladder.lam)))
+        """(G, J) each group's log marginal likelihood, and its posterior mean log likelihood."""
+        seen = self._seen
+        alpha, strength = self.alpha[seen.cell], self.cells.total(self.alpha)
+        evidence, expected = np.zeros((2, len(self.ladder.lam), self.cells.n_groups))
         for j, (trusted, reference) in enumerate(zip(self.ladder.prior, self.ladder.reference, strict=True)):
-            even = trusted * self.flat + reference
-            a, A = trusted * alpha + (even / cells.n_outcomes)[group], (trusted * strength + even)[visited]
-            evidence[:, j] = sum_by(group, log_rising(a, c), G)
-            evidence[visited, j] -= log_rising(np.where(A > 0, A, 1), n)
-            expected[:, j] = sum_by(group, c * digamma(a + c), G)
-            expected[visited, j] -= n * digamma(A + n)
-        return evidence, expected
+            a, A = seen.concentration(trusted * alpha, trusted * strength, trusted * self.flat + reference)
+            evidence[j], expected[j] = seen.evidence(a, A), seen.expected(a, A)
+        return evidence.T, expected.T
+
+    def passing(self) -> Floats:
+        """(G,) how far each row passes the screen, under the uniform reference. The first level must be λ = 0."""
+        cells, layout, seen, ladder = self.cells, self.cells.problem.layout, self._seen, self.ladder
+        if not (rounds := screen.rivals(layout, len(seen.cell))) or not self.tested.any():
+            return np.ones(cells.n_groups)
+        j = np.abs(ladder.lam - screen.RACE).argmin()
+        stored = compact(ladder.prior[j] * self.alpha, cells.slot, cells.bounds, layout.width + 1)
+        strength, even = ladder.prior[j] * cells.total(self.alpha), ladder.prior[j] * self.flat + ladder.reference[j]
+
+        def evidence(whose: Ints) -> Floats:
+            """Of each row, under an even mixture of the reference and the prior of another. NaN where that is −1."""
+            alpha = stored[whose[seen.group], cells.slot[seen.cell]]
+            raced = seen.evidence(*seen.concentration(alpha, strength[whose], even[whose]))
+            return np.where(whose < 0, np.nan, np.logaddexp(raced, self.tables[0][:, 0]))
+
+        own, *others = map(evidence, [np.arange(cells.n_groups), *rounds])
+        return screen.passing(own, np.stack(others), layout.state, self.tested)
 
     @property
     def tested(self) -> Bools:
@@ -96,8 +102,7 @@ class DirichletFamily(Family):
     def local(self, grid: Sequence[float]) -> Posterior:
         conjugate = self.conjugate(grid)
         evidence, expected = conjugate.tables
-        trust = local_trust(evidence, conjugate.tested)
-        levels = trust.levels(evidence, conjugate.tested)
+        levels, trust = screen.screened(evidence, conjugate.tested, conjugate.passing())
         kl = weighted_sum(levels, expected - evidence) + trust.choice_kl(levels, conjugate.tested)
         return Posterior(conjugate.mixture(levels), float(weighted_sum(levels, expected)), float(kl))
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp
 
 from pbppl.arrays import Bools
 from pbppl.inference.dirichlet import DirichletFamily
@@ -21,8 +21,8 @@ from pbppl.inference.gaussian import GaussianFamily
 from pbppl.inference.latent import LatentFamily
 from pbppl.inference.normal import NormalFamily, row_levels, update
 from pbppl.inference.sites import TargetSite, TransitionSite, ValueSite
-from pbppl.inference.trust import LocalTrust, local_trust
-from pbppl.posterior import Ladder, Posterior
+from pbppl.inference.trust import LocalTrust
+from pbppl.posterior import DirichletMixture, Ladder, Posterior
 from pbppl.priors.model import UserModel
 from pbppl.problem import Problem
 
@@ -55,11 +55,12 @@ def resample(
         )
         if not alpha.all() or (problem.layout.n_outcomes != K).any() or problem.can_end.any():
             return refused("a Dirichlet that has a zero concentration, a padded slot or an outcome 'ended'")
-        trust = local_trust(conjugate.tables[0], conjugate.tested) if len(grid) > 1 else None
-        levels = (
-            np.ones(alpha.shape[:2]) if trust is None else trust.levels(np.zeros(alpha.shape[:2]), conjugate.tested)
-        )
-        extra_kl = _choice_kl(trust, conjugate.tested)
+        assert isinstance(exact.belief, DirichletMixture)
+        # The weights of the prior mixture whose posterior has the chosen ones.
+        chosen, (evidence, expected) = np.maximum(exact.belief.weights, 1e-300), conjugate.tables
+        log_levels = log_softmax(np.log(chosen) - evidence, axis=1)
+        levels = np.exp(log_levels)
+        extra_kl = exact.kl - (chosen * (expected - evidence + np.log(chosen) - log_levels)).sum()
         sampled = sampler(lambda: _mixture(levels, dist.Dirichlet, alpha), TransitionSite(problem)).at(1)
     elif isinstance(family, NormalFamily):
         fit, visited = family.settled(ladder)[0], family.bellman.n > 0

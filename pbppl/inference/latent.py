@@ -14,6 +14,7 @@ from pbppl.inference.density import Density, Setting
 from pbppl.inference.family import Family
 from pbppl.inference.nuts import Nuts
 from pbppl.inference.sampler import Draws, Sampler, Starts
+from pbppl.inference.screen import screened
 from pbppl.inference.sites import Conditioned, TargetSite
 from pbppl.inference.svi import Svi
 from pbppl.inference.trust import LocalTrust, local_trust, weighted_sum
@@ -111,10 +112,16 @@ class LatentFamily(Family):
         chains = len(draws.u)
         thinned = self._thin(draws, -(-self.draws // chains), setting, rng)
         given, levels = thinned.given, thinned.given.levels(trust)
+        forgone: Floats | float = 0.0
+        if trust is not None and (passing := given.passing()).min() < 1:
+            # The latent sites keep their posterior, and the bound falls by what the screen forgoes given each draw.
+            forgone = weighted_sum(levels, given.evidence) - trust.choice_kl(levels, given.tested)
+            levels, refitted = screened(given.evidence, given.tested, passing)
+            forgone -= weighted_sum(levels, given.evidence) - refitted.choice_kl(levels, given.tested)
         expected = weighted_sum(levels, given.expected)
         # Each draw's part of the KL, apart from ln Z: the density is f = p^power · m, so ln(q/p) = ln(f/p) − ln Z.
         if self.reference:
-            parts = np.where(np.isneginf(weighted_sum(levels, given.evidence)), np.inf, expected)
+            parts = np.where(np.isneginf(weighted_sum(levels, given.evidence)), np.inf, expected + forgone)
         else:
             evidence = given.evidence.sum(axis=(1, 2)) if setting.likelihood else 0
             parts = (setting.power - 1) * thinned.log_prior + np.nan_to_num(evidence, neginf=np.inf, posinf=np.inf)

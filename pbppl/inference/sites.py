@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -75,6 +75,10 @@ class Conditioned(ABC):
     @abstractmethod
     def kl_from_declared(self) -> Floats:
         """(H,) each posterior's KL from its untempered prior, for a ladder of one level."""
+
+    def passing(self) -> Floats:
+        """(G,) how far each group passes the screen for confused actions."""
+        return np.ones(len(self.tested))
 
     def next_data(self, levels: Floats) -> Any:
         """The observations as they stand after this fit."""
@@ -151,6 +155,12 @@ class _Dirichlets(Conditioned):
 
     def levels(self, trust: LocalTrust | None) -> Floats:
         return np.ones(self.evidence.shape) if trust is None else trust.levels(self.evidence, self.tested)
+
+    def passing(self) -> Floats:
+        alpha, flat = (
+            np.mean([getattr(member, name) for member in self.members], axis=0) for name in ("alpha", "flat")
+        )
+        return replace(self.members[0], alpha=alpha, flat=flat).passing()
 
     def belief(self, levels: Floats) -> Belief:
         members = [member.mixture(weights) for member, weights in zip(self.members, levels, strict=True)]

@@ -1,15 +1,16 @@
 """Local trust: each group draws its own λ from the grid, with shared weights w ~ Dirichlet(1)."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import digamma, softmax, xlogy
+from scipy.special import digamma, gammaln, polygamma, softmax, xlogy
 
 from pbppl.arrays import Bools, Floats
 from pbppl.inference.kl import dirichlet_kl
 
-_TOLERANCE = 1e-10
-_MOST_ROUNDS = 5000
+_TOLERANCE = 1e-9
+_MOST_ROUNDS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +45,8 @@ def weighted_sum(weights: Floats, values: Floats) -> Floats:
     return (weights * np.where(weights > 0, values, 0)).sum(axis=(-2, -1))
 
 
-def local_trust(log_evidence: Floats, tested: Bools) -> LocalTrust:
-    """Maximise the evidence bound over q(w) = Dirichlet(a) and each group's q(λ) = φ, by coordinate ascent:
+def local_trust(log_evidence: Floats, tested: Bools, weight: Floats | float = 1.0) -> LocalTrust:
+    """Maximise the evidence bound over q(w) = Dirichlet(a) and each group's q(λ) = φ. At the maximum,
 
         φ_gj ∝ m_gj · exp(ψ(a_j) − ψ(Σa)),    a = 1 + Σ_g φ_g
 
@@ -53,34 +54,37 @@ def local_trust(log_evidence: Floats, tested: Bools) -> LocalTrust:
         log_evidence: (G, J) ln m, each group's marginal likelihood at each level. With (H, G, J), the
             bound is averaged over H draws of the prior's latent sites.
         tested: (G,) the groups whose data say something about λ.
+        weight: (G,) how much each of them counts.
     """
-    J = log_evidence.shape[-1]
-    share = 1 if log_evidence.ndim == 2 else 1 / len(log_evidence)
-    m = softmax(log_evidence[..., tested, :], axis=-1).reshape(-1, J)
+    J, chosen = log_evidence.shape[-1], log_evidence[..., tested, :]
+    m = softmax(chosen, axis=-1).reshape(-1, J)
+    share = np.broadcast_to((weight * tested)[tested], chosen.shape[:-1]).ravel() / math.prod(chosen.shape[:-2])
+    return LocalTrust(_concentration(m, share))
 
-    def update(a: Floats) -> tuple[Floats, float]:
-        """The next a, and the bound at this one, up to a constant."""
-        trust = LocalTrust(a)
-        w = np.exp(trust.log_weights)
-        fit = m @ w
-        return 1 + share * w * (m.T @ (1 / fit)), share * np.log(fit).sum() - trust.kl
 
-    a: Floats = np.full(J, 1 + tested.sum() / J)
+def _concentration(m: Floats, share: Floats) -> Floats:
+    """Iterating the two equations takes thousands of rounds. But with u = exp ψ(a) they maximise
+
+        Σ share · ln(m @ u) − Σ [(a − 1) ψ(a) − ln Γ(a)],
+
+    which is concave in u. So this is Newton's method, started from the answer for a sample of the groups.
+    """
+
+    def height(a: Floats) -> float:
+        return float(share @ np.log(m @ np.exp(digamma(a))) - (a - 1) @ digamma(a) + gammaln(a).sum())
+
+    a = _concentration(m[::7].copy(), share[::7]) if len(m) > 500 else np.full(m.shape[1], 2.0)
+    a = 1 + (a - 1 + 1e-9) * share.sum() / (a - 1 + 1e-9).sum()
+    best = height(a)
     for _ in range(_MOST_ROUNDS):
-        # Plain iteration takes thousands of rounds, so extrapolate two steps (SQUAREM, Varadhan and
-        # Roland 2008), and shorten the leap until the bound does not fall. Any a gives a valid bound.
-        first, _ = update(a)
-        second, to_beat = update(first)
-        step, bend = first - a, second - 2 * first + a
+        u, slope = np.exp(digamma(a)), polygamma(1, a)
+        scaled = m * (np.sqrt(share) / (m @ u))[:, None]
+        gap = 1 + u * (np.sqrt(share) @ scaled) - a
+        step = np.linalg.solve(np.outer(u, u) * (scaled.T @ scaled) + np.diag(1 / slope - a + 1), gap) / slope
         if np.abs(step).max() <= _TOLERANCE * a.sum():
-            break
-        leap, best = np.linalg.norm(step) / max(float(np.linalg.norm(bend)), 1e-300), second
-        while leap > 1.5:
-            trial = a + 2 * leap * step + leap**2 * bend if leap < 1e9 else np.zeros(J)
-            if (trial >= 1).all() and (result := update(trial))[1] >= to_beat:
-                best = result[0]
-                break
-            leap = min(leap, 1e9) / 2
-        a = best
-
-    return LocalTrust(a)
+            return a + gap
+        step /= max(1, (-step / (a - 0.5)).max() / 0.95)  # Stay above ½, where u is nearly linear in a.
+        while (reached := height(a + step)) < best - 1e-13 * (abs(best) + share.sum()):
+            step /= 2
+        a, best = a + step, reached
+    return np.maximum(a, 1)  # Any a gives a valid bound.

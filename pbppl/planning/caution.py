@@ -1,51 +1,62 @@
-"""The pessimistic part of a cautious plan: some probability goes to each row's worst outcome."""
+"""The pessimistic part of a cautious plan: some probability goes to a row's worst outcome."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from pbppl.arrays import Bools, Floats, Ints
+from pbppl.arrays import Bools, Floats, Ints, compact, run_bounds
 from pbppl.planning.mdp import MDP
 from pbppl.problem import Rewards
 
 
 @dataclass(frozen=True, eq=False)
 class Caution:
-    """An opponent who places part of each row's probability.
+    """An opponent who places part of the probability of N rows.
 
     Attributes:
-        share: (R,) the probability that it places. The MDP that goes with it holds the remainder.
-        can_end: (R,) the rows that have the outcome "ended".
+        rows: (N,) those rows, sorted.
+        share: (N,) the probability that it places. The MDP that goes with it holds the remainder.
+        can_end: (N,) whether they have the outcome "ended".
     """
 
+    rows: Ints
     share: Floats
-    rewards: Rewards
     can_end: Bools
+    rewards: Rewards
+
+    def among(self, used: Bools) -> "Caution":
+        """The same opponent, in only the rows of an (R,) mask."""
+        kept = used[self.rows]
+        return Caution(self.rows[kept], self.share[kept], self.can_end[kept], self.rewards)
+
+    @cached_property
+    def _successors(self) -> Ints | None:
+        successors = self.rewards.layout.successors
+        return None if successors is None else successors[self.rows]
 
     def worth(self, slot: Ints, V: Floats) -> Floats:
-        """(R,) X = r + γV at one slot of each row."""
-        layout, row = self.rewards.layout, np.arange(len(slot))
-        return self.rewards.at(row, slot) + layout.task.gamma * np.append(V, 0)[layout.next_state(row, slot)]
+        """(N,) X = r + γV at one slot of each row."""
+        layout = self.rewards.layout
+        entered = layout.next_state(self.rows, slot)
+        return self.rewards.at(self.rows, slot) + layout.task.gamma * np.append(V, 0)[entered]
 
     def worst(self, V: Floats) -> Ints:
-        """(R,) the slot at which X is least."""
+        """(N,) the slot at which X is least."""
         layout, rewards = self.rewards.layout, self.rewards
         X = layout.task.gamma * V + (rewards.values if rewards.by == "next state" else 0)
-        if layout.successors is not None:
-            X = np.append(X, np.inf)[layout.successors]
+        if self._successors is not None:
+            X = np.append(X, np.inf)[self._successors]
         if rewards.by == "outcome":
-            X = X + rewards.values
-        slot = np.broadcast_to(X.argmin(axis=-1), layout.n_rows)
-        return np.where(self.can_end & (rewards.ended < self.worth(slot, V)), layout.width, slot)
+            X = X + rewards.values[self.rows]
+        slot = np.broadcast_to(X.argmin(axis=-1), len(self.rows))
+        if not self.can_end.any():
+            return slot
+        return np.where(self.can_end & (rewards.ended[self.rows] < self.worth(slot, V)), layout.width, slot)
 
-    def placed(self, slot: Ints, mdp: MDP) -> MDP:
-        """The whole MDP, once the opponent has chosen its slots."""
-        row = np.arange(len(slot))
-        next_state = self.rewards.layout.next_state(row, slot)
-        entries = self.share * (next_state >= 0), np.maximum(next_state, 0), np.arange(len(slot) + 1)
-        return replace(
-            mdp,
-            moves=mdp.moves + csr_array(entries, shape=mdp.moves.shape),
-            reward=mdp.reward + self.share * self.rewards.at(row, slot),
-        )
+    def placed(self, slot: Ints, mdp: MDP, at: Ints) -> MDP:
+        """The whole MDP, once the opponent has chosen its slots. Its rows are `at` these sorted places in `mdp`."""
+        next_state, reward = self.rewards.layout.next_state(self.rows, slot), mdp.reward.copy()
+        reward[at] += self.share * self.rewards.at(self.rows, slot)
+        entries = self.share * (next_state >= 0), np.maximum(next_state, 0), run_bounds(at, len(reward))
+        return replace(mdp, moves=mdp.moves + compact(*entries, mdp.n_states), reward=reward)

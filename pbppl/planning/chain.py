@@ -1,9 +1,9 @@
 """The Markov chain that a policy makes of an MDP: its values, and where it spends its time."""
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array
 
-from pbppl.arrays import Floats
+from pbppl.arrays import Floats, compact, run_bounds, sum_by
 from pbppl.planning.endings import Endless, closed_states
 from pbppl.planning.linear import fixed_point
 from pbppl.planning.mdp import MDP
@@ -11,9 +11,15 @@ from pbppl.planning.mdp import MDP
 
 def follow(mdp: MDP, policy: Floats) -> MDP:
     """The MDP with exactly one row for each state, terminal or not: the (R,) policy's mix of its rows."""
-    rows = np.flatnonzero(policy)
-    mix = csr_array((policy[rows], (mdp.state[rows], rows)), shape=(mdp.n_states, len(policy)))
-    return MDP(mdp.gamma, np.arange(mdp.n_states), mix @ mdp.moves, mix @ mdp.rest, mix @ mdp.reward, mdp.copies)
+    rows, S = np.flatnonzero(policy), mdp.n_states
+    state, chance, taken = mdp.state[rows], policy[rows], mdp.moves[rows]
+    # A state's rows are laid end to end, since an entry may be stored more than once.
+    data = taken.data if (chance == 1).all() else taken.data * np.repeat(chance, np.diff(taken.indptr))
+    moves = compact(data, taken.indices, taken.indptr[run_bounds(state, S)], S)
+    rest, reward = (sum_by(state, chance * values[rows], S) for values in (mdp.rest, mdp.reward))
+    if mdp.nearby is not None:
+        moves, rest = moves + diags_array(rest) @ mdp.nearby, rest * (1 - mdp.nearby.sum(axis=1))
+    return MDP(mdp.gamma, np.arange(S), moves, rest, reward, mdp.copies)
 
 
 def _discounted(chain: MDP) -> tuple[csr_array, Floats]:

@@ -10,11 +10,14 @@ from pbppl.arrays import Bools, Floats, Ints
 from pbppl.planning.caution import Caution
 from pbppl.planning.chain import chain_values, follow
 from pbppl.planning.endings import Endless, idle_rows, routes
+from pbppl.planning.linear import SMALL
 from pbppl.planning.mdp import MDP
 
 #: Values closer than this, relative to the largest, are tied. Rounding error has no bound at γ = 1.
 _TIE = 1e-13
 _TIE_UNDISCOUNTED = 1e-11
+#: The most rounds of modified policy iteration, and the sweeps in each.
+_ROUGH_ROUNDS, _SWEEPS = 12, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +39,7 @@ def optimal_plan(mdp: MDP, caution: Caution | None = None) -> Plan:
     game = _Game(mdp, caution)
     if mdp.gamma == 1:
         return _undiscounted_plan(game)
-    V = np.zeros(mdp.n_states)
-    plan = game.improve(game.switch(mdp.first_row(mdp.state >= 0), game.backup(V), V), V)
+    plan = game.improve(*game.head_start())
     return replace(plan, rows=mdp.first_row(plan.optimal))
 
 
@@ -54,27 +56,50 @@ class _Game:
         return np.repeat(self.slack * relative * scale, len(V) // self.mdp.copies)
 
     def backup(self, V: Floats) -> Floats:
-        Q = self.mdp.backup(V)
-        if self.caution is not None:
-            Q += self.caution.share * self.caution.worth(self.caution.worst(V), V)
+        Q, caution = self.mdp.backup(V), self.caution
+        if caution is not None:
+            Q[caution.rows] += caution.share * caution.worth(caution.worst(V), V)
         return Q
 
     def at(self, V: Floats) -> MDP:
         """The ordinary MDP in which the opponent plays its best reply to V."""
-        return self.mdp if self.caution is None else self.caution.placed(self.caution.worst(V), self.mdp)
+        caution = self.caution
+        return self.mdp if caution is None else caution.placed(caution.worst(V), self.mdp, caution.rows)
+
+    def _facing(self, rows: Ints) -> tuple[MDP, Caution | None]:
+        """The policy's chain, and the opponent in the rows that it takes."""
+        policy = self.mdp.choosing(rows)
+        return follow(self.mdp, policy), None if self.caution is None else self.caution.among(policy > 0)
+
+    def head_start(self) -> tuple[Ints, Floats]:
+        """A policy and values to start from. In a large problem, modified policy iteration finds most of the policy
+        for less than one exact evaluation costs.
+        """
+        mdp = self.mdp
+        V: Floats = np.zeros(mdp.n_states)
+        rows = mdp.first_row(self.optimal(self.backup(V), V))
+        for _ in range(_ROUGH_ROUNDS * (mdp.n_states // mdp.copies > SMALL)):
+            chain, caution = self._facing(rows)
+            if caution is not None:
+                chain = caution.placed(caution.worst(V), chain, mdp.state[caution.rows])
+            for _ in range(_SWEEPS):
+                V = chain.backup(V)
+            rows, before = self.switch(rows, self.backup(V), V), rows
+            if (rows == before).all():
+                break
+        return rows, V
 
     def values(self, rows: Ints, V: Floats) -> Floats:
         """The policy's value: the opponent's own policy iteration, started from its reply to V."""
-        policy, caution = self.mdp.choosing(rows), self.caution
+        chain, caution = self._facing(rows)
         if caution is None:
-            return chain_values(follow(self.mdp, policy), V)
-        slot, tried = caution.worst(V), set()
+            return chain_values(chain, V)
+        slot, state, tried = caution.worst(V), self.mdp.state[caution.rows], set()
         while (choice := hash(slot.tobytes())) not in tried:
             tried.add(choice)
-            V = chain_values(follow(caution.placed(slot, self.mdp), policy), V)
+            V = chain_values(caution.placed(slot, chain, state), V)
             worst = caution.worst(V)
-            gain = policy * (caution.worth(slot, V) - caution.worth(worst, V))
-            slot = np.where(gain > self.tolerance(V)[self.mdp.state], worst, slot)
+            slot = np.where(caution.worth(slot, V) - caution.worth(worst, V) > self.tolerance(V)[state], worst, slot)
         return V
 
     def optimal(self, Q: Floats, V: Floats) -> Bools:
@@ -112,7 +137,7 @@ def _undiscounted_plan(game: _Game) -> Plan:
     mdp = game.at(V)
     idle = idle_rows(mdp)
     # The opponent can't be relied on to end an episode, so its share is counted as standing still.
-    certain = game.mdp if game.caution is None else _standing_still(game.mdp, game.caution.share)
+    certain = game.mdp if game.caution is None else _standing_still(game.mdp, game.caution)
     can_end, _ = routes(certain)
     trapped = ~can_end & (idle >= 0)
     finite, route = routes(certain, trapped)
@@ -123,11 +148,12 @@ def _undiscounted_plan(game: _Game) -> Plan:
     rows = optimal_plan(replace(mdp, gamma=0.999)).rows
     ends, _ = routes(follow(certain, mdp.choosing(rows)), trapped)
     plan = game.improve(np.where(trapped, idle, np.where(ends, rows, route)), V)
-    while game.caution is None and (losing := (idle >= 0) & (-game.tolerance(plan.V) > plan.V)).any():
+    idle = idle if game.caution is None else idle_rows(game.mdp)  # Only loops that the opponent can't break.
+    while (losing := (idle >= 0) & (-game.tolerance(plan.V) > plan.V)).any():
         plan = game.improve(np.where(losing, idle, plan.rows), plan.V)
     return plan
 
 
-def _standing_still(mdp: MDP, share: Floats) -> MDP:
-    stay = csr_array((share, mdp.state, np.arange(len(share) + 1)), shape=mdp.moves.shape)
+def _standing_still(mdp: MDP, caution: Caution) -> MDP:
+    stay = csr_array((caution.share, (caution.rows, mdp.state[caution.rows])), shape=mdp.moves.shape)
     return replace(mdp, moves=mdp.moves + stay)

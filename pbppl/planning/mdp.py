@@ -1,12 +1,12 @@
 """A sparse MDP, or a batch of them side by side."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array, kron
 
-from pbppl.arrays import Bools, Floats, Ints, run_bounds, run_ids, sum_by, take_runs
+from pbppl.arrays import Bools, Floats, Ints, compact, run_bounds, run_ids, sum_by, take_runs
 from pbppl.problem import Problem, Rewards
 
 
@@ -22,6 +22,8 @@ class MDP:
         moves: (R, S) probabilities. An entry may be stored more than once.
         rest: (R,) probability spread evenly over all states.
         reward: (R,) expected rewards.
+        nearby: (S, S) if given, this part of the `rest` of each state's rows goes to these states, and only
+            what is left of it, which is more than 0, is spread evenly.
     """
 
     gamma: float
@@ -30,6 +32,7 @@ class MDP:
     rest: Floats
     reward: Floats
     copies: int = 1
+    nearby: csr_array | None = None
 
     @property
     def n_states(self) -> int:
@@ -45,14 +48,33 @@ class MDP:
         """The states that have a row."""
         return np.flatnonzero(np.diff(self.bounds))
 
+    @cached_property
+    def _spreads(self) -> bool:
+        return bool(self.rest.any())
+
+    @cached_property
+    def _stride(self) -> int:
+        """How many rows each live state has, if all have the same few; else 0."""
+        sizes = np.diff(self.bounds)[self.live]
+        return int(sizes[0]) if len(sizes) > 1000 and sizes.min() == sizes.max() <= 16 else 0
+
     def backup(self, V: Floats) -> Floats:
         """(R,) the value of taking each row and then collecting V."""
-        return self.reward + self.gamma * (self.moves @ V + self.rest * V.mean())
+        Q = self.moves @ V
+        if self._spreads:
+            mean = V.mean()
+            Q += self.rest * (mean if self.nearby is None else mean + (self.nearby @ (V - mean))[self.state])
+        Q *= self.gamma
+        Q += self.reward
+        return Q
 
     def best(self, Q: Floats) -> Floats:
         """(S,) the largest of each state's (R,) values; 0 in a terminal state."""
         best = np.zeros(self.n_states)
-        best[self.live] = np.maximum.reduceat(Q, self.bounds[self.live])
+        if self._stride:  # Several times faster than reducing many short runs.
+            best[self.live] = reduce(np.maximum, Q.reshape(-1, self._stride).T)
+        else:
+            best[self.live] = np.maximum.reduceat(Q, self.bounds[self.live])
         return best
 
     def first_row(self, mask: Bools) -> Ints:
@@ -124,16 +146,17 @@ class Outcomes:
         cells = (np.arange(n)[:, None] * G + run_ids(self.bounds)) * (width + 1) + self.slot
         return sum_by(cells.ravel(), self.probability.ravel(), n * G * (width + 1)).reshape(n, G, -1)[..., :-1]
 
-    def mdp(self, rewards: Rewards, *, reward_draws: Floats | None = None, group: Ints | None = None) -> MDP:
-        """The MDPs with these probabilities. `group` gives each row's, if the layout's is not meant."""
-        layout = rewards.layout
-        group = layout.group if group is None else group
-        entries, bounds = take_runs(self.bounds, group)
-        row, slot, probability = run_ids(bounds), self.slot[:, entries], self.probability[:, entries]
-        n, R, S = len(probability), layout.n_rows, len(layout.states)
+    def mdp(self, rewards: Rewards, *, reward_draws: Floats | None = None) -> MDP:
+        """The MDPs with these probabilities."""
+        layout, group = rewards.layout, rewards.layout.group
+        n, R, S = len(self.probability), layout.n_rows, len(layout.states)
+        bounds, slot, probability = self.bounds, self.slot, self.probability
+        if not np.array_equal(group, np.arange(len(bounds) - 1)):
+            entries, bounds = take_runs(bounds, group)
+            slot, probability = slot[:, entries], probability[:, entries]
+        row, copy = run_ids(bounds), np.arange(n)[:, None]
         values = rewards.values[None] if reward_draws is None else reward_draws
         values = np.broadcast_to(values, (n, *rewards.values.shape))
-        copy = np.arange(n)[:, None]
         paid = probability * rewards.at(row, slot, values)
         reward = sum_by((copy * R + row).ravel(), paid.ravel(), n * R)
         rest = np.zeros(n * R) if self.rest is None else self.rest[group]
@@ -142,8 +165,24 @@ class Outcomes:
         next_state = layout.next_state(row, slot)
         data, columns = probability * (next_state >= 0), copy * S + np.maximum(next_state, 0)
         starts = np.append(copy * len(row) + bounds[:-1], n * len(row))
-        moves = csr_array((data.ravel(), columns.ravel(), starts), shape=(n * R, n * S))
+        moves = compact(data.ravel(), columns.ravel(), starts, n * S)
         return MDP(layout.task.gamma, (copy * S + layout.state).ravel(), moves, rest, reward, n)
+
+
+def rows_mdp(rewards: Rewards, rows: Floats) -> MDP:
+    """The MDP with these (R, K) probabilities."""
+    layout, (R, K) = rewards.layout, rows.shape
+    if layout.successors is None:
+        stored = np.flatnonzero(rows > 0)
+        moves = compact(rows.take(stored), stored % K, np.searchsorted(stored, K * np.arange(R + 1)), K)
+    else:
+        moves = compact(
+            rows.ravel(), np.maximum(layout.successors, 0).ravel(), K * np.arange(R + 1), len(layout.states)
+        )
+    reward = rewards.values
+    if rewards.by != "row":
+        reward = moves @ reward if rewards.by == "next state" else np.einsum("rk,rk->r", rows, reward)
+    return MDP(layout.task.gamma, layout.state, moves, np.zeros(R), reward)
 
 
 def empirical_outcomes(problem: Problem) -> Outcomes:

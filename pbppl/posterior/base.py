@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pbppl.arrays import Bools, Floats, Ints
-from pbppl.planning import MDP, Caution, Outcomes, optimal_plan
+from pbppl.planning import MDP, Outcomes, optimal_plan
 from pbppl.planning.endings import Endless
 from pbppl.planning.linear import SMALL
+from pbppl.posterior.cautious import cautious_model, imaginary_visits
+from pbppl.posterior.cells import Cells
 from pbppl.problem import Problem
 from pbppl.progress import progress
 
@@ -61,6 +63,8 @@ def default_draws(problem: Problem, size: int) -> int:
 class Transitions(Belief):
     """A distribution over a problem's transition probabilities."""
 
+    cells: Cells
+
     @property
     def world(self) -> "Transitions":
         return self
@@ -71,11 +75,14 @@ class Transitions(Belief):
         """How many numbers one draw takes."""
 
     @abstractmethod
-    def mean(self, caution: float = 0.0, *, reference: bool = True) -> tuple[Outcomes, Floats]:
-        """The mean after `caution` more visits a row, whose outcomes are left open, and their (G,) share.
-
-        Without the `reference`, a row that has data or prior weight holds only the outcomes that those name.
+    def parts(self, imaginary: Floats, *, reference: bool = True) -> tuple[Floats, Floats, Floats]:
+        """The mean after (G,) `imaginary` visits: (E,) probabilities of the cells, the (G,) probability that
+        is spread over all outcomes alike, and the (G,) probability of the imaginary outcome.
         """
+
+    def mean(self, *, reference: bool = True) -> Outcomes:
+        """Without the `reference`, a row that has data or prior weight holds only the outcomes that those name."""
+        return self.cells.outcomes(*self.parts(np.zeros(self.cells.n_groups), reference=reference)[:2])
 
     @abstractmethod
     def prior_mean(self) -> Outcomes:
@@ -91,17 +98,15 @@ class Transitions(Belief):
 
     def mean_model(self, *, reference: bool = True) -> MDP:
         """The MDP of the `mean`."""
-        mdp = self.mean(reference=reference)[0].mdp(self.problem.rewards)
+        mdp = self.mean(reference=reference).mdp(self.problem.rewards)
         return replace(mdp, gamma=min(mdp.gamma, LONGEST))
 
     def plan(self, caution: float) -> Ints:
-        layout, rewards = self.problem.layout, self.problem.rewards
-        outcomes, share = self.mean(caution)
-        opponent = Caution(share[layout.group], rewards, self.problem.can_end[layout.group])
+        parts = self.parts(imaginary_visits(self.cells.n, caution))
         try:
-            return optimal_plan(outcomes.mdp(rewards), opponent if caution else None).rows
+            return optimal_plan(*cautious_model(self.cells, *parts, caution)).rows
         except Endless as endless:
-            raise endless.explained(layout.states, "the best policy") from None
+            raise endless.explained(self.problem.layout.states, "the best policy") from None
 
     def optimal_rows(self, total: int, seed: int) -> Iterator[Bools]:
         for _, mdp in self.models(total, seed, "Solving draws"):

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pbppl.arrays import Floats, Ints, run_bounds, sum_by
+from pbppl.planning import Outcomes
 from pbppl.problem import Problem
 
 #: With more states than this and no successors, only outcomes with a count or prior weight are stored.
@@ -71,6 +72,11 @@ class Cells:
         wanted = entries.row.astype(np.int64) * width + entries.col
         values[np.searchsorted(self.group * width + self.slot, wanted)] = entries.data
         return values
+
+    def outcomes(self, named: Floats, evenly: Floats) -> Outcomes:
+        """The model with these (E,) probabilities, and (G,) more that are spread over all outcomes alike."""
+        probability = named + evenly[self.group] * self.even
+        return Outcomes(self.bounds, self.slot[None], probability[None], evenly * self.spread)
 
     def total(self, values: Floats) -> Floats:
         """(G,) the sum of each group's (E,) values."""

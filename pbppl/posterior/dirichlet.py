@@ -61,18 +61,14 @@ class DirichletMixture(Transitions):
         """(G, J) the evenly spread pseudo-counts at each level."""
         return self.flat[:, None] * self.ladder.prior + self.ladder.reference
 
-    def mean(self, caution: float = 0.0, *, reference: bool = True) -> tuple[Outcomes, Floats]:
+    def parts(self, imaginary: Floats, *, reference: bool = True) -> tuple[Floats, Floats, Floats]:
         cells = self.cells
         named = cells.n[:, None] + self.strength[:, None] * self.ladder.prior
         even = self.even if reference else 1.0 * (named == 0)
-        each = self.weights / (named + even + caution)
-        per_count, per_alpha, evenly = each.sum(axis=1), each @ self.ladder.prior, (each * even).sum(axis=1)
-        probability = (
-            per_count[cells.group] * cells.counts
-            + per_alpha[cells.group] * self.alpha
-            + evenly[cells.group] * cells.even
-        )
-        return Outcomes(cells.bounds, cells.slot[None], probability[None], evenly * cells.spread), per_count * caution
+        each = self.weights / (named + even + imaginary[:, None])
+        per_count, per_alpha = each.sum(axis=1), each @ self.ladder.prior
+        probability = per_count[cells.group] * cells.counts + per_alpha[cells.group] * self.alpha
+        return probability, (each * even).sum(axis=1), per_count * imaginary
 
     def prior_mean(self) -> Outcomes:
         cells = self.cells

@@ -24,6 +24,9 @@ class Ensemble(Transitions):
     members: Sequence[DirichletMixture]
     row_trust: Floats
 
+    def __post_init__(self) -> None:
+        vars(self).update(cells=self.members[0].cells)
+
     @property
     def problem(self) -> Problem:
         return self.members[0].problem
@@ -41,14 +44,12 @@ class Ensemble(Transitions):
     def size(self) -> int:
         return self.members[0].size
 
-    def mean(self, caution: float = 0.0, *, reference: bool = True) -> tuple[Outcomes, Floats]:
-        probability = rest = share = np.zeros(1)
+    def parts(self, imaginary: Floats, *, reference: bool = True) -> tuple[Floats, Floats, Floats]:
+        totals = [np.zeros(1)] * 3
         for member in self.members:
-            outcomes, own_share = member.mean(caution, reference=reference)
-            assert outcomes.rest is not None
-            probability, rest, share = probability + outcomes.probability, rest + outcomes.rest, share + own_share
-        H = len(self.members)
-        return Outcomes(outcomes.bounds, outcomes.slot, probability / H, rest / H), share / H
+            totals = [a + b for a, b in zip(totals, member.parts(imaginary, reference=reference), strict=True)]
+        named, evenly, placed = (total / len(self.members) for total in totals)
+        return named, evenly, placed
 
     def prior_mean(self) -> Outcomes:
         total = sum(member.prior_mean().probability for member in self.members)

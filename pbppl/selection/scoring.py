@@ -37,7 +37,7 @@ def predictive_score(study: Study, belief: Belief) -> float:
         held = Steps.of(later.pruned(), layout, [], may_be_empty=True).counts(layout).tocoo()
         possible = (held.col < layout.width) | problem.can_end[held.row]
         counts = held.data[possible]
-        chances = belief.mean()[0].at(held.row[possible], held.col[possible], layout.width)[0]
+        chances = belief.mean().at(held.row[possible], held.col[possible], layout.width)[0]
     with np.errstate(divide="ignore"):
         return float(np.average(np.log(chances), weights=counts)) if counts.any() else np.nan
 

@@ -1,0 +1,63 @@
+"""The screen: a prior is set aside where it confuses one action with another.
+
+A prior that knows roughly where a state leads predicts the log better than the reference does, even
+with its actions mixed up, so evidence alone would trust it. But a policy needs the difference between
+actions. So each row's own prior is raced against those that its state's other actions have.
+"""
+
+import numpy as np
+from scipy.special import expit, logsumexp
+
+from pbppl.arrays import Bools, Floats, Ints, run_bounds, sum_by
+from pbppl.inference.trust import LocalTrust, local_trust
+from pbppl.problem import Layout
+
+#: The trust at which priors are raced, and the share of rows that are unlike their state.
+RACE, _UNLIKE = 0.4, 0.05
+#: A row meets all its rivals, unless that is more than 4 and the rounds would handle more numbers than this.
+_WORK = 10_000_000
+
+
+def rivals(layout: Layout, counts: int) -> list[Ints]:
+    """For each round, the (R,) other row of its state whose prior each row meets, or −1. Tied rows meet none."""
+    if layout.task.tied is not None:
+        return []
+    bounds = run_bounds(layout.state, len(layout.states))
+    first, size = bounds[layout.state], np.diff(bounds)[layout.state]
+    place = np.arange(layout.n_rows) - first
+    # With too many to meet, they are the nearest on either side.
+    steps = [(i // 2 + 1) * (-1) ** i for i in range(min(size.max() - 1, max(4, _WORK // (counts + layout.n_rows))))]
+    return [np.where(size - 1 > i, first + (place + step) % size, -1) for i, step in enumerate(steps)]
+
+
+def passing(own: Floats, others: Floats, state: Ints, tested: Bools) -> Floats:
+    """(R,) how far each row passes: 1 unless its own prior is more likely the wrong one than the right one.
+
+    A state is sound or confused, with a shared chance that is fitted, and most of its rows are like it.
+
+    Args:
+        own: (R,) each row's log marginal likelihood under its own prior.
+        others: (n, R) the same under its rivals', NaN where it has no more.
+    """
+    met = (~np.isnan(others)).sum(axis=0)
+    raced = tested & (met > 0)
+    lead = np.zeros(len(own))
+    lead[raced] = own[raced] - logsumexp(np.nan_to_num(others[:, raced], nan=-np.inf), axis=0) + np.log(met[raced])
+    S, odds = state[-1] + 1, np.log((1 - _UNLIKE) / _UNLIKE)
+    kinds = [np.logaddexp(lead + odds, 0), np.logaddexp(lead, odds)]  # Up to one constant.
+    evidence, known = np.column_stack([sum_by(state, kind, S) for kind in kinds]), sum_by(state, raced, S) > 0
+    sound, confused = local_trust(evidence, known).levels(evidence, known)[state].T
+    right = sound * expit(lead + odds) + confused * expit(lead - odds)
+    return np.where((met == 0) | (right > 0.5 - 1e-9), 1, 2 * right)
+
+
+def screened(log_evidence: Floats, tested: Bools, passing: Floats) -> tuple[Floats, LocalTrust]:
+    """The (..., G, J) probability of each level, and the posterior of the weights that goes with them.
+
+    As far as a row passes, its level maximises the bound; otherwise it is the first, λ = 0. The bound
+    holds for every posterior, so it holds for this one.
+    """
+    levels = passing[:, None] * local_trust(log_evidence, tested, passing).levels(log_evidence, tested)
+    levels[..., 0] += 1 - passing
+    totals = np.einsum("g,...gj->...j", tested, levels)
+    return levels, LocalTrust(1 + np.atleast_2d(totals).mean(axis=0))

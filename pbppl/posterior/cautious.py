@@ -1,0 +1,59 @@
+"""The rule of caution for transitions: where the log is thin expect the worst, and expect no leaps anywhere."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from pbppl.arrays import Floats, run_ids, sum_by
+from pbppl.planning import MDP, Caution, Outcomes
+from pbppl.posterior.cells import Cells
+from pbppl.problem import Problem
+
+
+def imaginary_visits(n: Floats, caution: float) -> Floats:
+    """(G,) `caution` a row, less its visits n in units of the average visited row's.
+
+    Visits that all rows get alike favour no action over another, and only make the plan short-sighted.
+    """
+    return np.maximum(caution - n / (n[n > 0].mean() if n.any() else 1), 0)
+
+
+def cautious_model(
+    cells: Cells, named: Floats, evenly: Floats, placed: Floats, caution: float
+) -> tuple[MDP, Caution | None]:
+    """The MDP to plan in, and the opponent, from the three parts of each group's probability.
+
+    Args:
+        named: (E,) what the log and the prior put on the stored outcomes.
+        evenly: (G,) what the reference spreads over all outcomes alike.
+        placed: (G,) what the imaginary visits put on the worst.
+    """
+    problem, layout = cells.problem, cells.problem.layout
+    if caution and layout.successors is None and layout.task.tied is None:
+        ending = (cells.slot == layout.width) * (evenly / cells.n_outcomes)[cells.group]
+        rest = evenly * layout.width / cells.n_outcomes
+        outcomes = Outcomes(cells.bounds, cells.slot[None], (named + ending)[None], rest)
+        mdp = _kept_near(outcomes.mdp(problem.rewards), problem, min(caution, 1))
+    else:
+        mdp = cells.outcomes(named, evenly).mdp(problem.rewards)
+    rows = np.flatnonzero(placed[layout.group])
+    group = layout.group[rows]
+    return mdp, Caution(rows, placed[group], problem.can_end[group], problem.rewards) if len(rows) else None
+
+
+def _kept_near(mdp: MDP, problem: Problem, extent: float) -> MDP:
+    """Move the even remainder towards the k states that any action was seen to lead to: 1/(k + 1) to each."""
+    layout, rewards, S = problem.layout, problem.rewards, mdp.n_states
+    seen = problem.counts[:, :S].tocoo()
+    nearby = csr_array((seen.data, (layout.state[seen.row], seen.col)), shape=(S, S))
+    nearby.data = extent / (np.diff(nearby.indptr) + 1)[run_ids(nearby.indptr)]
+    if rewards.by == "row":
+        return replace(mdp, nearby=nearby)
+    if rewards.by == "next state":
+        paid = (nearby @ rewards.values)[layout.state]
+    else:
+        each = nearby[layout.state].tocoo()
+        paid = sum_by(each.row, each.data * rewards.values[each.row, each.col], layout.n_rows)
+    change = paid - nearby.sum(axis=1)[layout.state] * rewards.uniform_mean
+    return replace(mdp, nearby=nearby, reward=mdp.reward + mdp.rest * change)
