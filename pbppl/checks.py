@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pbppl import limits
 from pbppl.arrays import Bools, Floats, Ints
 from pbppl.errors import InputError, OptionError
 
@@ -27,13 +28,26 @@ def first(mask: Bools) -> tuple[int, ...]:
     return tuple(int(i) for i in np.unravel_index(np.argmax(mask), mask.shape))
 
 
-def floats(value: Any, name: str, error: type[InputError]) -> Floats:
-    """`value` as a float64 array. It may share memory with `value`."""
+def floats(value: Any, name: str, error: type[InputError], *, spread: bool = True) -> Floats:
+    """`value` as a float64 array. It may share memory with `value`, and a broadcast axis stays broadcast.
+
+    Such an axis counts towards the limit on entries, unless the caller will never `spread` it out.
+    """
     try:
         array = np.asarray(value)
         if array.dtype.kind in "USc" or np.ma.is_masked(value):
             raise TypeError("it holds text, complex numbers or masked entries")
-        return array.astype(float, copy=False)
+        core = unbroadcast(array)
+        limits.DENSE_ENTRIES.check(
+            (array if spread else core).size, f"{name} has shape {array.shape}, which is", limits.SPARSER
+        )
+        return (
+            array.astype(float, copy=False)
+            if core.size == array.size
+            else np.broadcast_to(core.astype(float, copy=False), array.shape)
+        )
+    except InputError:
+        raise
     except (TypeError, ValueError) as cause:
         raise error(f"{name} must be a dense, rectangular array of real numbers ({cause}).") from cause
 

@@ -25,6 +25,10 @@ class OptionError(InputError):
     """An option has a value, or is in a combination, that makes no sense."""
 
 
+class LimitError(InputError):
+    """The problem is too large for the memory that pbppl allows itself."""
+
+
 class MissingExtra(InputError, ImportError):
     """A feature needs a package that is not installed."""
 

@@ -4,7 +4,11 @@ Two labels are the same when they print the same, so the 3 of a task, the 3.0 of
 the "3" of a CSV file are one state, while "007" and 7 are two.
 """
 
+import datetime
+import decimal
 import difflib
+import math
+import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -17,16 +21,26 @@ Label: TypeAlias = Hashable
 
 
 def plain(label: Any) -> Label:
-    """A label as a built-in Python value: NumPy scalars unwrapped, 3.0 as 3, lists as tuples."""
-    if isinstance(label, np.datetime64 | np.timedelta64):
-        return str(label)
-    if isinstance(label, np.floating):
-        label = float(str(label))  # a float32 0.1 is the label 0.1
+    """A label as a built-in Python value: NumPy scalars unwrapped, 3.0 as 3, lists as tuples, dates as ISO text."""
+    if type(label) is int:
+        return label
+    if isinstance(label, str):  # macOS writes é as two characters, which print as one.
+        return unicodedata.normalize("NFC", str(label))
+    if isinstance(label, np.datetime64):
+        label = label.astype("datetime64[us]").item()
+    if isinstance(label, datetime.date | np.timedelta64):
+        return str(label).removesuffix(" 00:00:00")
+    if isinstance(label, np.floating | decimal.Decimal):
+        label = int(label) if _is_whole(label) else float(str(label))  # a float32 0.1 is the label 0.1
     elif isinstance(label, np.generic) or hasattr(label, "__array__"):
         label = np.asarray(label).tolist()
     if isinstance(label, tuple | list):
         return tuple(plain(part) for part in label)
     return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+def _is_whole(number: Any) -> bool:
+    return math.isfinite(number) and number == int(number)
 
 
 def text(label: Label) -> str:
@@ -60,10 +74,10 @@ def plural(n: int, noun: str) -> str:
 
 
 def suggestion(name: str, known: Sequence[str]) -> str:
-    """A sentence offering the known name nearest to `name`, or nothing if none is near."""
+    """A sentence offering the known names nearest to `name`, or nothing if none is near."""
     folded = {candidate.strip().casefold(): candidate for candidate in known[:10_000]}
-    near = difflib.get_close_matches(name.strip().casefold(), folded, n=1, cutoff=0.75)
-    return f" Did you mean {folded[near[0]]!r}?" if near else ""
+    near = difflib.get_close_matches(name.strip().casefold(), folded, n=3, cutoff=0.75)
+    return f" Did you mean {' or '.join(repr(folded[candidate]) for candidate in near)}?" if near else ""
 
 
 class Labels(tuple[Label, ...]):
@@ -79,11 +93,18 @@ class Labels(tuple[Label, ...]):
     @classmethod
     def ordered(cls, *groups: Iterable[Label]) -> "Labels":
         """The distinct labels of all groups: numbers by value, then text alphabetically."""
+        if groups and all(isinstance(group, cls) and group._whole for group in groups):
+            return cls(sorted(set().union(*groups)))  # type: ignore[type-var]
         distinct: dict[Hashable, Label] = {}
         for group in groups:
             for label in group:
                 distinct.setdefault(key(label), label)
         return cls(sorted(distinct.values(), key=_rank))
+
+    @cached_property
+    def _whole(self) -> bool:
+        """Whether all are integers, which compare as they print."""
+        return set(map(type, self)) <= {int}
 
     @cached_property
     def _indices(self) -> dict[Hashable, int]:
@@ -101,10 +122,17 @@ class Labels(tuple[Label, ...]):
 
     def find_all(self, labels: Iterable[Any]) -> Ints:
         """The index of each label, or −1."""
+        if isinstance(labels, Labels) and self._whole and labels._whole:
+            if labels == self:
+                return np.arange(len(self))
+            indices = dict(zip(self, range(len(self)), strict=True))
+            return np.array([indices.get(label, -1) for label in labels], dtype=np.int64)
         return np.array([self.find(label) for label in labels], dtype=np.int64)
 
     def repeated(self) -> list[Label]:
         """The labels that occur again later."""
+        if self._whole and len(set(self)) == len(self):
+            return []
         return [label for i, label in enumerate(self) if self._indices[key(label)] != i]
 
     def unknown(self, label: Any, kind: str) -> str:

@@ -1,16 +1,18 @@
 """What is known for certain about a decision problem."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pbppl import checks
+from pbppl import checks, limits
 from pbppl.arrays import Bools, Floats, Ints
 from pbppl.errors import TaskError
 from pbppl.labels import Label, Labels, plain
+from pbppl.offsets import successors_by_offsets
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -69,10 +71,10 @@ class Task:
             gamma=checks.number(gamma, "gamma (γ)", "a number from 0 to 1", lambda g: 0 <= g <= 1, TaskError),
             states=_labels(states, "states"),
             actions=_labels(actions, "actions"),
-            reward=_array(reward, "reward", checks.floats, {2: "(S, A)", 3: "(S, A, S)"}),
+            reward=_array(reward, "reward", partial(checks.floats, spread=False), {2: "(S, A)", 3: "(S, A, S)"}),
             terminal=_terminal(terminal),
             allowed=_array(allowed, "allowed", _mask, {2: "(S, A)"}),
-            successors=_array(successors, "successors", checks.integers, {3: "(S, A, K)"}),
+            successors=_array(successors, "successors", _indices, {3: "(S, A, K)"}),
             tied=_array(tied, "tied", checks.integers, {2: "(S, A)"}),
             reward_range=_range(reward_range, "reward_range"),
             return_range=_range(return_range, "return_range"),
@@ -85,6 +87,43 @@ class Task:
                 if self.states.find(label) < 0:
                     raise TaskError(f"terminal names an {self.states.unknown(label, 'state')}")
         vars(self).update(start=start)
+
+    @classmethod
+    def from_offsets(
+        cls,
+        gamma: float,
+        offsets: Mapping[Any, Any],
+        *,
+        states: int | Iterable[Label],
+        tied: bool = False,
+        **fields: Any,
+    ) -> "Task":
+        """A task whose actions move a few places along the list of states. It builds `successors` and `tied`.
+
+        Args:
+            offsets: Maps each action to its K or fewer moves from the present state, as in ``[0, 1, 2]``. A mapping
+                gives those as ``"by"``, and may add ``"from"``, the state that they start from instead, and
+                ``"wrap"``, to go round the list. Otherwise a move stops at its end.
+            tied: Whether an action's moves have the same chances in every state. `T` may then be (A, K).
+            fields: The other fields of `Task`. `actions` is by default the keys of `offsets`.
+
+        Example:
+            >>> moves = {"run": [0, 1], "fix": {"from": 0, "by": [0]}}
+            >>> Task.from_offsets(0.9, moves, states=3, tied=True).successors[1:].tolist()
+            [[[1, 2], [0, -1]], [[2, 2], [0, -1]]]
+        """
+        if not isinstance(offsets, Mapping) or not isinstance(tied, bool | np.bool_) or "successors" in fields:
+            raise TaskError(
+                "offsets must map actions to moves, as in {'keep': [0, 1, 2]}, and tied must then be true or false. "
+                "They take the place of the arrays `successors` and `tied`."
+            )
+        actions = fields.pop("actions", None)
+        named = cls(gamma, states=states, actions=list(offsets) if actions is None else actions)
+        if named.states is None or named.actions is None:
+            raise TaskError("offsets move along the list of states, which is missing. Give `states`.")
+        successors = successors_by_offsets(offsets, named.states, named.actions)
+        groups = np.broadcast_to(np.arange(len(named.actions)), successors.shape[:2]) if tied else None
+        return cls(gamma, states=named.states, actions=named.actions, successors=successors, tied=groups, **fields)
 
     @property
     def shape(self) -> tuple[int | None, int | None]:
@@ -107,6 +146,9 @@ def _labels(value: Any, name: str) -> Labels | None:
         return None
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
         value = range(value)
+    if isinstance(value, Sized):
+        size = (value.stop - value.start) // value.step if isinstance(value, range) else len(value)
+        (limits.STATES if name == "states" else limits.ROWS).check(size, "The task has", limits.COARSER)
     if isinstance(value, str | set | frozenset) or not isinstance(value, Iterable):
         raise TaskError(f"{name} must be a count or an ordered list of labels, but is {value!r}.")
     labels = Labels.of(value)
@@ -135,6 +177,15 @@ def _mask(value: Any, name: str, error: type[TaskError]) -> Bools:
     return array == 1
 
 
+def _indices(value: Any, name: str, error: type[TaskError]) -> Ints:
+    limits.SPARSE_ENTRIES.check(
+        getattr(value, "size", 0), f"{name} has", "List fewer successors a row, or use fewer states."
+    )
+    if isinstance(value, np.ndarray) and value.dtype == np.int64 and not np.ma.is_masked(value):
+        return np.asarray(value)
+    return checks.integers(value, name, error)
+
+
 def _array(value: Any, name: str, convert: Any, shapes: dict[int, str]) -> Any:
     if value is None:
         return None
@@ -153,11 +204,20 @@ def _range(value: Any, name: str) -> tuple[float, float] | None:
     return float(ends[0]), float(ends[1])
 
 
+def check_size(S: int, A: int, allowed: Bools | None) -> None:
+    """Refuse a task that is too large to plan."""
+    limits.STATES.check(S, "The task has", limits.COARSER)
+    pairs = S * A if allowed is None else int(np.count_nonzero(allowed))
+    mend = "Bin or merge the states or the actions, or rule some pairs out with `allowed`."
+    limits.ROWS.check(pairs, f"{S:,} states and {A:,} actions make", mend)
+
+
 def _check_shapes(task: Task) -> None:
     S, A = task.shape
     if S is None or A is None:
         return
     S, A = len(task.states or range(S)), len(task.actions or range(A))
+    check_size(S, A, task.allowed)
     K = S if task.successors is None else task.successors.shape[2]
     for name in ("successors", "reward", "allowed", "tied"):
         array = getattr(task, name)
@@ -175,8 +235,9 @@ def _check_shapes(task: Task) -> None:
 
 
 def _check_reward(task: Task) -> None:
-    if task.reward is None:
+    if task.reward is None or np.isfinite(checks.unbroadcast(task.reward)).all():
         return
+    limits.DENSE_ENTRIES.check(task.reward.size, "reward, which is not all finite, has", limits.SPARSER)
     bad = ~np.isfinite(task.reward)
     if task.allowed is not None:
         bad[~task.allowed] = False

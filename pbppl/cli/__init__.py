@@ -21,6 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"pbppl: error: {error}", file=sys.stderr)
         return 2
+    except MemoryError:
+        print("pbppl: error: Memory ran out. Use fewer states, rows or --draws, or a larger machine.", file=sys.stderr)
+        return 2
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

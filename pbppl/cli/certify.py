@@ -5,7 +5,7 @@ import json
 import sys
 from contextlib import redirect_stdout
 
-from pbppl.cli.inputs import load_log, load_options, load_task
+from pbppl.cli.inputs import load_job, load_options
 from pbppl.cli.outputs import guarantee_json
 from pbppl.cli.policy_file import read_policy
 from pbppl.results.formatting import guarantee_text
@@ -15,16 +15,13 @@ from pbppl.selection import certify
 
 def run(arguments: argparse.Namespace) -> None:
     with redirect_stdout(sys.stderr):
-        task = load_task(arguments)
-    log = load_log(arguments.log, arguments, arguments.where)
-    guarantee = certify(log, task, read_policy(arguments.policy), **load_options(arguments, certify))
+        job = load_job(arguments)
+    log = job.read(arguments.log, arguments.where)
+    guarantee = certify(log, job.task, read_policy(arguments.policy), **load_options(arguments, certify))
     if arguments.json:
-        print(
-            json.dumps(
-                {"guarantee": guarantee_json(guarantee), "transitions": len(log), "warnings": guarantee.warnings}
-            )
-        )
+        read = {"transitions": len(log), "skipped": dict(log.skipped)}
+        print(json.dumps({"guarantee": guarantee_json(guarantee), **read, "warnings": guarantee.warnings}))
         return
-    lines = [("Guarantee", guarantee_text(guarantee)), ("Log", log.describe())]
+    lines = [("Guarantee", guarantee_text(guarantee)), ("Log", "; ".join(log.account()))]
     lines += [("" if i else "Assumes", assumption) for i, assumption in enumerate(guarantee.assumptions)]
     print(laid_out([*lines, *(("Warning", warning) for warning in guarantee.warnings)]))

@@ -7,41 +7,55 @@ import runpy
 import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pbppl import priors
 from pbppl.cli.policy_file import read_policy
+from pbppl.cli.task_file import read_task
 from pbppl.errors import InputError, OptionError, PriorError, TaskError
 from pbppl.labels import listing
 from pbppl.log import Log, read_log
 from pbppl.task import Task
 
 
-def load_task(arguments: argparse.Namespace) -> Task:
-    """The task of --task, with the flags over it."""
+@dataclass(frozen=True)
+class Job:
+    """A task, and how its logs are read."""
+
+    task: Task
+    columns: dict[str, Any]
+    last: str
+
+    def read(self, path: str, where: list[str], flag: str = "--where") -> Log:
+        return read_log(path, columns=self.columns, where=_pairs(where, flag), last=self.last)
+
+
+def load_job(arguments: argparse.Namespace) -> Job:
+    """What --task gives, with the flags over it."""
     flags = {
         name: value
         for name in ("gamma", "reward_range", "return_range")
         if (value := getattr(arguments, name)) is not None
     }
+    columns: dict[str, Any] = {}
     if arguments.task is None:
         if arguments.gamma is None:
-            raise OptionError("The discount is missing. Give --gamma, or a task with --task file.py:function.")
-        return Task(**flags)
-    source = _python_object(arguments.task, "--task", TaskError)
-    task = _running(arguments.task, TaskError, source) if callable(source) else source
-    if not isinstance(task, Task):
-        raise TaskError(f"--task {arguments.task} gave a {type(task).__name__}. Make it return a pbppl.Task.")
-    return replace(task, **flags)
+            raise OptionError("The discount is missing. Give --gamma, or a task with --task task.toml.")
+        task = Task(**flags)
+    elif _is_python(arguments.task):
+        source = _python_object(arguments.task, "--task", TaskError)
+        task = _running(arguments.task, TaskError, source) if callable(source) else source
+        if not isinstance(task, Task):
+            raise TaskError(f"--task {arguments.task} gave a {type(task).__name__}. Make it return a pbppl.Task.")
+        task = replace(task, **flags)
+    else:
+        task, columns = read_task(arguments.task, flags)
+    return Job(task, columns | _pairs(arguments.column, "--column", may_be_empty=True), arguments.last)
 
 
-def load_log(path: str, arguments: argparse.Namespace, where: list[str], flag: str = "--where") -> Log:
-    return read_log(path, columns=_pairs(arguments.column, "--column"), where=_pairs(where, flag), last=arguments.last)
-
-
-def load_priors(arguments: argparse.Namespace) -> dict[str, Callable[..., Any]]:
+def load_priors(arguments: argparse.Namespace, job: Job) -> dict[str, Callable[..., Any]]:
     """The models of --prior, by their specs."""
     logs = [spec for spec in arguments.prior if not _is_python(spec)]
     if not logs and (arguments.strength is not None or arguments.prior_where):
@@ -50,7 +64,7 @@ def load_priors(arguments: argparse.Namespace) -> dict[str, Callable[..., Any]]:
         )
     strength = 10.0 if arguments.strength is None else arguments.strength
     return {
-        spec: priors.from_log(load_log(spec, arguments, arguments.prior_where, "--prior-where"), strength)
+        spec: priors.from_log(job.read(spec, arguments.prior_where, "--prior-where"), strength)
         if spec in logs
         else _python_object(spec, "--prior", PriorError)
         for spec in arguments.prior
@@ -66,14 +80,14 @@ def load_options(arguments: argparse.Namespace, function: Callable[..., Any]) ->
     return options
 
 
-def _pairs(flags: list[str], name: str) -> dict[str, list[str]]:
+def _pairs(flags: list[str], name: str, *, may_be_empty: bool = False) -> dict[str, list[str]]:
     """Each KEY=A,B as a list of values. A value that holds a comma is quoted, as in CSV."""
     pairs: dict[str, list[str]] = {}
     for flag in flags:
-        key, _, values = flag.partition("=")
-        if not (key and values) or "\n" in values:
+        key, equals, values = flag.partition("=")
+        if not (key and equals and (values or may_be_empty)) or "\n" in values or "\r" in values:
             raise OptionError(f"{name} {flag!r} is not of the form NAME=VALUE. Write it so, as in group=4.")
-        pairs.setdefault(key, []).extend(next(csv.reader([values])))
+        pairs.setdefault(key, []).extend(next(csv.reader([values], skipinitialspace=True)))
     return pairs
 
 

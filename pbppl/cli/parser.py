@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 from pbppl.cli import certify, demo, report, select
 from pbppl.inference.engines import ENGINES
+from pbppl.log.reading import LAST
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -71,7 +72,11 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _log_flags(command: argparse.ArgumentParser) -> None:
-    command.add_argument("log", metavar="LOG", help="a CSV file with one row a decision")
+    command.add_argument(
+        "log",
+        metavar="LOG",
+        help="one row a decision: CSV, TSV, JSON Lines, Parquet, Excel, or a folder of Parquet files",
+    )
     add = command.add_argument_group("the task and the log").add_argument
     add("--gamma", type=float, help="the discount; overrides the task's")
     for name, what in (("reward", "one reward"), ("return", "the return from any state")):
@@ -82,13 +87,13 @@ def _log_flags(command: argparse.ArgumentParser) -> None:
             metavar=("LOW", "HIGH"),
             help=f"bounds on {what}; overrides the task's",
         )
-    add("--task", metavar="TASK", help="file.py:function, a function that returns a pbppl.Task")
+    add("--task", metavar="TASK", help="a TOML file, or file.py:function that returns a pbppl.Task")
     add(
         "--column",
         action="append",
         default=[],
         metavar="ROLE=NAMES",
-        help="name a column, as in state=segment,tier",
+        help="name a column, as in state=segment,tier; ROLE= turns a role off",
     )
     add(
         "--where",
@@ -99,9 +104,10 @@ def _log_flags(command: argparse.ArgumentParser) -> None:
     )
     add(
         "--last",
-        choices=["truncated", "terminated"],
+        choices=LAST,
         default="truncated",
-        help="what an episode's final row is, in a log with no next state (default %(default)s)",
+        help="what an episode's final row is, in a log with no next state; churn is terminated "
+        "unless the log stops there (default %(default)s)",
     )
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from pbppl.errors import PolicyError
 from pbppl.labels import Label, text
-from pbppl.log.column import number_in
-from pbppl.log.roles import require_column
-from pbppl.log.tables import CsvTable
+from pbppl.log.encoding import labels_like
+from pbppl.log.rows import filled_columns
+from pbppl.log.sources import open_table
 from pbppl.results import Fit
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
@@ -25,22 +25,13 @@ def policy_csv(fit: Fit) -> bytes:
 
 def read_policy(path: str) -> dict[Any, dict[Any, float]]:
     """From `state` and `action` columns. With a `probability` column a state may have several rows."""
-    table = CsvTable(path)
-    names = [require_column(table, name, "for the policy", "Rename its column.") for name in ("state", "action")]
-    weighted = [name for name in table.header if name.strip().casefold() == "probability"]
-    columns = table.read(names + weighted)
-    filled = (~(columns[names[0]].is_empty() & columns[names[1]].is_empty())).nonzero()[0]
-    states, actions = (columns[name].take(filled) for name in names)
-    chances = columns[weighted[0]].take(filled).numbers() if weighted else [1.0] * len(filled)
-    labels = []
+    table = open_table(path, ["state", "action", "probability"])
+    names = [table.require(name, "for the policy", "Rename its column.") for name in ("state", "action")]
+    states, actions, *weighted = filled_columns(table, names + table.matching("probability")[:1])
+    chances = weighted[0].numbers() if weighted else [1.0] * len(states)
     for column in (states, actions):
         column.require_values()
-        cells = [column.values[code] for code in column.codes]
-        numbers = [number_in(cell) for cell in cells]
-        unquoted = [
-            cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell for cell in cells
-        ]
-        labels.append(unquoted if any(isinstance(number, str) for number in numbers) else numbers)
+    labels = [map(_unquoted, labels_like([column])) for column in (states, actions)]
     policy: dict[Any, dict[Any, float]] = {}
     for record, (state, action, chance) in enumerate(zip(*labels, chances, strict=True)):
         if state in policy and (not weighted or action in policy[state]):
@@ -52,3 +43,7 @@ def read_policy(path: str) -> dict[Any, dict[Any, float]]:
     if not policy:
         raise PolicyError(f"{path} has no rows. Give one for each state.")
     return policy
+
+
+def _unquoted(label: Label) -> Label:
+    return label[1:] if isinstance(label, str) and label[:1] == "'" and label[1:].startswith(_FORMULA_STARTS) else label

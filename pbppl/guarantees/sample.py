@@ -31,6 +31,8 @@ class Sample:
         reward: Signed logged rewards; `None` if the task declares them.
         firsts: The states that episodes started in.
         ordered: False for counts, whose steps have yet to be put in a random order.
+        replayable: False for a log that was reduced to counts. The heights of its stacks depend on their outcomes,
+            so a shuffle would not pass for the order that was lost. Its `reward` is the worst of each record's.
     """
 
     world: World
@@ -40,6 +42,7 @@ class Sample:
     weight: Ints
     firsts: Ints
     ordered: bool
+    replayable: bool = True
 
     @classmethod
     def of(cls, world: World, log: Log, earlier: Log | None = None) -> "Sample":
@@ -55,24 +58,26 @@ class Sample:
             episodes, records = np.unique(log.episode, return_index=True)
             fresh = ~np.isin(episodes, [] if earlier is None or earlier.episode is None else earlier.episode)
             firsts = align(log, layout.states, layout.actions)[0][np.sort(records[fresh])]
-        reward = None if world.known_rewards or steps.reward is None else world.sign * steps.reward[told]
-        if (
-            reward is not None
-            and (outside := (reward < world.reward_range[0]) | (reward > world.reward_range[1])).any()
-        ):
-            raise Undeclared(
-                f"The logged reward {world.sign * reward[outside.argmax()]:g} can't be within the task's "
-                "`return_range`. Widen it."
-            )
-        code = (2 * slot.astype(np.int64) + steps.ended)[told]
-        return cls(world, layout.group[steps.row[told]], code, reward, steps.weight[told], firsts, log.count is None)
+        reward = None
+        if not (world.known_rewards or steps.reward is None):
+            reward, best = (world.sign * extreme[told] for extreme in steps.extremes[:: world.sign])
+            if (outside := (reward < world.reward_range[0]) | (best > world.reward_range[1])).any():
+                worst = reward if reward[outside.argmax()] < world.reward_range[0] else best
+                raise Undeclared(
+                    f"The logged reward {world.sign * worst[outside.argmax()]:g} can't be within the task's "
+                    "`return_range`. Widen it."
+                )
+        stack, code = layout.group[steps.row[told]], (2 * slot.astype(np.int64) + steps.ended)[told]
+        return cls(world, stack, code, reward, steps.weight[told], firsts, not log.fixed_sizes, not log.reduced)
 
     def take(self, steps: Ints) -> "Sample":
         reward = None if self.reward is None else self.reward[steps]
         return replace(self, stack=self.stack[steps], code=self.code[steps], reward=reward, weight=self.weight[steps])
 
     def in_order(self, rng: np.random.Generator) -> "Sample":
-        """One step for each transition. Counts are shuffled."""
+        """One step for each transition. Counts are shuffled if their totals were fixed, and else give no steps."""
+        if not self.replayable:
+            return self.take(np.zeros(0, dtype=int))
         if self.ordered:
             return self
         steps = self.take(rng.permutation(np.repeat(np.arange(len(self.stack)), self.weight)))

@@ -3,22 +3,30 @@
 import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pbppl import checks
+from pbppl import checks, limits
 from pbppl.arrays import Bools, Floats, Ints
 from pbppl.errors import LogError
 from pbppl.labels import Labels, plural, text
-from pbppl.log.column import Column, encode, encode_jointly
+from pbppl.log.bulk import look_up, present
+from pbppl.log.column import Column, objects
+from pbppl.log.lookalikes import label_warnings
 from pbppl.log.origin import Origin
+from pbppl.log.rows import Rows
+
+if TYPE_CHECKING:
+    from pbppl.log.panel import Panel
 
 #: The next state of a terminated step whose source does not say where it led.
 UNRECORDED = -1
+_ARRAYS = ("state", "action", "next_state", "reward", "terminated", "episode", "count", "spread")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,7 +34,8 @@ class Log:
     """N records of a state, the action taken and the state that followed.
 
     Make one with `read_log`, `Log.from_arrays` or `Log.from_counts`. ``len(log)`` is the number
-    of transitions, and ``log + later`` joins two logs by label.
+    of transitions, and ``log + later`` joins two logs by label. If both were read from rows with no next
+    state, and one starts after the other ends, their episodes link up as if they were one file.
 
     Attributes:
         states, actions: The labels that the index arrays point into.
@@ -37,6 +46,10 @@ class Log:
         count: (N,) how often each record happened. `None` unless the log holds counts.
         origins: Where the records came from, run by run.
         skipped: How many rows of the source gave no record, by reason.
+        notes: What had to be assumed in reading it.
+        state_columns: The names of the columns that the state was read from.
+        reduced: Whether it holds counts of logged steps, whose totals were not fixed in advance.
+        spread: (N, 3) if reduced, the least, the greatest and the variance of the rewards that `reward` averages.
     """
 
     states: Labels
@@ -50,6 +63,12 @@ class Log:
     count: Ints | None
     origins: tuple[Origin, ...]
     skipped: Mapping[str, int] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    state_columns: tuple[str, ...] = ()
+    reduced: bool = False
+    spread: Floats | None = None
+    #: The rows that it was paired from. A log that is derived from this one has none.
+    panel: "Panel | None" = field(default=None, init=False)
 
     @classmethod
     def from_arrays(
@@ -72,6 +91,8 @@ class Log:
             >>> Log.from_arrays(["new", "worn"], ["run", "fix"], ["worn", "new"], reward=[5, -3])
             <Log: 2 transitions in 1 episode, 2 states, 2 actions, with rewards>
         """
+        from pbppl.log.transitions import from_transitions
+
         arrays = {"state": state, "action": action, "next_state": next_state}
         optional = {"reward": reward, "terminated": terminated, "truncated": truncated, "episode": episode}
         arrays |= {name: array for name, array in optional.items() if array is not None}
@@ -80,8 +101,11 @@ class Log:
             raise LogError(f"The arrays differ in length: {lengths}. Give one entry for each transition.")
         if not lengths["state"]:
             raise LogError("The log is empty: its arrays have length 0. Give at least one transition.")
-        origin = Origin("the log's arrays", "index", np.arange(lengths["state"]))
-        return assemble({name: [Column.of(array, name, origin)] for name, array in arrays.items()})
+        limits.TRANSITIONS.check(lengths["state"], "The arrays hold", limits.AS_COUNTS)
+        origin = Origin("the log's arrays", "index", range(lengths["state"]))
+        # Copies, so that a later change to the arrays can't reach the log.
+        copies = {name: array if isinstance(array, list | tuple) else copy(array) for name, array in arrays.items()}
+        return from_transitions(Rows({name: [Column.of(array, name, origin)] for name, array in copies.items()}, {}))
 
     @classmethod
     def from_counts(cls, counts: ArrayLike) -> "Log":
@@ -127,12 +151,24 @@ class Log:
         """The number of episodes; 0 for a log of counts."""
         return 0 if self.episode is None else int(np.count_nonzero(np.bincount(self.episode)))
 
+    @property
+    def fixed_sizes(self) -> bool:
+        """Whether it came from an array of counts, with row totals fixed in advance and positions for labels."""
+        return self.count is not None and not self.reduced
+
+    @property
+    def warnings(self) -> list[str]:
+        """What was assumed in reading it, and labels that look like slips. A fit repeats them."""
+        return [*self.notes, *label_warnings(self.states, "state"), *label_warnings(self.actions, "action")]
+
     def next_state_in(self, states: Labels) -> Ints:
         """`next_state` as indices into other labels; −1 where unrecorded or not among them."""
-        return np.append(states.find_all(self.states), UNRECORDED)[self.next_state]
+        return _relabelled(self.next_state, self.states, states)
 
     def place(self, record: int) -> str:
         """Where a record stands in its source."""
+        if self.reduced:
+            return " or ".join(dict.fromkeys(origin.name for origin in self.origins))
         for origin in self.origins[:-1]:
             if record < len(origin.numbers):
                 return origin.place(record)
@@ -141,35 +177,44 @@ class Log:
 
     def take(self, records: Ints) -> "Log":
         """Some of the records, in the order given. Episodes keep their numbers."""
-        names = ("state", "action", "next_state", "reward", "terminated", "episode", "count")
-        arrays = {name: array[records] for name in names if (array := getattr(self, name)) is not None}
-        origin = self.origins[0].take(records) if len(self.origins) == 1 else Origin("the joined log", "index", records)
-        return replace(self, origins=(origin,), **arrays)
+        arrays = {name: array[records] for name in _ARRAYS if (array := getattr(self, name)) is not None}
+        if self.reduced or len(self.origins) == 1:
+            return replace(self, origins=self.origins if self.reduced else (self.origins[0].take(records),), **arrays)
+        bounds = np.cumsum([0, *(len(origin.numbers) for origin in self.origins)])
+        source = np.searchsorted(bounds, records, side="right") - 1
+        if (np.diff(source) < 0).any():
+            return replace(self, origins=(Origin("the joined log", "index", records),), **arrays)
+        origins = (origin.take(records[source == i] - bounds[i]) for i, origin in enumerate(self.origins))
+        return replace(self, origins=tuple(origins), **arrays)
 
     def pruned(self) -> "Log":
-        """Without the labels that no record uses. A log of counts keeps its shape."""
-        if self.count is not None:
+        """Without the labels that no record uses. A log from an array of counts keeps its shape."""
+        if self.fixed_sizes:
             return self
-        states = np.union1d(self.state, self.next_state[self.next_state >= 0])
-        actions, action = np.unique(self.action, return_inverse=True)
-        labels = Labels(self.states.take(states))
-        state, next_state = np.searchsorted(states, self.state), self.next_state_in(labels)
+        S = len(self.states)
+        seen = present(self.state, S) | present(self.next_state, S + 1)[:S]
+        states = Labels(self.states.take(np.flatnonzero(seen)))
+        actions = Labels(self.actions.take(np.flatnonzero(present(self.action, len(self.actions)))))
+        return self._on(states, actions)
+
+    def _on(self, states: Labels, actions: Labels) -> "Log":
         return replace(
             self,
-            states=labels,
-            actions=Labels(self.actions.take(actions)),
-            state=state,
-            action=action,
-            next_state=next_state,
+            states=states,
+            actions=actions,
+            state=_relabelled(self.state, self.states, states),
+            action=_relabelled(self.action, self.actions, actions),
+            next_state=self.next_state_in(states),
         )
 
     def to_frame(self) -> pd.DataFrame:
         """The records as a data frame of labels, one row a transition, which `read_log` reads back."""
+        limits.TRANSITIONS.check(len(self), "The data frame would have", "Use the log's arrays and `count` instead.")
         columns = {
             "episode": self.episode,
             "state": self.states.take(self.state),
             "action": self.actions.take(self.action),
-            "next_state": pd.Series(Labels([*self.states, None]).take(self.next_state), dtype=object),
+            "next_state": pd.Series(objects([*self.states, None])[self.next_state], dtype=object),
             "reward": self.reward,
             "terminated": self.terminated,
         }
@@ -177,36 +222,45 @@ class Log:
         return frame.loc[frame.index.repeat(self.weights)].reset_index(drop=True)
 
     def __add__(self, later: "Log") -> "Log":
+        from pbppl.log.reduction import reduce_logs
+
         if not isinstance(later, Log):
             return NotImplemented
         if (self.reward is None) != (later.reward is None):
             raise LogError("One log has rewards and the other has none. Give rewards to both or to neither.")
-        if (self.count is None) != (later.count is None):
+        if self.fixed_sizes != later.fixed_sizes:
             raise LogError(
                 "A log of counts has no time order, so it can't be joined to a log of episodes. "
                 "Add the episodes' transitions to the counts instead."
             )
-        both = (self, later)
-        states = Labels.ordered(self.states, later.states)
-        actions = Labels.ordered(self.actions, later.actions)
+        ours, theirs = self.state_columns, later.state_columns
+        if len(ours) > 1 and ours != theirs and sorted(ours) == sorted(theirs):
+            raise LogError(f"One log's state is {ours} and the other's {theirs}. Name the columns in one order.")
+        if self.reduced or later.reduced:
+            return reduce_logs([self, later])
+        limits.TRANSITIONS.check(len(self.state) + len(later.state), "The joined log has", limits.AS_COUNTS)
+        linked = self.panel.continued(later.panel) if self.panel and later.panel else None
+        return Log.concatenated([self, later]) if linked is None else linked
 
-        def joined(first: Any, second: Any, shift: int = 0) -> Any:
-            return None if first is None else np.concatenate([first, second + shift if shift else second])
-
-        return Log(
-            states=states,
-            actions=actions,
-            state=np.concatenate([states.find_all(log.states)[log.state] for log in both]),
-            action=np.concatenate([actions.find_all(log.actions)[log.action] for log in both]),
-            next_state=np.concatenate([log.next_state_in(states) for log in both]),
-            reward=joined(self.reward, later.reward),
-            terminated=joined(self.terminated, later.terminated),
-            episode=joined(
-                self.episode, later.episode, shift=0 if self.episode is None else int(self.episode.max()) + 1
-            ),
-            count=joined(self.count, later.count),
-            origins=self.origins + later.origins,
-            skipped=dict(Counter(self.skipped) + Counter(later.skipped)),
+    @staticmethod
+    def concatenated(logs: Sequence["Log"]) -> "Log":
+        """The records of logs of one kind, end to end. Their episodes stay apart."""
+        states, actions = (Labels.ordered(*(getattr(log, name) for log in logs)) for name in ("states", "actions"))
+        parts, episodes = [], 0
+        for log in logs:
+            parts.append(
+                replace(log._on(states, actions), episode=None if log.episode is None else log.episode + episodes)
+            )
+            episodes += 0 if log.episode is None else int(log.episode.max(initial=-1)) + 1
+        names = [name for name in _ARRAYS if getattr(logs[0], name) is not None]
+        arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return replace(
+            parts[0],
+            **arrays,
+            origins=tuple(origin for log in logs for origin in log.origins),
+            skipped=dict(sum((Counter(log.skipped) for log in logs), Counter[str]())),
+            notes=tuple(dict.fromkeys(note for log in logs for note in log.notes)),
+            state_columns=next((log.state_columns for log in reversed(logs) if log.state_columns), ()),
         )
 
     def digest(self) -> str:
@@ -219,53 +273,23 @@ class Log:
     def describe(self) -> str:
         """For example "4,292 transitions in 37 episodes"."""
         form = "as counts" if self.episode is None else f"in {plural(self.n_episodes, 'episode')}"
+        form = "reduced to counts, which leaves the Bellman guarantee only" if self.reduced else form
         return f"{plural(len(self), 'transition')} {form}"
+
+    def account(self) -> list[str]:
+        """What was read, and then each kind of row that was passed over."""
+        return [self.describe(), *(f"{plural(n, 'more row')} {reason}" for reason, n in self.skipped.items())]
 
     def __repr__(self) -> str:
         parts = [self.describe(), plural(len(self.states), "state"), plural(len(self.actions), "action")]
         parts += ["with rewards"] * (self.reward is not None)
         parts += [f"{plural(n, 'row')} {reason}" for reason, n in self.skipped.items()]
-        return f"<Log: {', '.join(parts)}>"
+        return "\n".join([f"<Log: {', '.join(parts)}>", *(f"Warning: {warning}" for warning in self.warnings)])
 
 
-def assemble(
-    roles: Mapping[str, Sequence[Column]],
-    *,
-    terminated: Bools | None = None,
-    episode: Ints | None = None,
-    skipped: Mapping[str, int] | None = None,
-) -> Log:
-    """A log from its columns, by role. `terminated` and `episode` override the columns of those roles."""
-    origin = roles["action"][0].origin
-
-    def flags(role: str) -> Bools:
-        return roles[role][0].flags() if role in roles else np.zeros(len(origin.numbers), dtype=bool)
-
-    terminated = flags("terminated") if terminated is None else terminated
-    blank = np.logical_and.reduce([column.is_empty() for column in roles["next_state"]])
-    recorded = np.flatnonzero(~(terminated & blank))
-    states, (state, entered) = encode_jointly(roles["state"], [c.take(recorded) for c in roles["next_state"]])
-    next_state = np.full_like(state, UNRECORDED)
-    next_state[recorded] = entered
-    actions, (action,) = encode(*roles["action"])
-    if episode is None and "episode" in roles:
-        _, (episode,) = encode(*roles["episode"])
-    if episode is None:
-        over = terminated | flags("truncated")
-        episode = np.cumsum(np.append(False, over[:-1] | (state[1:] != next_state[:-1])))
-    return Log(
-        states=states,
-        actions=actions,
-        state=state,
-        action=action,
-        next_state=next_state,
-        reward=roles["reward"][0].numbers() if "reward" in roles else None,
-        terminated=terminated,
-        episode=pd.factorize(episode)[0],
-        count=None,
-        origins=(origin,),
-        skipped={reason: int(n) for reason, n in (skipped or {}).items() if n},
-    )
+def _relabelled(indices: Ints, old: Labels, new: Labels) -> Ints:
+    """The same labels as indices into other ones. −1 stays −1."""
+    return look_up(np.append(new.find_all(old), -1).astype(np.int32), indices)
 
 
 def _length(array: Any, name: str) -> int:

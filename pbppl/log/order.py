@@ -1,33 +1,46 @@
-"""Putting rows in time order, and pairing each with the row that follows it."""
+"""Putting rows in time order."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 
-from pbppl.arrays import Bools, Floats, Ints
+from pbppl.arrays import Ints
 from pbppl.errors import LogError
-from pbppl.log.origin import Origin
+from pbppl.log.column import Times
+
+#: A time from here on is a year or a date's serial number, and no count of steps.
+_YEAR = 1900
 
 
-def time_order(episode: Ints, time: Floats, origin: Origin) -> Ints:
-    """The rows sorted by episode, in order of first appearance, and then by time."""
-    episode = pd.factorize(episode)[0]
-    order = np.lexsort((time, episode))
-    repeats = np.flatnonzero((np.diff(episode[order]) == 0) & (np.diff(time[order]) == 0))
-    if len(repeats):
-        earlier, later = order[repeats[0]], order[repeats[0] + 1]
+class Order(NamedTuple):
+    """The rows by episode and then by time, or `None` if they are so already; and whether episodes share a clock."""
+
+    rows: Ints | None
+    calendar: bool
+
+
+def time_order(episode: Ints, names: NDArray[Any], times: Times, place: Callable[[int], str]) -> Order:
+    """Episodes that each count from one origin keep their order if the rows are sorted. Otherwise their names
+    order them, so that shuffling a file changes nothing. `episode` indexes `names`, in order of appearance."""
+    time, changes = times.values, episode[1:] != episode[:-1]
+    in_order = np.count_nonzero(changes) < len(names) and (changes | (time[1:] > time[:-1])).all()
+    if in_order and not _share_a_clock(time[np.append(True, changes)], times.dated):
+        return Order(None, False)
+    if names.dtype == object:  # c2 comes before c10.
+        texts = [str(name) for name in names]
+        names = np.array(sorted(range(len(texts)), key=lambda i: (len(texts[i]), texts[i]))).argsort()
+    rows = np.lexsort((time, names[episode]))
+    time, changes = time[rows], np.diff(episode[rows]) != 0
+    if len(repeats := np.flatnonzero(~changes & (np.diff(time) == 0))):
+        earlier, later = place(rows[repeats[0]]), place(rows[repeats[0] + 1])
         raise LogError(
-            f"{origin.place(later)} repeats the episode and time of {origin.unit} {origin.numbers[earlier]}. "
+            f"{later} repeats the episode and time of {earlier.rpartition(', ')[2]} ({len(repeats):,} like it in all). "
             "Remove one of them, or name the column that tells episodes apart as `episode`."
         )
-    return order
+    return Order(rows, _share_a_clock(time[np.append(True, changes)], times.dated))
 
 
-def has_next_row(episode: Ints, time: Floats, step: float | None) -> tuple[Bools, Bools]:
-    """For rows in `time_order`: whether the next row is the next step, and whether a row is its episode's last.
-
-    One step lasts `step`, or else the shortest interval within any episode. A longer one is a gap.
-    """
-    same = np.diff(episode) == 0
-    interval = np.diff(time)
-    shortest = step or interval[same].min(initial=np.inf)
-    return np.append(same & (interval < 1.5 * shortest), False), np.append(~same, True)
+def _share_a_clock(first_times: NDArray[Any], dated: bool) -> bool:
+    return bool(dated or first_times[0] >= _YEAR or (first_times != first_times[0]).any())

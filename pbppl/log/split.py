@@ -60,6 +60,11 @@ class Ordering:
     def cut(self, share: float) -> Cut:
         """Hold out the last `share` of the episodes, or of the steps if those are few or overlap, or of each row."""
         log, ratio = self.log, share / (1 - share)
+        if log.reduced:
+            raise OptionError(
+                "holdout needs the log's order, which was lost when it was reduced to counts. Fit the earlier rows "
+                "with holdout=0, and `certify` the fit on the later ones; `where` can part them."
+            )
         if log.episode is None:
             held = _held_counts(log, share, np.random.default_rng([self.seed, 1]))
             earlier, later = (replace(log, count=n).take(np.flatnonzero(n)) for n in (log.weights - held, held))

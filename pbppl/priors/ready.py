@@ -1,5 +1,6 @@
 """NumPyro models that also carry their parameters, so that fitting them needs no JAX."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
-from pbppl import checks
+from pbppl import checks, limits
 from pbppl.arrays import Floats
 from pbppl.errors import PriorError
 from pbppl.labels import plural
@@ -98,7 +99,9 @@ class _FromLog(Prior):
     def __call__(self, task: Task | None = None) -> Any:
         task = infer.with_labels(task or Task(0), [self.log], (), [])
         layout = Layout.of(task)
-        concentration = np.zeros((len(layout.states), len(layout.actions), layout.width))
+        shape = len(layout.states), len(layout.actions), layout.width
+        limits.DENSE_ENTRIES.check(math.prod(shape), "As a NumPyro model, the prior's T would have", limits.SPARSER)
+        concentration = np.zeros(shape)
         concentration[layout.state, layout.action] = self._alpha(layout, [])[layout.group][:, :-1].toarray()
         return _sample(_or_reference(concentration, task))
 

@@ -9,6 +9,7 @@ from pbppl.arrays import Floats, Ints
 from pbppl.errors import LogError
 from pbppl.labels import Labels, listing
 from pbppl.log import Log
+from pbppl.log.bulk import look_up
 from pbppl.task import Task
 
 
@@ -34,16 +35,28 @@ def _labels(field: str, size: int | None, logged: list[Labels], notes: list[str]
     return seen
 
 
+def few_repeats(log: Log) -> list[str]:
+    """A warning if the states are numbers that hardly recur, as a whole-numbered measurement's do."""
+    parts = log.states[-1] if isinstance(log.states[-1], tuple) else log.states[-1:]
+    if len(log.states) <= max(100, len(log) / 2) or all(isinstance(part, str) for part in parts):
+        return []
+    return [
+        f"The log has {len(log.states):,} states in only {len(log):,} transitions, so few recur. If the state is a "
+        "measurement, bin it, for example with pandas.cut. If it is as meant, declare the task's `states`."
+    ]
+
+
 def align(log: Log, states: Labels, actions: Labels) -> tuple[Ints, Ints, Ints]:
     """The log's state, action and next state as indices into the task's labels."""
-    if log.count is not None:
+    if log.fixed_sizes:
         if (len(log.states), len(log.actions)) != (len(states), len(actions)):
             raise LogError(
                 f"The counts have {len(log.states)} states and {len(log.actions)} actions, but the task has "
                 f"{len(states)} and {len(actions)}. Give them shape {(len(states), len(actions), len(states))}."
             )
         return log.state, log.action, log.next_state
-    state, action = states.find_all(log.states)[log.state], actions.find_all(log.actions)[log.action]
+    state = look_up(states.find_all(log.states).astype(np.int32), log.state)
+    action = look_up(actions.find_all(log.actions).astype(np.int32), log.action)
     next_state = log.next_state_in(states)
     for kind, known, labels, logged, found in (
         ("state", states, log.states, log.state, state),

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from pbppl import checks
+from pbppl import checks, limits
 from pbppl.arrays import Bools, Floats, Ints
 from pbppl.errors import InputError, TaskError
 from pbppl.labels import Labels, listing
-from pbppl.task import Task
+from pbppl.task import Task, check_size
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +45,7 @@ class Layout:
         S, A = task.shape
         if S is None or A is None:
             raise TaskError("The task's size is unknown. Give it `states` and `actions`, or pass `fit.task`.")
+        check_size(S, A, task.allowed)
         states, actions = task.states or Labels(range(S)), task.actions or Labels(range(A))
         task = replace(task, states=states, actions=actions)
         terminal = np.zeros(S, dtype=bool)
@@ -141,6 +142,7 @@ class Layout:
     def outcomes(self) -> tuple[Ints, Ints]:
         """The (group, slot) of every distinct possible outcome. Without successors there are G × S."""
         if self.successors is None:
+            limits.DENSE_ENTRIES.check(self.n_groups * self.width, "This needs a table of", limits.SPARSER)
             return np.divmod(np.arange(self.n_groups * self.width), self.width)
         group, slot = np.nonzero(self.successors[self.leader] >= 0)
         distinct = self.merged(group, slot) == slot
@@ -189,9 +191,16 @@ class Layout:
         slot = f"next state {self.states[index[1]]!r}" if self.successors is None else f"slot {index[1]}"
         return f"{self.name(index[0])}, {slot}"
 
+    def check_entries(self, name: str) -> None:
+        """Refuse an (R, K) array that would be too large."""
+        if self.successors is None:
+            limits.DENSE_ENTRIES.check(self.n_rows * self.width, f"{name} would have", limits.SPARSER)
+
     def rows_of(self, array: Floats, name: str, error: type[InputError]) -> Floats:
         """The (R, K) rows of an (S, A, K) array, or of a (G, K) one if rows are tied."""
         full = (len(self.states), len(self.actions), self.width)
+        if array.shape[-1:] == full[-1:]:
+            self.check_entries(name)
         if array.shape == full:
             return array[self.state, self.action]
         shapes = f"{full}, for (states, actions, {'next states' if self.successors is None else 'successors'})"

@@ -15,6 +15,12 @@ from pbppl.problem.rewards import Rewards, resolve_rewards, value_range
 from pbppl.problem.steps import Steps
 from pbppl.task import Task
 
+_REDUCED = (
+    "The log was reduced to counts, and has lost its order. That leaves the Bellman guarantee, for declared `states`. "
+    "The tighter replay guarantee, `holdout` and the checks for drift and memory need a single file or a pandas frame."
+)
+_UNIFORM = " It has lost its episodes' first states too, so values are for a uniform start. Declare `start`."
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -75,8 +81,17 @@ def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), others: Sequen
         )
     if not isinstance(task, Task):
         raise TaskError(f"task must be a pbppl.Task, but is a {type(task).__name__}.")
-    notes: list[str] = []
+    if not len(log):
+        raise LogError(
+            f"The log is empty: no row of {log.origins[0].name} is followed by another of its episode. "
+            "Add it to the log of the times before or after it, with +."
+        )
     logs = [log, *others]
+    notes = list(dict.fromkeys(warning for each in logs for warning in each.warnings))
+    if task.shape[0] is None and not shape:
+        notes += infer.few_repeats(log)
+    if log.reduced:
+        notes.append(_REDUCED + _UNIFORM * (task.start is None))
     task = infer.with_labels(task, logs, shape, notes)
     assert task.states is not None
     assert task.actions is not None
@@ -101,6 +116,6 @@ def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), others: Sequen
         rewards=resolve_rewards(layout, log, steps),
         start_source=start_source,
         unpooled=int(steps.weight[layout.ambiguous[steps.row]].sum()),
-        fixed_sizes=log.count is not None,
+        fixed_sizes=log.fixed_sizes,
         notes=tuple(notes),
     )

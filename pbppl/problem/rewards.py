@@ -83,7 +83,15 @@ def declared_rewards(layout: Layout) -> Rewards:
     """The task's own rewards."""
     task = layout.task
     assert task.reward is not None
-    values = task.reward[layout.state, layout.action]
+    core = checks.unbroadcast(task.reward)
+    if core.ndim == 3 and core.shape[2] == 1:  # A broadcast reward is never spread out.
+        values = task.reward[layout.state, layout.action, 0]
+    elif core.ndim == 3 and core.shape[:2] == (1, 1) and layout.successors is None:
+        values = core[0]
+    else:
+        if core.ndim == 3:
+            layout.check_entries("reward")
+        values = task.reward[layout.state, layout.action]
     if values.ndim == 2 and layout.successors is not None:  # Padding takes a reward that the row really has.
         real = values[np.arange(layout.n_rows), (layout.successors >= 0).argmax(axis=1)]
         values = np.where(layout.successors >= 0, values, real[:, None])
@@ -97,6 +105,7 @@ def declared_rewards(layout: Layout) -> Rewards:
     if values.ndim == 2 and (values == values[:, :1]).all():
         values = values[:, 0]
     if values.ndim == 1:
+        values = np.broadcast_to(values, layout.n_rows).copy()
         return Rewards(layout, "row", values, values, bounds)
     if layout.successors is None and (values == values[0]).all():
         return Rewards(layout, "next state", values[0].copy(), np.zeros(layout.n_rows), bounds)
@@ -116,12 +125,14 @@ def resolve_rewards(layout: Layout, log: Log, steps: Steps) -> Rewards:
             "There are no rewards: the task has no `reward`, and the log has no reward column. "
             "Give the task `reward`, or name the column with columns={'reward': ...} or --column reward=NAME."
         )
-    bounds = layout.task.reward_range or (float(steps.reward.min()), float(steps.reward.max()))
-    if (bad := (steps.reward < bounds[0]) | (steps.reward > bounds[1])).any():
-        raise LogError(
-            f"{log.place(int(steps.record[bad.argmax()]))} has reward {steps.reward[bad.argmax()]:g}, outside "
-            f"the task's reward_range {bounds}. Widen the range, or correct the log."
-        )
+    low, high = steps.extremes
+    bounds = layout.task.reward_range or (float(low.min()), float(high.max()))
+    for extreme, bad in ((low, low < bounds[0]), (high, high > bounds[1])):
+        if bad.any():
+            raise LogError(
+                f"{log.place(int(steps.record[bad.argmax()]))} has reward {extreme[bad.argmax()]:g}, outside "
+                f"the task's reward_range {bounds}. Widen the range, or correct the log."
+            )
     return _by_next_state(layout, steps, steps.reward, bounds) or _by_row(layout, steps, steps.reward, bounds)
 
 
@@ -158,10 +169,12 @@ def _by_next_state(layout: Layout, steps: Steps, reward: Floats, bounds: tuple[f
     entered = np.where(steps.ended, S, layout.next_state(steps.row, np.maximum(steps.slot, 0)))
     values = np.full(S + 1, bounds[0])
     values[entered] = reward
-    seen = np.bincount(entered, minlength=S + 1) > 0
+    if (values[entered] != reward).any() or not np.array_equal(*steps.extremes):
+        return None
+    seen, source = np.bincount(entered, minlength=S + 1) > 0, np.zeros(S + 1, dtype=int)
+    source[entered] = steps.row
     # With no state entered from two rows, any rewards at all would pass for such a function.
-    tested = len(np.unique(steps.row * (S + 1) + entered)) > seen.sum()
-    if not tested or (values[entered] != reward).any():
+    if (source[entered] == steps.row).all():
         return None
     return Rewards(layout, "next state", values[:S], np.full(layout.n_rows, values[S]), bounds, ~seen[:S])
 
@@ -169,8 +182,9 @@ def _by_next_state(layout: Layout, steps: Steps, reward: Floats, bounds: tuple[f
 def _by_row(layout: Layout, steps: Steps, reward: Floats, bounds: tuple[float, float]) -> Rewards:
     """Each row's mean. Its variance is shrunk towards the pooled one by two imaginary observations."""
     n = sum_by(steps.row, steps.weight, layout.n_rows)
-    mean = np.where(n > 0, sum_by(steps.row, reward, layout.n_rows) / np.maximum(n, 1), bounds[0])
-    squares = sum_by(steps.row, (reward - mean[steps.row]) ** 2, layout.n_rows)
+    mean = np.where(n > 0, sum_by(steps.row, steps.weight * reward, layout.n_rows) / np.maximum(n, 1), bounds[0])
+    within = 0 if steps.spread is None else steps.spread[:, 2]
+    squares = sum_by(steps.row, steps.weight * ((reward - mean[steps.row]) ** 2 + within), layout.n_rows)
     repeats = np.maximum(n - 1, 0)
     pooled = squares.sum() / repeats.sum() if repeats.any() else reward.var()
     dof = repeats + 2

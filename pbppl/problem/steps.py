@@ -22,6 +22,7 @@ class Steps:
         slot: The slot of the state entered; −1 if that is unrecorded.
         ended: Whether the step terminated without entering a terminal state.
         weight: How many transitions each stands for.
+        spread: For a reduced log, as in `Log`.
     """
 
     record: Ints
@@ -30,6 +31,7 @@ class Steps:
     ended: Bools
     weight: Ints
     reward: Floats | None
+    spread: Floats | None
 
     @classmethod
     def of(
@@ -72,7 +74,14 @@ class Steps:
             ended=(log.terminated & ~enters_terminal)[record],
             weight=log.weights[record],
             reward=None if log.reward is None else log.reward[record],
+            spread=None if log.spread is None else log.spread[record],
         )
+
+    @property
+    def extremes(self) -> tuple[Floats, Floats]:
+        """The least and the greatest logged reward of each record."""
+        assert self.reward is not None
+        return (self.reward, self.reward) if self.spread is None else (self.spread[:, 0], self.spread[:, 1])
 
     def counts(self, layout: Layout) -> csr_array:
         """(G, K + 1) how often each group had each outcome. Ambiguous rows add nothing."""

@@ -1,7 +1,7 @@
 """`Fit`: what `select` returns."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ from pbppl.arrays import Floats, Ints
 from pbppl.guarantees import Guarantee
 from pbppl.problem import action_indices, row_probabilities
 from pbppl.results import plots
+from pbppl.results.acting import actions_for
 from pbppl.results.analysis import Analysis, Estimate, Improvement
 from pbppl.results.cautions import all_warnings
 from pbppl.results.export import GROUPS, to_arviz
@@ -118,6 +119,27 @@ class Fit:
                 "basis": analysis.basis[rows],
             }
         )
+
+    def act(self, frame: Any, *, columns: str | Sequence[str] | None = None, details: bool = False) -> Any:
+        """The action for each row of a data frame of states, as a Series with the frame's index.
+
+        It is missing for a terminal state, and for one that was never seen and that neither a prior nor a tied row
+        speaks for.
+
+        Args:
+            frame: Today's rows: a data frame, or any file that `read_log` takes.
+            columns: The state's column or columns. By default those that the log was read with.
+            details: Give a data frame instead, of `action`, whether the state was `seen` in the fitted log, and the
+                action's `basis`: "data", "prior", "none", "terminal" or "unknown state".
+
+        Example:
+            >>> import pbppl
+            >>> log = pbppl.Log.from_arrays(["worn", "worn"], ["run", "fix"], ["worn", "worn"], reward=[1, 2])
+            >>> pbppl.select(log, pbppl.Task(0.9)).act(pd.DataFrame({"state": ["worn", "new"]})).tolist()
+            ['fix', None]
+        """
+        table = actions_for(self._analysis, frame, columns)
+        return table if details else table["action"]
 
     def evaluate(self, policy: Any = None) -> Estimate:
         """The posterior of a policy's value from the start: its `.mean` and central 1 − δ `.interval`.

@@ -74,11 +74,22 @@ class Assurance:
     def _prior_assumption(self) -> tuple[str, ...]:
         return () if self.prior is None else ("The prior was fixed without this log. It need not be right.",)
 
+    def _world(self, sign: int) -> World:
+        log = self.ordering.log
+        if not log.reduced:
+            return World.of(self.declared, self.resolved, log, sign)
+        if self.declared.shape[0] is None:  # Undeclared states share δ by their order of discovery.
+            raise Undeclared("A log reduced to counts can't say which states it missed. Declare the task's `states`.")
+        # Its steps may end as any logged step may. The bound holds in all states at once, and so for any start.
+        return World.of(
+            replace(self.declared, start=self.resolved.start), self.resolved, replace(log, count=None), sign
+        )
+
     def _attempt(
         self, bound: Callable[[World, Floats], Guarantee], policy: Floats, delta: float, sign: int, *assumptions: str
     ) -> Guarantee:
         try:
-            world = World.of(self.declared, self.resolved, self.ordering.log, sign)
+            world = self._world(sign)
             layout, fitted = world.layout, self.fitted
             state, action = layout.states.find_all(fitted.states), layout.actions.find_all(fitted.actions)
             guarantee = bound(

@@ -1,5 +1,6 @@
 """A prior must be fixed without the log that it is fitted to. This refuses the overlaps that can be seen."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from pbppl.arrays import Ints
 from pbppl.errors import PriorError
 from pbppl.labels import plural
 from pbppl.log import Log
+from pbppl.log.reduction import reduce_logs
 
 #: A shared run counts as a copy once chance would repeat it less often than e to the minus this.
 _SURPRISE = 40.0
@@ -27,12 +29,21 @@ def overlap(log: Log, other: Log) -> str | None:
     """How two logs can be seen to overlap: they share lines of a file, are equal, or hold copies of an episode."""
     for ours in log.origins:
         for theirs in other.origins:
-            same_file = ours.identity is not None and ours.identity == theirs.identity
-            if same_file and (shared := np.intersect1d(ours.numbers, theirs.numbers)).size:
-                return f"both hold {plural(len(shared), 'line')} of {ours.name}, from line {shared[0]}"
-    if (log.count is None) != (other.count is None):
+            if ours.identity is None or ours.identity != theirs.identity:
+                continue
+            if ours.kept is not None and theirs.kept is not None:
+                if _covers(ours.kept, theirs.kept) or _covers(theirs.kept, ours.kept):
+                    return f"both hold rows of {ours.name}"
+            elif (shared := np.intersect1d(ours.numbers, theirs.numbers)).size:
+                return f"both hold {plural(len(shared), ours.unit)} of {ours.name}, from {ours.unit} {shared[0]}"
+    if log.fixed_sizes != other.fixed_sizes:
         return None
-    both, n = replace(log, reward=None) + replace(other, reward=None), len(log.state)
+    log, other = (replace(each, reward=None, spread=None) for each in (log, other))
+    if log.reduced or other.reduced:
+        if len(log) != len(other):
+            return None
+        log, other = reduce_logs([log]), reduce_logs([other])
+    both, n = Log.concatenated([log, other]), len(log.state)
     pair = both.state.astype(np.int64) * len(both.actions) + both.action
     step = pair * (len(both.states) + 1) + both.next_state + 1
     if np.array_equal(step[:n], step[n:]) and np.array_equal(log.weights, other.weights):
@@ -40,6 +51,11 @@ def overlap(log: Log, other: Log) -> str | None:
     if both.episode is not None and _surprise_of_copies(pair, step, both.episode, n) > _SURPRISE:
         return "one repeats the other's episodes step for step"
     return None
+
+
+def _covers(wide: Mapping[str, frozenset[Hashable]], narrow: Mapping[str, frozenset[Hashable]]) -> bool:
+    """Whether one filter keeps every row that another does."""
+    return all(name in narrow and narrow[name] <= values for name, values in wide.items())
 
 
 def _surprise_of_copies(pair: Ints, step: Ints, episode: Ints, n: int) -> float:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pbppl.labels import plural
 from pbppl.log import Log
 from pbppl.log.split import Cut, Ordering
 from pbppl.priors.base import Prior
@@ -63,8 +62,7 @@ class Study:
 
     def describe(self) -> str:
         """What was read, and what became of it."""
-        log = self.ordering.log
-        parts = [log.describe(), *(f"{plural(n, 'more row')} {reason}" for reason, n in log.skipped.items())]
+        parts = self.ordering.log.account()
         if self.cut is not None:
             parts.append(f"{len(self.cut.later):,} held out for the guarantee")
         if self.whole.unpooled:

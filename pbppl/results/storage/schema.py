@@ -33,6 +33,8 @@ _TASK = (
     "return_range",
 )
 _LOG = ("state", "action", "next_state", "reward", "terminated", "episode", "count")
+#: The first files of this version lack these.
+_LOG_EXTRAS = ("state_columns", "reduced", "spread")
 _VALUES = ("row_trust", "weights", "centre", "spread", "slope", "factor")
 _GUARANTEE = ("lower", "delta", "method", "assumptions", "vacuous", "reason", "per_state")
 _RECORD = ("rows", "prior", "bound", "lam", "delta", "draws", "seed", "log_summary", "transitions")
@@ -53,7 +55,7 @@ def to_tree(analysis: Analysis) -> dict[str, Any]:
     return _pick(record, _RECORD) | {
         "task": _pick(record.problem.task, _TASK),
         "start_source": record.problem.start_source,
-        "log": _pick(log, ("states", "actions", *_LOG)),
+        "log": _pick(log, ("states", "actions", *_LOG, *_LOG_EXTRAS)),
         "belief": _belief_tree(posterior.belief),
         "terms": [posterior.log_likelihood, posterior.kl, posterior.kl_se],
         "sampling": sampling
@@ -77,6 +79,10 @@ def from_tree(tree: dict[str, Any]) -> Analysis:
     saved = tree["log"]
     origin = Origin("the saved log", "index", np.arange(len(saved["state"])))
     log = Log(Labels.of(saved["states"]), Labels.of(saved["actions"]), **_pick(saved, _LOG), origins=(origin,))
+    if "reduced" in saved:
+        log = replace(
+            log, state_columns=tuple(saved["state_columns"]), reduced=saved["reduced"], spread=saved["spread"]
+        )
     problem = replace(resolve(Task(**_pick(tree["task"], _TASK)), log), start_source=tree["start_source"])
     sampling = None
     if tree["sampling"] is not None:

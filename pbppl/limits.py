@@ -1,0 +1,48 @@
+"""The sizes past which pbppl refuses at once, before it allocates anything.
+
+Each needs about 4 to 6 GB. An environment variable raises one, as in ``PBPPL_MAX_STATES=5e6``.
+"""
+
+import os
+from dataclasses import dataclass
+
+from pbppl.errors import LimitError, OptionError
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The most of something that is accepted, unless `variable` is set."""
+
+    things: str
+    default: int
+    variable: str
+
+    @property
+    def most(self) -> float:
+        setting = os.environ.get(self.variable) or self.default
+        try:
+            if (most := float(setting)) >= 1:
+                return most
+        except ValueError:
+            pass
+        raise OptionError(f"{self.variable} is {setting!r}. Set it to a number, such as {2 * self.default}, or to inf.")
+
+    def check(self, size: int, subject: str, mend: str) -> None:
+        """Refuse a size past the limit. `subject` reads on into the size, as "The task has" does."""
+        if size > self.most:
+            raise LimitError(
+                f"{subject} {size:,} {self.things}, past the limit of {self.most:,.0f}. {mend} With enough memory, "
+                f"about {5 * size / self.default:,.3g} GB, raise the limit in the environment variable {self.variable}."
+            )
+
+
+DENSE_ENTRIES = Limit("entries", 50_000_000, "PBPPL_MAX_DENSE_ENTRIES")
+SPARSE_ENTRIES = Limit("entries", 40_000_000, "PBPPL_MAX_SPARSE_ENTRIES")
+STATES = Limit("states", 1_000_000, "PBPPL_MAX_STATES")
+ROWS = Limit("(state, action) pairs", 4_000_000, "PBPPL_MAX_ROWS")
+TRANSITIONS = Limit("transitions", 50_000_000, "PBPPL_MAX_TRANSITIONS")
+
+#: The mends that several checks share.
+SPARSER = "Declare the task's `successors`, so that arrays end in K slots in place of S states."
+COARSER = "Bin or merge the states, or build them from fewer columns."
+AS_COUNTS = "Save it as a folder of Parquet files with a next state in each row, which is reduced to counts."
