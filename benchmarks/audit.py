@@ -1,4 +1,4 @@
-"""How often each guarantee is above the true value: python benchmarks/audit.py [LOGS]
+"""How often each guarantee is above the true value.
 
 A case draws one log and returns the truth, the guarantee as a function of δ, and sometimes an invalid
 shortcut. The guarantee may miss a share δ of logs. The shortcuts show that the audit can fail.
@@ -6,14 +6,16 @@ shortcut. The guarantee may miss a share δ of logs. The shortcuts show that the
 
 import sys
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
 import pbppl
-from common import FIRST_SEED, print_table, random_mdp
+from common import FIRST_SEED, mapped, print_table, random_mdp
 from pbppl import Log, Task, certify, priors, select
 from pbppl.domains import Domain
 from pbppl.log.split import Ordering
@@ -248,28 +250,29 @@ CASES = [
     rare_ending, unseen_states, unknown_start, noisy_rewards, tied_rows,
     undiscounted_with_rare_rows, stochastic_policy, sorted_by_length, improvement,
 ]  # fmt: skip
+DELTAS = 0.05, 0.5
 
 
 def misses(claims: list[Claim], delta: float) -> int:
     return sum(lower > truth + 1e-9 for lower, truth in (claim(delta) for claim in claims))
 
 
-def audit(logs: int) -> bool:
-    """Print the table, and say whether every guarantee's misses are within binomial error of δ."""
-    passed = []
-
-    def row(case: Callable[[int], Trial]) -> list[str]:
-        guarantees, shortcuts = zip(*(case(seed) for seed in range(FIRST_SEED, FIRST_SEED + logs)), strict=True)
-        counts = [misses(guarantees, delta) for delta in (0.05, 0.5)]
-        passed.append(
-            all(n <= stats.binom.isf(0.001, logs, delta) for n, delta in zip(counts, (0.05, 0.5), strict=True))
-        )
-        shortcut = f"{misses(shortcuts, 0.05) / logs:.1%}" if shortcuts[0] else ""
-        return [case.__name__.replace("_", " "), *(f"{n / logs:.1%}" for n in counts), shortcut]
-
-    print_table(["Case", "Missed at δ = 0.05", "At δ = 0.5", "Shortcut missed at δ = 0.05"], map(row, CASES))
-    return all(passed)
+def outcome(case: Callable[[int], Trial], seed: int) -> list[float]:
+    """Whether the guarantee missed at each δ, and whether the shortcut did, or NaN if there is none."""
+    guarantee, shortcut = case(seed)
+    return [*(misses([guarantee], delta) for delta in DELTAS), misses([shortcut], DELTAS[0]) if shortcut else np.nan]
 
 
-if __name__ == "__main__":
-    sys.exit(0 if audit(int(sys.argv[1]) if len(sys.argv) > 1 else 1000) else "Some guarantee missed too often.")
+def main(executor: Executor | None = None, logs: int = 1000) -> None:
+    """Fails unless every guarantee's misses are within binomial error of δ."""
+    seeds = range(FIRST_SEED, FIRST_SEED + logs)
+    counts = {case.__name__: np.sum(mapped(partial(outcome, case), seeds, executor), axis=0) for case in CASES}
+    print_table(
+        ["Case", "Missed at δ = 0.05", "At δ = 0.5", "Shortcut missed at δ = 0.05"],
+        (
+            [name.replace("_", " "), *("" if np.isnan(n) else f"{n / logs:.1%}" for n in row)]
+            for name, row in counts.items()
+        ),
+    )
+    if failed := [name for name, row in counts.items() if (row[:2] > stats.binom.isf(0.001, logs, DELTAS)).any()]:
+        sys.exit(f"These guarantees missed too often: {failed}. Their counts: {[counts[name] for name in failed]}")

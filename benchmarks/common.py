@@ -1,6 +1,7 @@
 """What the benchmarks share: random MDPs, the maximum-likelihood baseline, and table printing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
 
 import numpy as np
 
@@ -30,6 +31,11 @@ def maximum_likelihood(domain: Domain, log: pbppl.Log) -> pbppl.planning.Solutio
     np.add.at(counts, (log.state, log.action, log.next_state), log.weights)
     counts[counts.sum(axis=-1) == 0] = 1
     return pbppl.solve(domain.task, counts / counts.sum(axis=-1, keepdims=True))
+
+
+def mapped(work: Callable, items: Iterable, executor: Executor | None) -> list:
+    """In order, so that the results do not depend on the executor."""
+    return list(map(work, items) if executor is None else executor.map(work, items))
 
 
 def mean_se(values: Sequence[float], digits: int = 3) -> str:

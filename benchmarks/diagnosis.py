@@ -1,4 +1,4 @@
-"""How well comparisons and checks find what is wrong: python benchmarks/diagnosis.py"""
+"""How well comparisons and checks find what is wrong."""
 
 import tempfile
 from pathlib import Path
@@ -50,7 +50,7 @@ def false_alarms(name: str, domain: Domain, logs: int, **size: int) -> list[str]
     ]
 
 
-if __name__ == "__main__":
+def main() -> None:
     chain, river, icu = pbppl.domains.chain(), pbppl.domains.wet_chicken(), pbppl.domains.icu_sepsis()
     print_table(
         ["Log", "Good prior first", "Good", "Actions mixed up", "Unrelated"],

@@ -1,11 +1,7 @@
-"""The samplers and the priors that need them.
-
-python benchmarks/engines.py [sepsis] [speed] [calibration] [structure] [values]
-"""
+"""The samplers and the priors that need them."""
 
 import resource
 import runpy
-import sys
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -80,7 +76,7 @@ def calibration(runs: int = 100) -> None:
     for seed in range(FIRST_SEED, FIRST_SEED + runs):
         truth, T, counts = simulate(np.random.default_rng(seed), 5)
         fit = pbppl.select(pbppl.Log.from_counts(counts), CHAIN.task, hierarchy, lam=1, draws=100, seed=seed)
-        posterior = fit.to_arviz().posterior
+        posterior = fit.to_arviz(groups=["posterior"]).posterior
         draws = {name: posterior[name].values for name in truth} | {"T": posterior["T"].values[:, :, 0, 0, 0]}
         for name, value in (truth | {"T": T[0, 0, 0]}).items():
             ranks[name].append((draws[name].ravel()[:99] < value).sum())
@@ -101,7 +97,7 @@ def sepsis() -> None:
     began = time.perf_counter()
     fit = pbppl.select(icu.sample(episodes=17_000, seed=FIRST_SEED), icu.task, unknown_strength)
     seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(f"{fit}\n{seconds:.0f} s, {peak:.1f} GB at the peak, true value {icu.value(fit):.3f}")
+    print(f"{seconds:.0f} s, and {peak:.1f} GB at the peak. The policy's true value is {icu.value(fit):.3f}.")
 
 
 def structure(problems: int = 12) -> None:
@@ -139,9 +135,3 @@ def values(problems: int = 300) -> None:
             for name, r in regrets.items()
         ),
     )
-
-
-if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (sepsis, speed, calibration, structure, values)}
-    for name in sys.argv[1:] or PARTS:
-        PARTS[name]()

@@ -1,13 +1,25 @@
-"""The true worth of the policies that `select` returns with its defaults: python benchmarks/policies.py"""
+"""The true worth of the policies that `select` returns with its defaults."""
 
 import resource
 import time
 from collections import defaultdict
+from concurrent.futures import Executor
+from functools import partial
 
 import numpy as np
 
 import pbppl
-from common import FIRST_SEED, maximum_likelihood, mean_se, print_table, random_mdp
+from common import FIRST_SEED, mapped, maximum_likelihood, mean_se, print_table, random_mdp
+from peers import PEERS, Empirical
+
+#: Each peer's setting on Wet Chicken, and the mean values that Scholl et al.'s own code reaches at the two sizes.
+PUBLISHED = {
+    "Maximum likelihood": ("zero", 32.2, 31.8),
+    "RaMDP": (2, 34.1, 37.4),
+    "SPIBB": (7, 30.0, 36.1),
+    "Lower-SPIBB": (7, 30.6, 37.6),
+    "Lower-Soft-SPIBB": (0.5, 32.9, 37.2),
+}
 
 
 def sepsis(logs: int = 20) -> None:
@@ -54,6 +66,23 @@ def random_mdps(problems: int = 300) -> None:
     )
 
 
-if __name__ == "__main__":
-    sepsis()
-    random_mdps()
+def river_values(steps: int, seed: int) -> list[float]:
+    river = pbppl.domains.wet_chicken()
+    log = river.sample(steps=steps, seed=seed)
+    model = Empirical(river, log, river.logging_policy)
+    policies = [PEERS[name][0](model, setting) for name, (setting, *_) in PUBLISHED.items()]
+    policies += [pbppl.select(log, river.task, prior) for prior in (None, *river.priors.values())]
+    return [river.value(policy) for policy in policies]
+
+
+def wet_chicken(executor: Executor | None = None, logs: int = 200) -> None:
+    seeds = range(FIRST_SEED, FIRST_SEED + logs)
+    sizes = [np.transpose(mapped(partial(river_values, steps), seeds, executor)) for steps in (1000, 10_000)]
+    ours = {f"pbppl, {name} prior": (None, "", "") for name in ("no", "simulator", "wrong")}
+    print_table(
+        ["True value", "1,000 steps", "Reference", "10,000 steps", "Reference"],
+        (
+            [name, mean_se(short, 1), first, mean_se(long, 1), second]
+            for (name, (_, first, second)), short, long in zip((PUBLISHED | ours).items(), *sizes, strict=True)
+        ),
+    )

@@ -1,4 +1,4 @@
-"""How close the guarantees come to the truth, and what they cost: python benchmarks/tightness.py"""
+"""How close the guarantees come to the truth, and what they cost."""
 
 import time
 from collections.abc import Callable
@@ -56,7 +56,7 @@ def cost(name: str, domain: Domain, prior: str, **size: int) -> list[str]:
     return [name, f"{1000 * fitting:.0f}", f"{1000 * bounding:.0f}", f"{1 + bounding / fitting:.2f}"]
 
 
-if __name__ == "__main__":
+def time_taken() -> None:
     chain, icu = pbppl.domains.chain(), pbppl.domains.icu_sepsis()
     print_table(
         ["Log", "`select`, ms", "Default guarantee, ms", "Time with it over time without"],
@@ -66,11 +66,19 @@ if __name__ == "__main__":
             cost("ICU-Sepsis, 17,000 episodes", icu, "good", episodes=17_000),
         ],
     )
+
+
+def gaps() -> None:
+    chain = pbppl.domains.chain()
     makers = {"Chain": lambda _: chain, "Random MDPs": random_mdp}
     print_table(
         ["Optimal policy", "True value less guarantee", "Normal approximation", "Ratio"],
         (fixed_policy(name, make, n) for name, make in makers.items() for n in (200, 2000)),
     )
+
+
+def held_out() -> None:
+    icu = pbppl.domains.icu_sepsis()
     settings = [(17_000, prior, 1, 20) for prior in ("good", "partly wrong", None)] + [(17_000, "good", 10, 20)]
     print_table(
         ["Episodes", "Prior", "Caution", "True value", "Median guarantee", "Mean guarantee", "Above the clinicians"],

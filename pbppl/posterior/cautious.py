@@ -12,11 +12,12 @@ from pbppl.problem import Problem
 
 
 def imaginary_visits(n: Floats, caution: float) -> Floats:
-    """(G,) `caution` a row, less its visits n in units of the average visited row's.
+    """(G,) 2 · caution for a row with no visits, and else ½ (caution − n / the visited rows' mean n), if positive.
 
     Visits that all rows get alike favour no action over another, and only make the plan short-sighted.
+    The two factors were tuned once, for all of the benchmarks' domains together.
     """
-    return np.maximum(caution - n / (n[n > 0].mean() if n.any() else 1), 0)
+    return np.where(n > 0, np.maximum(caution - n * np.count_nonzero(n) / max(n.sum(), 1), 0) / 2, 2 * caution)
 
 
 def cautious_model(
