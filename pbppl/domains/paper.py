@@ -1,10 +1,13 @@
 """The domains of Fard and Pineau (2010)."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pbppl import checks, priors
 from pbppl.arrays import Floats
 from pbppl.domains.domain import Domain
+from pbppl.errors import OptionError
 from pbppl.planning import solve
 from pbppl.task import Task
 
@@ -48,22 +51,33 @@ _MAPS = {
 _HEADINGS = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 
 
-def puddle(world: str = "similar") -> Domain:
+def puddle(world: str | Sequence[str] = "similar") -> Domain:
     """The paper's 5 × 9 puddle world, state 9 · row + column, with γ = 0.9.
 
     A move goes as intended with probability 0.7, and otherwise in a random direction. A step from
     a puddle pays −1, and the goal pays +1 for ever. The prior "old agent" is the Q-values of another
     map, with standard deviation 0.1. `world` is "similar" to that map, "different", or the "prior" map itself.
+    Or draw your own, as 5 strings of 9 cells: "." is dry, "#" a puddle and "G" a goal.
     """
-    task, T = _puddle(_MAPS[checks.choice(world, "world", list(_MAPS))])
+    named = isinstance(world, str)
+    task, T = _puddle(_MAPS[checks.choice(world, "world", list(_MAPS))] if named else _drawn(world))
     return Domain(
-        description=f"The puddle world of Fard and Pineau (2010), on the {world} map.",
+        description=f"The puddle world of Fard and Pineau (2010), on the {world if named else 'given'} map.",
         task=task,
         T=T,
         priors={"old agent": priors.normal(solve(*_puddle(_MAPS["prior"])).Q, 0.1)},
         logging_policy=np.full((len(T), 4), 1 / 4),
         worst_state_regret=True,
     )
+
+
+def _drawn(world: object) -> list[str]:
+    if not isinstance(world, Sequence) or len(world) != 5:
+        raise OptionError(f"world must name a map, or draw one as a list of 5 strings, but is {world!r}.")
+    for row, line in enumerate(world):
+        if not (isinstance(line, str) and len(line) == 9 and set(line) <= set(".#G")):
+            raise OptionError(f"Row {row} of the map is {line!r}. Give it 9 cells, each '.', '#' or 'G'.")
+    return list(world)
 
 
 def _puddle(lines: list[str]) -> tuple[Task, Floats]:
