@@ -167,3 +167,13 @@ def test_importance_weights_are_density_ratios():
 def test_bad_input(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_tied_rows_and_listed_successors_count_once():
+    """Each action's two rows share one Beta, and the third slot is padding."""
+    successors = np.tile([0, 1, -1], (2, 2, 1))
+    task, shared = Task(GAMMA, reward=R, successors=successors, tied=[[0, 1], [0, 1]]), [[0.8, 0.2, 0], [0.3, 0.7, 0]]
+    prior = priors.dirichlet([[0.5, 0.5, 0]] * 2, 2)
+    assert paper.log_ball_mass(task, prior, shared, 0.1) == pytest.approx(2 * np.log(0.1))
+    bound, theta = paper.margin_bound(LOG, task, prior), paper.margin(task, paper.empirical_model(LOG, task))
+    assert bound.kl == pytest.approx(-2 * np.log(theta))

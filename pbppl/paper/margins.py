@@ -53,8 +53,8 @@ def log_ball_mass(task: Task, prior: Callable[..., Any], T: ArrayLike, radius: f
         return 0.0 if radius else -np.inf
     left, later = _tail_sums(p), _tail_sums(alpha)[:, 1:]
     p, alpha, left = p[:, :-1], alpha[:, :-1], left[:, :-1]
-    # Once T has nothing left, or the prior has, the remaining shares are free.
-    fixed = (left > 0) & (alpha + later > 0)
+    # Once T has nothing left, or the prior has, the remaining shares are free. The last outcome of both takes all.
+    fixed = (left > 0) & (alpha + later > 0) & ((later > 0) | (p < left))
     slack = radius / (2 * np.maximum(fixed.sum(axis=1, keepdims=True), 1))
     low, high = (np.clip((p + side)[fixed] / left[fixed], 0, 1) for side in (-slack, slack))
     return float(_log_beta_mass(alpha[fixed], later[fixed], low, high).sum())
