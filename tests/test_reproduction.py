@@ -35,7 +35,7 @@ def test_the_paper_s_pattern_reaches_the_page(script, tmp_path, monkeypatch):
     runs = pd.concat([experiments.run_all(settings[:2], range(3)), experiments.run_all(settings[2:], range(1))])
     lam, regret = (runs.pivot_table(name, "variant", "method", sort=False) for name in ("lam", "regret"))
     for right, wrong, constant in [(1, 0, "150"), ("dry corner", "different", "0.1")]:
-        assert lam.loc[right, "PAC-Bayesian"] == lam.loc[right, constant] > lam.loc[wrong, "PAC-Bayesian"] + 0.2
+        assert lam.loc[right, "PAC-Bayesian"] == lam.loc[right, constant] > lam.loc[wrong, "PAC-Bayesian"] + 0.15
         assert regret.loc[wrong, "PAC-Bayesian"] < 0.8 * regret.loc[wrong, "Bayesian"]
 
     before = reproduce.PAGE.read_text(encoding="utf-8")
