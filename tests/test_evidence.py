@@ -60,7 +60,8 @@ def plain_local_trust(counts, alpha):
 def cautious_backup(counts, named, even, phi, X, caution):
     """Q from X = r + γV, for (J, S, A, S) named pseudo-counts, and (J,) even ones."""
     n, seen = counts.sum(-1), counts.any(axis=1, keepdims=True)
-    imaginary, extent = np.where(n, np.maximum(caution - n / n[n > 0].mean(), 0) / 2, 2 * caution), min(caution, 1)
+    unvisited, extent = caution * (0.5 + 1.5 * np.reshape(even, (-1, 1, 1))), min(caution, 1)
+    imaginary = np.where(n, np.maximum(caution - n / n[n > 0].mean(), 0) / 2, unvisited)
     near = (seen + 1 / len(seen)) / (seen.sum(-1, keepdims=True) + 1)
     b = counts + named + np.reshape(even, (-1, 1, 1, 1)) * (extent * near + (1 - extent) / len(seen))
     return (np.moveaxis(phi, -1, 0) * ((b * X).sum(-1) + imaginary * X.min(-1)) / (b.sum(-1) + imaginary)).sum(0)

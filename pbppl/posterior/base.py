@@ -10,7 +10,7 @@ from pbppl.arrays import Bools, Floats, Ints
 from pbppl.planning import MDP, Outcomes, optimal_plan
 from pbppl.planning.endings import Endless
 from pbppl.planning.linear import SMALL
-from pbppl.posterior.cautious import cautious_model, imaginary_visits
+from pbppl.posterior.cautious import cautious_model
 from pbppl.posterior.cells import Cells
 from pbppl.problem import Problem
 from pbppl.progress import progress
@@ -75,14 +75,14 @@ class Transitions(Belief):
         """How many numbers one draw takes."""
 
     @abstractmethod
-    def parts(self, imaginary: Floats, *, reference: bool = True) -> tuple[Floats, Floats, Floats]:
-        """The mean after (G,) `imaginary` visits: (E,) probabilities of the cells, the (G,) probability that
+    def parts(self, caution: float, *, reference: bool = True) -> tuple[Floats, Floats, Floats]:
+        """The mean after the imaginary visits of `caution`: (E,) probabilities of the cells, the (G,) probability that
         is spread over all outcomes alike, and the (G,) probability of the imaginary outcome.
         """
 
     def mean(self, *, reference: bool = True) -> Outcomes:
         """Without the `reference`, a row that has data or prior weight holds only the outcomes that those name."""
-        return self.cells.outcomes(*self.parts(np.zeros(self.cells.n_groups), reference=reference)[:2])
+        return self.cells.outcomes(*self.parts(0, reference=reference)[:2])
 
     @abstractmethod
     def prior_mean(self) -> Outcomes:
@@ -102,9 +102,8 @@ class Transitions(Belief):
         return replace(mdp, gamma=min(mdp.gamma, LONGEST))
 
     def plan(self, caution: float) -> Ints:
-        parts = self.parts(imaginary_visits(self.cells.n, caution))
         try:
-            return optimal_plan(*cautious_model(self.cells, *parts, caution)).rows
+            return optimal_plan(*cautious_model(self.cells, *self.parts(caution), caution)).rows
         except Endless as endless:
             raise endless.explained(self.problem.layout.states, "the best policy") from None
 

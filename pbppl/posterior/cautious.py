@@ -11,13 +11,16 @@ from pbppl.posterior.cells import Cells
 from pbppl.problem import Problem
 
 
-def imaginary_visits(n: Floats, caution: float) -> Floats:
-    """(G,) 2 · caution for a row with no visits, and else ½ (caution − n / the visited rows' mean n), if positive.
+def imaginary_visits(n: Floats, reference: Floats, caution: float) -> Floats:
+    """(G, J) worst-case visits, for groups with (G,) real ones, at levels with this (G, J) weight on the reference.
 
-    Visits that all rows get alike favour no action over another, and only make the plan short-sighted.
-    The two factors were tuned once, for all of the benchmarks' domains together.
+    A visited row gets ½ (caution − n / the visited rows' mean n), if that is positive: visits that all rows
+    got alike would favour no action, and only make the plan short-sighted. An unvisited row gets ½ caution where
+    the prior is trusted in full, rising to 2 · caution where it is ignored. The factors were tuned once, for
+    all of the benchmarks' domains together.
     """
-    return np.where(n > 0, np.maximum(caution - n * np.count_nonzero(n) / max(n.sum(), 1), 0) / 2, 2 * caution)
+    thin = np.maximum(caution - n * np.count_nonzero(n) / max(n.sum(), 1), 0) / 2
+    return thin[:, None] + 1.5 * caution * (n == 0)[:, None] * reference
 
 
 def cautious_model(

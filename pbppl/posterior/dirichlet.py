@@ -8,6 +8,7 @@ import numpy as np
 from pbppl.arrays import Bools, Floats
 from pbppl.planning import Outcomes
 from pbppl.posterior.base import Transitions
+from pbppl.posterior.cautious import imaginary_visits
 from pbppl.posterior.cells import Cells
 from pbppl.posterior.ladder import Ladder
 from pbppl.posterior.sampling import draw_size, normalised, unnormalised
@@ -61,14 +62,15 @@ class DirichletMixture(Transitions):
         """(G, J) the evenly spread pseudo-counts at each level."""
         return self.flat[:, None] * self.ladder.prior + self.ladder.reference
 
-    def parts(self, imaginary: Floats, *, reference: bool = True) -> tuple[Floats, Floats, Floats]:
+    def parts(self, caution: float, *, reference: bool = True) -> tuple[Floats, Floats, Floats]:
         cells = self.cells
         named = cells.n[:, None] + self.strength[:, None] * self.ladder.prior
         even = self.even if reference else 1.0 * (named == 0)
-        each = self.weights / (named + even + imaginary[:, None])
+        imaginary = imaginary_visits(cells.n, self.even, caution)
+        each = self.weights / (named + even + imaginary)
         per_count, per_alpha = each.sum(axis=1), each @ self.ladder.prior
         probability = per_count[cells.group] * cells.counts + per_alpha[cells.group] * self.alpha
-        return probability, (each * even).sum(axis=1), per_count * imaginary
+        return probability, (each * even).sum(axis=1), (each * imaginary).sum(axis=1)
 
     def prior_mean(self) -> Outcomes:
         cells = self.cells

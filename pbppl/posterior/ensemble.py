@@ -44,10 +44,10 @@ class Ensemble(Transitions):
     def size(self) -> int:
         return self.members[0].size
 
-    def parts(self, imaginary: Floats, *, reference: bool = True) -> tuple[Floats, Floats, Floats]:
+    def parts(self, caution: float, *, reference: bool = True) -> tuple[Floats, Floats, Floats]:
         totals = [np.zeros(1)] * 3
         for member in self.members:
-            totals = [a + b for a, b in zip(totals, member.parts(imaginary, reference=reference), strict=True)]
+            totals = [a + b for a, b in zip(totals, member.parts(caution, reference=reference), strict=True)]
         named, evenly, placed = (total / len(self.members) for total in totals)
         return named, evenly, placed
 
