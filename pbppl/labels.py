@@ -93,7 +93,7 @@ class Labels(tuple[Label, ...]):
     @classmethod
     def ordered(cls, *groups: Iterable[Label]) -> "Labels":
         """The distinct labels of all groups: numbers by value, then text alphabetically."""
-        if groups and all(isinstance(group, cls) and group._whole for group in groups):
+        if groups and all(isinstance(group, cls) and group.whole for group in groups):
             return cls(sorted(set().union(*groups)))  # type: ignore[type-var]
         distinct: dict[Hashable, Label] = {}
         for group in groups:
@@ -102,13 +102,13 @@ class Labels(tuple[Label, ...]):
         return cls(sorted(distinct.values(), key=_rank))
 
     @cached_property
-    def _whole(self) -> bool:
+    def whole(self) -> bool:
         """Whether all are integers, which compare as they print."""
         return set(map(type, self)) <= {int}
 
     @cached_property
     def _indices(self) -> dict[Hashable, int]:
-        return {key(label): i for i, label in enumerate(self)}
+        return dict(zip(map(str if self.whole else key, self), range(len(self)), strict=True))
 
     @cached_property
     def _printed(self) -> dict[str, int]:
@@ -122,7 +122,7 @@ class Labels(tuple[Label, ...]):
 
     def find_all(self, labels: Iterable[Any]) -> Ints:
         """The index of each label, or −1."""
-        if isinstance(labels, Labels) and self._whole and labels._whole:
+        if isinstance(labels, Labels) and self.whole and labels.whole:
             if labels == self:
                 return np.arange(len(self))
             indices = dict(zip(self, range(len(self)), strict=True))
@@ -131,7 +131,7 @@ class Labels(tuple[Label, ...]):
 
     def repeated(self) -> list[Label]:
         """The labels that occur again later."""
-        if self._whole and len(set(self)) == len(self):
+        if self.whole and len(set(self)) == len(self):
             return []
         return [label for i, label in enumerate(self) if self._indices[key(label)] != i]
 

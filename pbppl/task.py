@@ -255,7 +255,9 @@ def _start(start: Any, states: Labels) -> Floats:
     weights: Floats = np.zeros(len(states))
     if hasattr(start, "items"):
         pairs = list(start.items())
-    elif np.ndim(start) == 0 or (isinstance(start, tuple) and isinstance(states[0], tuple)):
+    elif (not isinstance(start, list | tuple) and np.ndim(start) == 0) or (
+        isinstance(start, tuple) and isinstance(states[0], tuple)
+    ):
         pairs = [(plain(start), 1.0)]
     else:
         pairs, weights = [], checks.floats(start, "start", TaskError)

@@ -116,3 +116,13 @@ def test_a_baseline_from_a_file(capsys):
     Path("now.csv").write_text("state,action\nb,stay\nb,go\n")
     assert main([*SELECT, "--gamma", "0.5", "--baseline", "now.csv"]) == 2
     assert "line 3 repeats state 'b'" in capsys.readouterr().err
+
+
+def test_a_policy_file_may_spell_a_state_in_the_log_s_columns(capsys):
+    Path("two.csv").write_text("tier,age,action,reward\n" + "a,1,go,1\nb,2,stay,0\n" * 9)
+    Path("now.csv").write_text("Age;Tier;Action\n2;b;stay\n1;a;go\n")
+    Path("printed.csv").write_text('state,action\n"(a, 1)",go\n"(b, 2)",stay\n')
+    command = ["certify", "two.csv", "--column", "state=tier,age", "--gamma", "0.5", "--reward-range", "0", "1"]
+    printed = [(main([*command, "--policy", name]), capsys.readouterr().out) for name in ("now.csv", "printed.csv")]
+    assert printed[0] == printed[1]
+    assert "17 transitions in 1 episode; 1 more row with no next state" in printed[0][1]

@@ -41,6 +41,7 @@ def test_rows_are_paired_as_by_hand_in_one_file_or_month_by_month(last):
     old, previous, newest = (read_log(rows, columns=COLUMNS, last=last) for _, rows in ROWS.groupby(cuts))
     assert (old + previous + newest).digest() == (newest + (old + previous)).digest() == log.digest()
     assert len(old + old) == 2 * len(old)
+    assert "counts twice" in (old + old).warnings[-1]
 
 
 def test_one_month_alone_is_no_log_to_fit():

@@ -26,6 +26,7 @@ STEPS = Log.from_arrays([0, 1, 0], [0, 1, 1], [1, 0, 0])
         ({"reward_range": (1, 2)}, "outside reward_range"),
         ({"return_range": (2, 1)}, r"\(low, high\)"),
         ({"start": 7}, "unknown state 7"),
+        ({"start": [[1], [0, 0]]}, "rectangular"),
         ({"start": [0.5, 0.6]}, "sum to 1"),
         ({"start": {0: 1.5, 1: -0.5}}, "negative.*state 1"),
         ({"terminal": ["end"]}, "unknown state 'end'"),

@@ -27,14 +27,14 @@ _AXES = ("state", "action", "next_state")
 def read_labels(path: str, kind: str, state_columns: Sequence[str]) -> list[Label]:
     """A list of states or actions, in the file's order."""
     table = open_table(path, [kind, *state_columns])
-    names = _axis_columns(table, kind, state_columns) or [table.require(kind, "to list", "Add that header.")]
+    names = axis_columns(table, kind, state_columns) or [table.require(kind, "to list", "Add that header.")]
     columns = filled_columns(table, names)
     for column in columns:
         column.require_values()
     return labels_like(columns)
 
 
-def _axis_columns(table: Table, axis: str, state_columns: Sequence[str]) -> list[str]:
+def axis_columns(table: Table, axis: str, state_columns: Sequence[str]) -> list[str]:
     """A state is in a column of that name, or in the same columns as in the log."""
     own = {"state": state_columns, "next_state": [f"next_{name}" for name in state_columns]}.get(axis, ())
     names = next((names for names in (own, [axis]) if names and all(map(table.matching, names))), [])
@@ -46,7 +46,7 @@ class ArrayFile:
 
     def __init__(self, path: str, field: str, state_columns: Sequence[str]) -> None:
         table = open_table(path, [*_AXES, field, *state_columns])
-        axes = {axis: names for axis in _AXES if (names := _axis_columns(table, axis, state_columns))}
+        axes = {axis: names for axis in _AXES if (names := axis_columns(table, axis, state_columns))}
         if not axes and table.header[:1] == [""]:  # pandas leaves an index unnamed.
             axes = {"state": [""]}
         if not axes:

@@ -7,7 +7,6 @@ from contextlib import redirect_stdout
 
 from pbppl.cli.inputs import load_job, load_options
 from pbppl.cli.outputs import guarantee_json
-from pbppl.cli.policy_file import read_policy
 from pbppl.results.formatting import guarantee_text
 from pbppl.results.summary import laid_out
 from pbppl.selection import certify
@@ -17,7 +16,7 @@ def run(arguments: argparse.Namespace) -> None:
     with redirect_stdout(sys.stderr):
         job = load_job(arguments)
     log = job.read(arguments.log, arguments.where)
-    guarantee = certify(log, job.task, read_policy(arguments.policy), **load_options(arguments, certify))
+    guarantee = certify(log, job.task, job.policy(arguments.policy), **load_options(arguments, job, certify))
     if arguments.json:
         read = {"transitions": len(log), "skipped": dict(log.skipped)}
         print(json.dumps({"guarantee": guarantee_json(guarantee), **read, "warnings": guarantee.warnings}))

@@ -17,6 +17,7 @@ from pbppl.cli.task_file import read_task
 from pbppl.errors import InputError, OptionError, PriorError, TaskError
 from pbppl.labels import listing
 from pbppl.log import Log, read_log
+from pbppl.log.roles import Request
 from pbppl.task import Task
 
 
@@ -30,6 +31,9 @@ class Job:
 
     def read(self, path: str, where: list[str], flag: str = "--where") -> Log:
         return read_log(path, columns=self.columns, where=_pairs(where, flag), last=self.last)
+
+    def policy(self, path: str) -> dict[Any, dict[Any, float]]:
+        return read_policy(path, Request.of(self.columns, None).roles.get("state", ()))
 
 
 def load_job(arguments: argparse.Namespace) -> Job:
@@ -71,12 +75,12 @@ def load_priors(arguments: argparse.Namespace, job: Job) -> dict[str, Callable[.
     }
 
 
-def load_options(arguments: argparse.Namespace, function: Callable[..., Any]) -> dict[str, Any]:
+def load_options(arguments: argparse.Namespace, job: Job, function: Callable[..., Any]) -> dict[str, Any]:
     """The flags that were given for a function's keywords."""
     keywords = [p.name for p in inspect.signature(function).parameters.values() if p.kind is p.KEYWORD_ONLY]
     options = {name: getattr(arguments, name) for name in keywords if name in arguments}
     if options.get("baseline", "logged") != "logged":
-        options["baseline"] = None if options["baseline"].lower() == "none" else read_policy(options["baseline"])
+        options["baseline"] = None if options["baseline"].lower() == "none" else job.policy(options["baseline"])
     return options
 
 

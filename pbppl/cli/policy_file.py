@@ -1,7 +1,9 @@
 """Writing and reading policy.csv."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from pbppl.cli.array_files import axis_columns
 from pbppl.errors import PolicyError
 from pbppl.labels import Label, text
 from pbppl.log.encoding import labels_like
@@ -23,20 +25,24 @@ def policy_csv(fit: Fit) -> bytes:
     return table.to_csv(index=False).encode()
 
 
-def read_policy(path: str) -> dict[Any, dict[Any, float]]:
+def read_policy(path: str, state_columns: Sequence[str]) -> dict[Any, dict[Any, float]]:
     """From `state` and `action` columns. With a `probability` column a state may have several rows."""
-    table = open_table(path, ["state", "action", "probability"])
-    names = [table.require(name, "for the policy", "Rename its column.") for name in ("state", "action")]
-    states, actions, *weighted = filled_columns(table, names + table.matching("probability")[:1])
-    chances = weighted[0].numbers() if weighted else [1.0] * len(states)
-    for column in (states, actions):
+    table = open_table(path, ["state", "action", "probability", *state_columns])
+    names = axis_columns(table, "state", state_columns)
+    names += [
+        table.require(name, "for the policy", "Rename its column.") for name in ("state", "action")[bool(names) :]
+    ]
+    columns = filled_columns(table, names + table.matching("probability")[:1])
+    (*states, actions), weighted = columns[: len(names)], columns[len(names) :]
+    chances = weighted[0].numbers() if weighted else [1.0] * len(actions)
+    for column in (*states, actions):
         column.require_values()
-    labels = [map(_unquoted, labels_like([column])) for column in (states, actions)]
+    labels = [map(_unquoted, labels_like(group)) for group in (states, [actions])]
     policy: dict[Any, dict[Any, float]] = {}
     for record, (state, action, chance) in enumerate(zip(*labels, chances, strict=True)):
         if state in policy and (not weighted or action in policy[state]):
             raise PolicyError(
-                f"{states.origin.place(record)} repeats state {state!r}. Give each state once, or add a "
+                f"{actions.origin.place(record)} repeats state {state!r}. Give each state once, or add a "
                 "`probability` column and give each of its actions once."
             )
         policy.setdefault(state, {})[action] = chance

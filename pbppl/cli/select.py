@@ -11,9 +11,9 @@ from pbppl.selection import compare, select
 
 def run(arguments: argparse.Namespace) -> None:
     folder = open_folder(arguments.out)
-    options = load_options(arguments, select)
     with redirect_stdout(sys.stderr):  # Whatever the user's files print must not get into the JSON.
         job = load_job(arguments)
+        options = load_options(arguments, job, select)
         task, log = job.task, job.read(arguments.log, arguments.where)
         priors = load_priors(arguments, job)
         result = (

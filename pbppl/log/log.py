@@ -239,8 +239,11 @@ class Log:
         if self.reduced or later.reduced:
             return reduce_logs([self, later])
         limits.TRANSITIONS.check(len(self.state) + len(later.state), "The joined log has", limits.AS_COUNTS)
-        linked = self.panel.continued(later.panel) if self.panel and later.panel else None
-        return Log.concatenated([self, later]) if linked is None else linked
+        notes: list[str] = []
+        if self.panel and later.panel and (linked := self.panel.continued(later.panel, notes)) is not None:
+            return linked
+        joined = Log.concatenated([self, later])
+        return replace(joined, notes=(*joined.notes, *notes))
 
     @staticmethod
     def concatenated(logs: Sequence["Log"]) -> "Log":

@@ -13,7 +13,7 @@ _MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "<na>", "?", "-", "."}
 def label_warnings(labels: Labels, kind: str) -> Iterator[str]:
     """Labels of several columns are checked column by column. `kind` is "state" or "action"."""
     columns: dict[int, dict[Label, None]] = defaultdict(dict)
-    for label in labels:
+    for label in () if labels.whole else labels:
         for i, part in enumerate(label) if isinstance(label, tuple) else [(0, label)]:
             columns[i][part] = None
     for column in columns.values():

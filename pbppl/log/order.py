@@ -37,7 +37,8 @@ def time_order(episode: Ints, names: NDArray[Any], times: Times, place: Callable
         earlier, later = place(rows[repeats[0]]), place(rows[repeats[0] + 1])
         raise LogError(
             f"{later} repeats the episode and time of {earlier.rpartition(', ')[2]} ({len(repeats):,} like it in all). "
-            "Remove one of them, or name the column that tells episodes apart as `episode`."
+            "Remove one of them, or name the column that tells episodes apart as `episode`. "
+            "If the rows are in order as they stand, turn `time` off in `columns`."
         )
     return Order(rows, _share_a_clock(time[np.append(True, changes)], times.dated))
 

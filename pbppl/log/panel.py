@@ -76,19 +76,27 @@ class Panel:
         columns = roles["action"][0].name, roles["reward"][0].name if "reward" in roles else ""
         return cls(rows, names, times, "time" in roles, flags(roles, "truncated"), resumed, last, columns)
 
-    def continued(self, other: "Panel") -> Log | None:
+    def continued(self, other: "Panel", notes: list[str]) -> Log | None:
         """The log of both, if one takes up where the other ends."""
         first, then = sorted((self, other), key=lambda panel: panel.times.values.min())
-        alike = first.timed and then.timed and first.times.dated == then.times.dated and first.last == then.last
-        if not alike or first.times.values.max() >= then.times.values.min():
+        if first.times.dated != then.times.dated:
             return None
         codes, names = pd.factorize(objects(key(plain(name)) for panel in (first, then) for name in panel.names))
         episode = np.concatenate([codes[first.rows.episode], codes[len(first.names) :][then.rows.episode]])
+        times = Times(np.concatenate([first.times.values, then.times.values]), first.times.dated)
+        if first.last != then.last or first.times.values.max() >= then.times.values.min():
+            if times.dated and (shared := len(first.names) + len(then.names) - len(names)):
+                notes.append(
+                    f"The joined logs share {plural(shared, 'episode name')}, but overlap in time or differ in `last`. "
+                    "So those episodes are not linked, and a row that is in both counts twice. Read both with one "
+                    "`last`, and join them in time order without the dates that they share."
+                )
+            return None
         return replace(
             then,
             rows=replace(Log.concatenated([first.rows, then.rows]), episode=episode),
             names=names,
-            times=Times(np.concatenate([first.times.values, then.times.values]), first.times.dated),
+            times=times,
             truncated=np.concatenate([first.truncated, then.truncated]),
             resumed=np.concatenate([first.resumed, then.resumed]),
         ).log()

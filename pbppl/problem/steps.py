@@ -9,6 +9,7 @@ from pbppl.arrays import Bools, Floats, Ints
 from pbppl.errors import LogError
 from pbppl.labels import listing, plural
 from pbppl.log import Log
+from pbppl.log.bulk import strides
 from pbppl.problem.infer import align
 from pbppl.problem.layout import Layout
 
@@ -94,9 +95,10 @@ class Steps:
 def _slots(log: Log, layout: Layout, record: Ints, row: Ints, next_state: Ints) -> Ints:
     if layout.successors is None:
         return next_state
-    slot = np.full(len(row), -1)
-    for k in reversed(range(layout.width)):
-        slot[(layout.successors[row, k] == next_state) & (next_state >= 0)] = k
+    slot = np.empty(len(row), dtype=np.int32)
+    for part in strides(len(row)):
+        hits = layout.successors[row[part]] == next_state[part, None]
+        slot[part] = np.where(hits.any(axis=1) & (next_state[part] >= 0), hits.argmax(axis=1), -1)
     if (bad := (slot < 0) & (next_state >= 0)).any():
         i = int(bad.argmax())
         listed = layout.successors[row[i]]
