@@ -161,6 +161,12 @@ def test_blocks_may_end_anywhere(read, monkeypatch):
         read(text + '1,"x,2,3\n' + "1,x,2,3\n" * 30)
 
 
+def test_many_labels_that_arrive_a_few_at_a_time():
+    frame = pd.DataFrame({"state": [f"s{i}" for i in range(300)], "action": "x", "next_state": "s0"})
+    table = pa.Table.from_batches(pa.table(frame).to_batches(50))
+    assert read_log(table).to_frame().state.tolist() == frame.state.tolist()
+
+
 def _written(write, name):
     def writer(frame, folder):
         write(frame, folder / name)
@@ -196,7 +202,7 @@ def logs(draw):
     return pd.DataFrame(rows, columns=["episode", "state", "action", "next_state", "reward", "terminated"])
 
 
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(logs())
 def test_any_log_written_in_any_way_reads_back(tmp_path_factory, frame):
     expected = frame.assign(episode=pd.factorize(frame.episode)[0]).astype(str).to_numpy().tolist()

@@ -34,7 +34,7 @@ def from_transitions(rows: Rows) -> Log:
         lambda: encode(*roles["action"]),
     )
     (states, (state, next_state)), (episode, names), reward, (actions, (action,)) = in_threads(lambda job: job(), jobs)
-    over, order = terminated | flags(roles, "truncated"), None
+    over = terminated | flags(roles, "truncated") if "truncated" in roles else terminated
     if "time" in roles:
         times = roles["time"][0].times(notes)
         order, calendar = time_order(episode, names, times, origin.place)

@@ -42,7 +42,7 @@ class Builder:
             array = array.cast(pa.large_string()).dictionary_encode()
         if pa.types.is_dictionary(array.type):
             self.dictionaries.append((self.length, self.length + len(array), array.dictionary.cast(pa.large_string())))
-            array = array.indices.cast(pa.int32())
+            array = array.indices.cast(pa.int8() if len(array.dictionary) < 128 else pa.int32(), safe=False)
         if not pa.types.is_primitive(array.type) or pa.types.is_null(array.type) or pa.types.is_time(array.type):
             self.others += array.to_pylist()
             return
@@ -68,29 +68,27 @@ class Builder:
         if self.buffer is None:
             return Column.of(self.others, name, origin)
         filled = self.buffer[: self.length]
-        column = (
-            Column(name, self._unify(filled, trim), filled, origin)
-            if self.dictionaries
-            else Column(name, filled, None, origin)
-        )
+        values, codes = self._unified(filled, trim) if self.dictionaries else (filled, None)
+        column = Column(name, values, codes, origin)
         if not self.nulls:
             return column
         missing = np.zeros(self.length, dtype=bool)
         missing[np.concatenate(self.nulls)] = True
         return column.blank(missing)
 
-    def _unify(self, codes: NDArray[Any], trim: bool) -> NDArray[Any]:
-        """Point each array's codes into one dictionary, and return that."""
+    def _unified(self, codes: NDArray[Any], trim: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+        """One dictionary for all the arrays, and their codes into it."""
         texts = pa.concat_arrays([dictionary for _, _, dictionary in self.dictionaries]).fill_null("")
         unified, offset = (pc.utf8_trim(texts, " ") if trim else texts).dictionary_encode(), 0
-        indices = unified.indices.to_numpy()
+        codes = codes if len(unified.dictionary) < 128 else codes.astype(np.int32, copy=False)
+        indices = unified.indices.to_numpy().astype(codes.dtype, copy=False)
         for start, end, dictionary in self.dictionaries:
             own, offset = indices[offset : offset + len(dictionary)], offset + len(dictionary)
             if not np.array_equal(own, np.arange(len(own))):
                 for part in strides(end - start):
                     codes[start:end][part] = own.take(codes[start:end][part])
         if not len(unified.dictionary):
-            return objects([None])
+            return objects([None]), codes
         values = unified.dictionary.to_numpy(zero_copy_only=False)
         values[matching(unified.dictionary, r"^[\s\pZ]*$")] = None
-        return values
+        return values, codes

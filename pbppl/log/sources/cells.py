@@ -64,7 +64,7 @@ def parse(dialect: Dialect, types: Mapping[int, pa.DataType], block: bytes) -> B
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(block),
                 pyarrow.csv.ReadOptions(
-                    column_names=list(map(str, range(dialect.width))), use_threads=False, block_size=_CACHED
+                    column_names=list(map(str, range(dialect.width))), use_threads=False, block_size=2 * _CACHED
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=dialect.separator, ignore_empty_lines=False, newlines_in_values=quoted

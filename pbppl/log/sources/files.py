@@ -82,7 +82,7 @@ class File:
         with self.open() as raw:
             stream: IO[Any] = io.TextIOWrapper(raw, wrapped) if wrapped else raw
             try:
-                while block := stream.read(size or BLOCK) + stream.readline(LONGEST):
+                while block := _whole_lines(stream, size or BLOCK):
                     block = block.encode("utf-8" if wide else wrapped) if wrapped else block
                     yield block if block.isascii() else self._as_utf8(block.removeprefix(codecs.BOM_UTF8))
             except UnicodeError as cause:
@@ -113,6 +113,17 @@ class File:
                 f"{run[0].decode('cp1252')!r}. If that is garbled, save the file as UTF-8."
             )
         return line.decode("cp1252").encode()
+
+
+def _whole_lines(stream: IO[Any], size: int) -> Any:
+    """At least `size` characters, up to a line's end. In a plain file that end is found first, which saves a copy."""
+    if not isinstance(stream, io.BufferedReader):
+        return stream.read(size) + stream.readline(LONGEST)
+    start = stream.tell()
+    stream.seek(start + size)
+    size += len(stream.readline(LONGEST))
+    stream.seek(start)
+    return stream.read(size)
 
 
 def _is_utf8(content: bytes) -> bool:
