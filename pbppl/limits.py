@@ -30,9 +30,10 @@ class Limit:
     def check(self, size: int, subject: str, mend: str) -> None:
         """Refuse a size past the limit. `subject` reads on into the size, as "The task has" does."""
         if size > self.most:
+            gigabytes = 5 * size // self.default + 1
             raise LimitError(
                 f"{subject} {size:,} {self.things}, past the limit of {self.most:,.0f}. {mend} With enough memory, "
-                f"about {5 * size / self.default:,.3g} GB, raise the limit in the environment variable {self.variable}."
+                f"about {gigabytes:,} GB, raise the limit in the environment variable {self.variable}."
             )
 
 

@@ -124,6 +124,10 @@ def test_doubtful_numbers(read, separator, cells, message):
         rewards(read, separator, *cells)
 
 
+def test_a_filter_matches_a_flag_in_any_spelling(read):
+    assert [len(read(SAVED["TRUE"], where={"terminated": flag})) for flag in (True, "false")] == [1, 2]
+
+
 def test_numeric_labels(read):
     assert read("state;action;next_state\n2,5;1;3,0\n3;1;2,5\n", where={"state": [2.5, 3]}).states == (2.5, 3)
     assert read("state,action,next_state\n7,1,8\n8,1,007\n").states == ("007", "7", "8")

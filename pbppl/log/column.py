@@ -39,8 +39,13 @@ def objects(values: Iterable[Any]) -> NDArray[Any]:
 
 
 def match_keys(values: Iterable[Any]) -> frozenset[Hashable]:
-    """What a filter compares. 4, 4.0 and "4" all match each other."""
-    return frozenset(key(number_in(plain(value))) for value in values)
+    """What a filter compares. 4, 4.0 and "4" all match each other, and so do True and "TRUE"."""
+    return frozenset(map(_match_key, values))
+
+
+def _match_key(value: Any) -> Hashable:
+    found = key(number_in(plain(value)))
+    return str(found).lower() if str(found).lower() in ("true", "false") else found
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +153,7 @@ class Column:
     def matches(self, wanted: frozenset[Hashable]) -> Bools:
         """Which records hold a value with one of these `match_keys`."""
         values = list(self.distinct)
-        hits = np.array([key(number_in(plain(value))) in wanted for value in values], dtype=bool)
+        hits = np.array([_match_key(value) in wanted for value in values], dtype=bool)
         if self.separator not in ("", ",") and (numbers := spelled_numbers(values, self.separator)):
             hits |= [key(number) in wanted for number in numbers]
         return self.spread(hits, False)

@@ -86,11 +86,11 @@ def _column(arrays: Iterable[pa.Array], name: str, origin: Origin) -> Column:
 
 
 @contextmanager
-def arrow_errors(name: str) -> Iterator[None]:
+def arrow_errors(name: str, mend: str = "Copy or export it again.") -> Iterator[None]:
     """Report what Arrow can't read as bad input."""
     try:
         yield
     except (InputError, MemoryError):
         raise
     except (pa.ArrowException, LookupError, OSError, OverflowError, ValueError) as cause:
-        raise LogError(f"{name} can't be read ({str(cause)[:200]}). Copy or export it again.") from cause
+        raise LogError(f"{name} can't be read ({str(cause)[:200]}). {mend}") from cause

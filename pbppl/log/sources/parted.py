@@ -41,7 +41,7 @@ class ParquetFolder(PartedTable):
     def __init__(self, path: str) -> None:
         import pyarrow.dataset
 
-        with arrow_errors(f"The folder {path}, which must hold only Parquet files,"):
+        with arrow_errors(f"The folder {path}", "Keep only Parquet files in it, or name a single file."):
             root = os.path.abspath(os.path.expanduser(path))
             dataset = pyarrow.dataset.dataset(root, format="parquet", partitioning="hive")
             self.files = sorted(dataset.get_fragments(), key=lambda file: _naturally(file.path))
