@@ -1,27 +1,41 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow test-matrix test-oldest lint
 
-demo: .venv/has-core
+demo: $(VENV)/has-core
 	$(BIN)/pbppl demo
 
-test: .venv/has-test
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+test: $(VENV)/has-test
+	$(PYTEST) -m "not slow and not matrix"
 
-lint: .venv/has-lint
+test-slow: $(VENV)/has-test
+	$(PYTEST) -m slow
+
+test-matrix: $(VENV)/has-test
+	$(PYTEST) -m matrix
+
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet --editable ".[test]" $$($(PYTHON) .ci/oldest.py)
+	touch .venv-oldest/has-test
+	$(MAKE) test VENV=.venv-oldest
+
+lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/has-core: pyproject.toml | $(BIN)/python
+$(VENV)/has-core: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/has-%: pyproject.toml | $(BIN)/python
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
-	touch $@ .venv/has-core
+	touch $@ $(VENV)/has-core

@@ -11,6 +11,7 @@ from pbppl.results import Comparison, Fit, load
 from pbppl.selection import certify, compare, select
 from pbppl.task import Task
 
+__version__ = "0.1.0"
 __all__ = [
     "Bound",
     "Candidate",

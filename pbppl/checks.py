@@ -63,8 +63,8 @@ def integers(value: Any, name: str, error: type[InputError]) -> Ints:
 
 def non_negative(array: Floats, name: str, error: type[InputError], place: Place = position) -> None:
     """Refuse NaN, infinite and negative entries."""
-    bad = ~(np.isfinite(array) & (array >= 0))
-    if bad.any():
+    if array.size and not 0 <= array.min() <= array.max() < np.inf:
+        bad = ~(np.isfinite(array) & (array >= 0))
         value = array[first(bad)]
         found = "NaN" if np.isnan(value) else "an infinite value" if value > 0 else f"a negative value, {value:g},"
         raise error(f"{name} has {found} at {place(first(bad))}. Every entry must be finite and at least 0.")
@@ -73,7 +73,7 @@ def non_negative(array: Floats, name: str, error: type[InputError], place: Place
 def distributions(array: Floats, name: str, error: type[InputError], place: Place = position) -> Floats:
     """Check that the last axis holds probabilities, and return them with rounding error divided out."""
     non_negative(array, name, error, place)
-    total = array.sum(axis=-1, keepdims=True)
+    total = np.einsum("...k->...", array)[..., None]
     bad = np.abs(total[..., 0] - 1) > SUM_TOLERANCE
     if bad.any():
         where = f" at {place(first(bad))}" if bad.ndim else ""

@@ -2,7 +2,16 @@
 
 
 class InputError(ValueError):
-    """Something passed to pbppl can't be used."""
+    """Something passed to pbppl can't be used.
+
+    Example:
+        >>> import pbppl
+        >>> try:
+        ...     pbppl.Task(1.5)
+        ... except InputError as error:
+        ...     print(error)
+        gamma (γ) must be a number from 0 to 1, but is 1.5.
+    """
 
 
 class TaskError(InputError):

@@ -103,3 +103,9 @@ def test_checks_of_the_log(chain):
     assert found(Log.from_arrays(bits[:-1], 0 * bits[1:], bits[1:]), Task(0.9, reward=[[0], [1]])) == [
         "Outcomes depend on the"
     ]
+
+
+def test_counts_too_many_to_list_are_cross_validated(chain):
+    log = Log.from_counts((1e10 * chain.T).round())
+    comparison = compare(log, chain.task, {"Q": priors.normal(chain.optimal.Q, 0.1)}, draws=40)
+    np.testing.assert_allclose(comparison.table.cv_value, chain.value(chain.optimal.policy), atol=1e-3)

@@ -13,12 +13,13 @@ from support import ROOT
 PAGES = pytest.mark.parametrize(
     "page",
     [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*/README.md")],
-    ids=lambda page: page.name,
+    ids=lambda page: str(page.relative_to(ROOT)),
 )
 
 
 @PAGES
-def test_code_blocks_and_links(page, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_code_blocks(page, tmp_path, monkeypatch):
     text, names = page.read_text(encoding="utf-8"), {}
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
@@ -29,5 +30,13 @@ def test_code_blocks_and_links(page, tmp_path, monkeypatch):
             exec(compile(code, str(page), "exec"), names)
         else:
             subprocess.run(["sh", "-ec", code], check=True)
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / target).exists()
+
+
+@PAGES
+def test_links(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / name if name else page
+        assert target.stat().st_size
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), flags=re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

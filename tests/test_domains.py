@@ -43,3 +43,9 @@ def test_icu_sepsis_from_log_to_policy(icu):
     assert icu.value(good) > icu.value(partly) > icu.value(none) > 0.81
     assert good.lam > 0.95 > partly.lam > 0.5 > wrong.lam
     assert good.evaluate().mean == pytest.approx(icu.value(good), abs=0.01)
+
+
+@pytest.mark.parametrize("size", ["n", "steps", "episodes"])
+def test_a_log_that_would_not_fit_is_refused(chain, size):
+    with pytest.raises(InputError, match=f"Lower {size}"):
+        chain.sample(**{size: 10**10})

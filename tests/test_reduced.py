@@ -3,13 +3,14 @@
 import os
 import signal
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import pbppl
-from pbppl import InputError, Task, certify, priors, read_log, select
+from pbppl import Bound, InputError, Task, certify, compare, priors, read_log, select
 from pbppl.log import reduction
 from pbppl.log.sources import parted
 from pbppl.selection.options import Options
@@ -112,28 +113,48 @@ def test_a_bad_value_is_placed_in_its_file(frame, tmp_path):
         read_log(tmp_path)
 
 
-def test_a_cluster_gives_the_same_counts_though_a_worker_is_killed(frame, tmp_path):
+def test_a_cluster_gives_the_same_results_though_workers_are_killed(frame, chain, tmp_path):
     import dask
     import dask.dataframe as dd
     from distributed import Client, LocalCluster
 
-    def die_once(part):
-        if part.index[0] == 4500 and not (victim := tmp_path / "victim").exists():
+    home = os.getpid()
+
+    def die_once(name):
+        if os.getpid() != home and not (victim := tmp_path / name).exists():
             victim.write_text(str(os.getpid()))
             os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+
+    def reading(part):
+        if part.index[0] == 4500:
+            die_once("reader")
         return part
 
-    rows = dd.from_pandas(frame, npartitions=12)
+    class Deadly(Bound):
+        def empirical(self, q):
+            die_once("fitter")
+            return q.log_likelihood
+
+        def penalty(self, q, delta):
+            return q.kl
+
+    rows, sampled = dd.from_pandas(frame, npartitions=12), chain.sample(10)
     options = {"threads_per_worker": 1, "dashboard_address": None, "local_directory": str(tmp_path)}
     # A fork server imports the libraries once for all workers.
     forking = dask.config.set(
         {"distributed.worker.multiprocessing-method": "spawn" if os.name == "nt" else "forkserver"}
     )
+    comparing = partial(compare, sampled, chain.task, chain.priors, bound=Deadly(), draws=40)
     with forking, LocalCluster(n_workers=2, host="127.0.0.1", **options) as cluster, Client(cluster) as client:
         client.wait_for_workers(2)
         workers = client.run(os.getpid).values()
-        log = read_log(rows.map_partitions(die_once, meta=rows._meta))
+        log = read_log(rows.map_partitions(reading, meta=rows._meta))
         with pytest.raises(InputError, match="partition 0, row 0, column 'reward'"):
             read_log(rows.partitions[0].assign(reward="much"))
-    assert int((tmp_path / "victim").read_text()) in workers
+        shared = comparing(executor=client.get_executor())
+    assert int((tmp_path / "reader").read_text()) in workers
     assert counts(log) == frame.groupby(KEYS).size().to_dict()
+    assert (tmp_path / "fitter").exists()
+    alone = comparing()
+    pd.testing.assert_frame_equal(shared.table, alone.table, check_exact=True)
+    assert str(shared) == str(alone)

@@ -8,7 +8,6 @@ import numpy as np
 from pbppl.arrays import Floats
 from pbppl.bounds.empirical import td_error
 from pbppl.posterior import Posterior, QValues
-from pbppl.problem import Layout
 from pbppl.task import Task
 
 
@@ -18,6 +17,19 @@ class Candidate:
     Every member works for a prior on `T`, a prior on `Q` and no prior, which counts as one on `T`. Means
     over q take `select`'s `draws` and `seed`. Only the fitted part of the log is seen, never a holdout.
     In the empirical MDP an unvisited row pays nothing and ends the episode.
+
+    Example:
+        >>> import pbppl
+        >>> class Counted(pbppl.Bound):
+        ...     grid = (1,)
+        ...     def empirical(self, q):
+        ...         print(q.site, q.lam, q.visits.shape, q.sample().shape)
+        ...         return q.log_likelihood
+        ...     def penalty(self, q, delta):
+        ...         return q.kl
+        >>> chain = pbppl.domains.chain()
+        >>> fit = pbppl.select(chain.sample(5), chain.task, chain.priors["good"], bound=Counted(), draws=8)
+        T 1.0 (10, 3) (8, 10, 3, 10)
     """
 
     def __init__(self, posterior: Posterior, kl: float, draws: int, seed: int, value: Callable[[], float]) -> None:
@@ -60,7 +72,7 @@ class Candidate:
 
     def counts(self) -> Floats:
         """(S, A, S) how often each outcome was logged, pooled over tied rows; (S, A, K) with `successors`."""
-        return spread(self._layout, self._problem.counts[self._layout.group].toarray()[:, :-1], 0)
+        return self._layout.to_pairs(self._problem.counts[self._layout.group].toarray()[:, :-1], 0)
 
     def empirical_value(self) -> float:
         """E_q of the value from the start, in the empirical MDP, of a draw's optimal policy: Theorem 2's term."""
@@ -76,20 +88,7 @@ class Candidate:
 
     def sample(self) -> Floats:
         """Draws from q, (draws, S, A) for `Q` and (draws, S, A, S or K) for `T`; NaN where a pair is no row."""
-        belief, layout = self._belief, self._layout
-        if isinstance(belief, QValues):
-            rows = np.concatenate(list(belief.draws(self._draws, self._seed)))
-        else:
-            models = belief.world.models(self._draws, self._seed, "Drawing")
-            rows = np.concatenate([T.dense(layout.width) for T, _ in models])[:, layout.group]
-        return np.moveaxis(spread(layout, np.moveaxis(rows, 0, -1), np.nan), -1, 0)
+        return self._belief.site_draws(self._draws, self._seed)
 
     def __repr__(self) -> str:
         return f"<Candidate: a posterior on {self.site} at λ = {self.lam:g}, KL {self.kl:.4g}>"
-
-
-def spread(layout: Layout, rows: Floats, fill: float) -> Floats:
-    """From (R, ...) to (S, A, ...)."""
-    table = np.full((*layout.row_of.shape, *rows.shape[1:]), float(fill))
-    table[layout.state, layout.action] = rows
-    return table

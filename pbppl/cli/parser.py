@@ -115,7 +115,7 @@ def _fit_flags(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("the fit", argument_default=argparse.SUPPRESS).add_argument
     add("--bound", choices=["evidence", "paper"], help="what chooses the trust (default evidence)")
     add("--lam", type=_number_or_word, help="local, global, or a trust from 0 to 1")
-    add("--caution", type=float, help="imaginary worst-case visits a row (default 1; 0 for the paper's bound)")
+    add("--caution", type=float, help="how much to fear rows that were tried little (default 1; 0 plans on the mean)")
     add("--baseline", help="logged (the default), none, or a policy's CSV file")
     add("--holdout", type=float, help="the share of the log kept for the guarantee (default 0)")
     _guarantee_flags(add)

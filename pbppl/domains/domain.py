@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pbppl import checks
+from pbppl import checks, limits
 from pbppl.arrays import Floats
 from pbppl.domains.simulator import Simulator
 from pbppl.errors import OptionError, TaskError
@@ -91,11 +91,17 @@ class Domain:
         if n is not None:
             if policy is not None:
                 raise OptionError("With n, every row is sampled and no policy acts. Give steps or episodes.")
-            return simulator.counts(checks.count(n, "n"), rng)
+            return simulator.counts(_size(n, "n", simulator.layout.n_rows), rng)
         acting = row_probabilities(simulator.layout, self.logging_policy if policy is None else policy)
         if steps is not None:
-            return simulator.run(acting, checks.count(steps, "steps"), rng)
-        return simulator.episodes(acting, checks.count(episodes, "episodes"), rng)
+            return simulator.run(acting, _size(steps, "steps"), rng)
+        return simulator.episodes(acting, _size(episodes, "episodes"), rng)
 
     def __repr__(self) -> str:
         return f"<Domain: {self.description} Priors: {', '.join(self.priors)}.>"
+
+
+def _size(value: object, name: str, each: int = 1) -> int:
+    size = checks.count(value, name)
+    limits.TRANSITIONS.check(size * each, "The log would have at least", f"Lower {name}.")
+    return size

@@ -18,6 +18,11 @@ def from_gymnasium(env: Any, *, gamma: float = 0.99) -> Domain:
     twice is one outcome, with its mean reward. The logging policy is uniform, and there is no time
     limit. The priors are "simulator", the true transitions at strength 10, and "optimal Q", the
     true Q-values give or take a hundredth of their range.
+
+    Example:
+        >>> import gymnasium
+        >>> from_gymnasium(gymnasium.make("FrozenLake-v1")).T.shape
+        (16, 4, 16)
     """
     inner = getattr(env, "unwrapped", env)
     if not (hasattr(inner, "P") and hasattr(inner, "initial_state_distrib")):

@@ -19,6 +19,10 @@ def chain() -> Domain:
     the first, and a pair's reward is its probability of entering the last state. The priors have
     strength 10: "good" is the truth, and "misleading" swaps forward with one reset. Forward is the
     last action, so that a tie, which goes to the first, never flatters a method.
+
+    Example:
+        >>> chain().T.shape, list(chain().priors)
+        ((10, 3, 10), ['good', 'misleading'])
     """
     S = 10
     T = np.full((S, 3, S), 0.5 / S)
@@ -58,6 +62,10 @@ def puddle(world: str | Sequence[str] = "similar") -> Domain:
     a puddle pays −1, and the goal pays +1 for ever. The prior "old agent" is the Q-values of another
     map, with standard deviation 0.1. `world` is "similar" to that map, "different", or the "prior" map itself.
     Or draw your own, as 5 strings of 9 cells: "." is dry, "#" a puddle and "G" a goal.
+
+    Example:
+        >>> puddle("different").T.shape
+        (45, 4, 45)
     """
     named = isinstance(world, str)
     task, T = _puddle(_MAPS[checks.choice(world, "world", list(_MAPS))] if named else _drawn(world))

@@ -18,6 +18,11 @@ def wet_chicken() -> Domain:
 
     γ = 0.95, from state 0. The priors have strength 20: "simulator" is the river with a weaker stream
     and less turbulence, and "wrong" is the true river with its actions rotated.
+
+    Example:
+        >>> river = wet_chicken()
+        >>> river.T.shape, round(river.value(river.optimal.policy), 2)
+        ((25, 5, 25), 43.08)
     """
     T = _river(stream=3.0, turbulence=3.5)
     reward = np.broadcast_to(np.arange(_SIDE**2) // _SIDE, T.shape)

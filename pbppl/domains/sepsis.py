@@ -21,6 +21,10 @@ def icu_sepsis() -> Domain:
     allowed, and logs follow the clinicians' policy renormalised over them. The priors have strength
     200: "good" is the truth, "wrong" rotates each state's admissible actions, and "partly wrong" does
     so in a fixed 30% of the states. Needs the `sepsis` extra.
+
+    Example:
+        >>> icu_sepsis().T.shape
+        (716, 25, 716)
     """
     # The package is found and not imported, which would load Gym.
     spec = find_spec("icu_sepsis")

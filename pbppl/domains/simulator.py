@@ -12,7 +12,7 @@ from pbppl.log import Log
 from pbppl.log.origin import Origin
 from pbppl.planning.chain import follow
 from pbppl.planning.endings import closed_states
-from pbppl.planning.mdp import rows_mdp
+from pbppl.planning.mdp import known_transitions
 from pbppl.problem import Layout
 from pbppl.problem.rewards import declared_rewards
 
@@ -38,7 +38,7 @@ class Simulator:
     """Logs from a layout's true transitions."""
 
     def __init__(self, layout: Layout, T: Floats) -> None:
-        self.layout, self.rewards = layout, declared_rewards(layout)
+        self.layout, self.rewards, self.T = layout, declared_rewards(layout), T
         self.matrix = csr_array(layout.transition_rows(T, "T", TaskError))
         self.outcome = _Lottery(self.matrix)
         self.start = _Lottery(
@@ -77,7 +77,7 @@ class Simulator:
     def episodes(self, policy: Floats, n: int, rng: np.random.Generator) -> Log:
         """n whole episodes, simulated side by side and then listed one after another."""
         layout, acting = self.layout, self._acting(policy)
-        mdp = rows_mdp(self.rewards, self.matrix.toarray())
+        mdp = known_transitions(self.rewards, self.T)
         if closed_states(follow(mdp, policy)).any():
             raise OptionError("Under this policy some episodes never end. Give steps in place of episodes.")
         episode, state = np.arange(n), self.start.draw(np.zeros(n, dtype=int), rng)

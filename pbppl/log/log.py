@@ -43,13 +43,21 @@ class Log:
         reward: (N,), or `None` if rewards were not logged.
         terminated: (N,) whether the step ended its episode for good.
         episode: (N,) episode numbers from 0, in order of their first step. `None` for counts.
+        skipped: How many rows of the source gave no record, by reason.
+
+    Besides those, `weights`, `n_episodes`, `warnings` and `to_frame` are public. The other members are
+    pbppl's own, and may change:
         count: (N,) how often each record happened. `None` unless the log holds counts.
         origins: Where the records came from, run by run.
-        skipped: How many rows of the source gave no record, by reason.
         notes: What had to be assumed in reading it.
         state_columns: The names of the columns that the state was read from.
         reduced: Whether it holds counts of logged steps, whose totals were not fixed in advance.
         spread: (N, 3) if reduced, the least, the greatest and the variance of the rewards that `reward` averages.
+
+    Example:
+        >>> log = Log.from_arrays(["new", "worn"], ["run", "fix"], ["worn", "new"])
+        >>> len(log + log), log.states, log.next_state.tolist()
+        (4, ('new', 'worn'), [1, 0])
     """
 
     states: Labels

@@ -5,7 +5,6 @@ from numpy.typing import ArrayLike
 
 from pbppl import checks
 from pbppl.arrays import Floats
-from pbppl.bounds.candidate import spread
 from pbppl.bounds.paper import name_rows
 from pbppl.bounds.theorem2 import lemma1_k
 from pbppl.bounds.theorem3 import target_width
@@ -39,7 +38,7 @@ def empirical_model(log: Log, task: Task) -> Floats:
             f"{name_rows(problem, ending)}. Log a next state for those steps that the task lists in `terminal`."
         )
     counts = problem.counts[problem.layout.group].toarray()[:, :-1]
-    return spread(problem.layout, counts / problem.pooled_visits[:, None], 0)
+    return problem.layout.to_pairs(counts / problem.pooled_visits[:, None], 0)
 
 
 def bellman(task: Task, T: ArrayLike, Q: ArrayLike) -> Floats:

@@ -12,7 +12,7 @@ from pbppl.errors import TaskError
 from pbppl.planning.chain import policy_values
 from pbppl.planning.endings import Endless
 from pbppl.planning.iteration import optimal_plan
-from pbppl.planning.mdp import MDP, rows_mdp
+from pbppl.planning.mdp import MDP, known_transitions
 from pbppl.problem import Layout, action_indices, row_probabilities
 from pbppl.problem.rewards import declared_rewards
 from pbppl.task import Task
@@ -81,4 +81,4 @@ def known_mdp(task: Task, T: ArrayLike) -> tuple[Layout, MDP]:
     if isinstance(task, Task) and task.reward is None:
         raise TaskError("The task has no rewards. Give it `reward`, of shape (S, A) or (S, A, S).")
     layout = Layout.of(task)
-    return layout, rows_mdp(declared_rewards(layout), layout.transition_rows(array, "T", TaskError))
+    return layout, known_transitions(declared_rewards(layout), array)

@@ -16,8 +16,8 @@ from pbppl.planning.mdp import MDP
 #: Values closer than this, relative to the largest, are tied. Rounding error has no bound at γ = 1.
 _TIE = 1e-13
 _TIE_UNDISCOUNTED = 1e-11
-#: The most rounds of modified policy iteration, and the sweeps in each.
-_ROUGH_ROUNDS, _SWEEPS = 12, 6
+#: The most rounds of modified policy iteration.
+_ROUGH_ROUNDS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,8 @@ class _Game:
             chain, caution = self._facing(rows)
             if caution is not None:
                 chain = caution.placed(caution.worst(V), chain, mdp.state[caution.rows])
-            for _ in range(_SWEEPS):
+            # In a smaller problem a round's overhead is worth more sweeps.
+            for _ in range(6 + 1_000_000 // (chain.moves.nnz + 10_000)):
                 V = chain.backup(V)
             rows, before = self.switch(rows, self.backup(V), V), rows
             if (rows == before).all():

@@ -43,7 +43,8 @@ def _sparse(M: csr_array, u: Floats, v: Floats, b: Floats) -> Floats:
 
 def _iterative(M: csr_array, u: Floats, v: Floats, b: Floats, guess: Floats | None) -> Floats | None:
     """BiCGSTAB, restarted on the true residual for as long as each restart shrinks it tenfold."""
-    operator = LinearOperator(M.shape, matvec=lambda x: x - M @ x - u * (v @ x), dtype=float)
+    product = (lambda x: x - M @ x - u * (v @ x)) if u.any() else (lambda x: x - M @ x)
+    operator = LinearOperator(M.shape, matvec=product, dtype=float)
     x = np.zeros(len(b)) if guess is None else guess
     previous = np.inf
     with np.errstate(all="ignore"):  # A breakdown gives NaN, which fails both tests below.
@@ -54,5 +55,5 @@ def _iterative(M: csr_array, u: Floats, v: Floats, b: Floats, guess: Floats | No
                 return x
             if not error < previous / 10:
                 return None
-            previous = error
-            x = x + error * bicgstab(operator, residual / error, rtol=1e-8, maxiter=100)[0]
+            previous, wanted = error, np.clip(RESIDUAL * np.abs(x).max() / error / 10, 1e-10, 1e-2)
+            x = x + error * bicgstab(operator, residual / error, rtol=wanted, maxiter=100)[0]

@@ -7,6 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array, kron
 
 from pbppl.arrays import Bools, Floats, Ints, compact, run_bounds, run_ids, sum_by, take_runs
+from pbppl.checks import SUM_TOLERANCE
+from pbppl.errors import TaskError
 from pbppl.problem import Problem, Rewards
 
 
@@ -169,20 +171,27 @@ class Outcomes:
         return MDP(layout.task.gamma, (copy * S + layout.state).ravel(), moves, rest, reward, n)
 
 
-def rows_mdp(rewards: Rewards, rows: Floats) -> MDP:
-    """The MDP with these (R, K) probabilities."""
-    layout, (R, K) = rewards.layout, rows.shape
+def known_transitions(rewards: Rewards, T: Floats) -> MDP:
+    """The MDP of a user's transition array, which is checked."""
+    layout, S = rewards.layout, len(rewards.layout.states)
     if layout.successors is None:
-        stored = np.flatnonzero(rows > 0)
-        moves = compact(rows.take(stored), stored % K, np.searchsorted(stored, K * np.arange(R + 1)), K)
+        rows = layout.rows_of(T, "T", TaskError)
+        stored = np.flatnonzero(rows != 0)
+        row, slot = np.divmod(stored, S)
+        chance, bounds = rows.take(stored), run_bounds(row, len(rows))
+        total = sum_by(row, chance, len(rows))
+        # Checking the nonzero entries is far quicker. Any fault is then placed by the full check.
+        if not ((chance > 0).all() and (np.abs(total - 1) <= SUM_TOLERANCE).all()):
+            layout.transition_rows(T, "T", TaskError)
+        moves = compact(chance / total[row], slot, bounds, S)
     else:
-        moves = compact(
-            rows.ravel(), np.maximum(layout.successors, 0).ravel(), K * np.arange(R + 1), len(layout.states)
-        )
+        rows, total = layout.transition_rows(T, "T", TaskError), np.ones(1)
+        bounds = layout.width * np.arange(len(rows) + 1)
+        moves = compact(rows.ravel(), np.maximum(layout.successors, 0).ravel(), bounds, S)
     reward = rewards.values
     if rewards.by != "row":
-        reward = moves @ reward if rewards.by == "next state" else np.einsum("rk,rk->r", rows, reward)
-    return MDP(layout.task.gamma, layout.state, moves, np.zeros(R), reward)
+        reward = moves @ reward if rewards.by == "next state" else np.einsum("rk,rk->r", rows, reward) / total
+    return MDP(layout.task.gamma, layout.state, moves, np.zeros(len(rows)), reward)
 
 
 def empirical_outcomes(problem: Problem) -> Outcomes:

@@ -49,6 +49,16 @@ class Belief(ABC):
     def optimal_rows(self, total: int, seed: int) -> Iterator[Bools]:
         """In batches of shape (n, R), the rows that are optimal in each of `total` draws."""
 
+    @abstractmethod
+    def _row_draws(self, total: int, seed: int) -> Floats:
+        """(total, R, K) draws of `T`, or (total, R) of `Q`."""
+
+    def site_draws(self, total: int, seed: int) -> Floats:
+        """(total, S, A, K) draws of `T`, or (total, S, A) of `Q`, with NaN where a pair is no row."""
+        return np.moveaxis(
+            self.problem.layout.to_pairs(np.moveaxis(self._row_draws(total, seed), 0, -1), np.nan), -1, 0
+        )
+
     def default_draws(self) -> int:
         """1,000 for a small problem, falling to 40 for a very large one."""
         return default_draws(self.problem, self.world.size)
@@ -110,6 +120,10 @@ class Transitions(Belief):
     def optimal_rows(self, total: int, seed: int) -> Iterator[Bools]:
         for _, mdp in self.models(total, seed, "Solving draws"):
             yield optimal_plan(mdp).optimal.reshape(mdp.copies, -1)
+
+    def _row_draws(self, total: int, seed: int) -> Floats:
+        layout = self.problem.layout
+        return np.concatenate([T.dense(layout.width) for T, _ in self.models(total, seed, "Drawing")])[:, layout.group]
 
     def chunks(self, total: int) -> list[range]:
         """Runs of draws that are solved together and fit in memory."""

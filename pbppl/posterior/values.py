@@ -111,5 +111,8 @@ class QValues(Belief):
                 Q += self.slope[row, level] * (rng.standard_normal(level.shape) @ self.factor.T)
             yield Q
 
+    def _row_draws(self, total: int, seed: int) -> Floats:
+        return np.concatenate(list(self.draws(total, seed)))
+
     def optimal_rows(self, total: int, seed: int) -> Iterator[Bools]:
         return map(self._greedy, self.draws(total, seed))

@@ -175,8 +175,8 @@ class Layout:
         return V
 
     def to_pairs(self, values: Any, fill: float) -> Any:
-        """Spread (R,) values over an (S, A) array."""
-        table = np.full((len(self.states), len(self.actions)), fill, dtype=values.dtype)
+        """Spread (R, ...) values over an (S, A, ...) array."""
+        table = np.full((len(self.states), len(self.actions), *values.shape[1:]), fill, dtype=values.dtype)
         table[self.state, self.action] = values
         return table
 

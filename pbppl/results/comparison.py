@@ -26,7 +26,15 @@ class UnknownPrior(PriorError, KeyError):
 
 
 class Comparison:
-    """Several priors on one log. ``comparison[name]`` is a `Fit`, and iterating gives the names that have one."""
+    """Several priors on one log. ``comparison[name]`` is a `Fit`, and iterating gives the names that have one.
+
+    Example:
+        >>> import pbppl
+        >>> chain = pbppl.domains.chain()
+        >>> comparison = pbppl.compare(chain.sample(20), chain.task, {"good": chain.priors["good"]}, draws=40)
+        >>> list(comparison), comparison["no prior"].lam
+        (['good', 'no prior'], 0.0)
+    """
 
     def __init__(self, table: pd.DataFrame, fits: Mapping[str, Fit]) -> None:
         self._table, self._fits = table, dict(fits)
@@ -95,7 +103,16 @@ class Comparison:
 
 
 def load(path: str | os.PathLike[str]) -> Fit | Comparison:
-    """Read a `Fit` or a `Comparison` that `.save` wrote. No code in the file is run."""
+    """Read a `Fit` or a `Comparison` that `.save` wrote. No code in the file is run.
+
+    Example:
+        >>> import pathlib, tempfile, pbppl
+        >>> chain = pbppl.domains.chain()
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     pbppl.select(chain.sample(5), chain.task, draws=40).save(pathlib.Path(folder, "fit.nc"))
+        ...     load(pathlib.Path(folder, "fit.nc")).transitions
+        150
+    """
     tree = container.unpack(path)
     try:
         fits = [Fit(schema.from_tree(fit)) for fit in tree["fits"]]

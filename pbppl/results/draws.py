@@ -25,13 +25,11 @@ def target_variable(belief: Belief, n: int, seed: int, include: bool | None = No
     shape = (n, *layout.row_of.shape, *(() if isinstance(belief, QValues) else (layout.width,)))
     if not (include or (include is None and math.prod(shape) <= most)):
         return {}
-    draws = np.full(shape, np.nan)
     if isinstance(belief, QValues):
-        draws[:, layout.state, layout.action] = np.concatenate(list(belief.draws(n, seed)))
-        return {"Q": (["state", "action"], draws)}
-    groups = np.concatenate([T.dense(layout.width) for T, _ in belief.world.models(n, seed, "Exporting")])
-    draws[:, layout.state, layout.action] = groups[:, layout.group]
-    return {"T": (["state", "action", "next_state" if layout.successors is None else "slot"], draws)}
+        return {"Q": (["state", "action"], belief.site_draws(n, seed))}
+    return {
+        "T": (["state", "action", "next_state" if layout.successors is None else "slot"], belief.site_draws(n, seed))
+    }
 
 
 def latent_variables(posterior: Posterior) -> Variables:

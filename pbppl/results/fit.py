@@ -26,7 +26,15 @@ from pbppl.task import Task
 
 
 class Fit:
-    """A policy, how far it trusted the prior, and the posterior behind it. Print it for a summary."""
+    """A policy, how far it trusted the prior, and the posterior behind it. Print it for a summary.
+
+    Example:
+        >>> import pbppl
+        >>> chain = pbppl.domains.chain()
+        >>> fit = pbppl.select(chain.sample(200), chain.task, chain.priors["good"], draws=40)
+        >>> fit.policy.shape, fit.trust.shape, fit.guarantee.lower < fit.evaluate().mean
+        ((10,), (10, 3), True)
+    """
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis, self._record, self._layout = analysis, analysis.record, analysis.problem.layout

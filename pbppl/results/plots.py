@@ -92,7 +92,8 @@ def bound(analysis: Analysis, ax: Any) -> Any:
 def forest(entries: Mapping[str, Analysis], ax: Any) -> Any:
     """Each entry's estimate, interval and guarantee, and under them the baseline as the first entry sees it."""
     rows: list[tuple[str, Estimate, float | None]] = [
-        (name, a.value, a.record.guarantee().lower) for name, a in entries.items()
+        (name if len(entries) > 1 else "this policy", a.value, a.record.guarantee().lower)
+        for name, a in entries.items()
     ]
     first = next(iter(entries.values()))
     if first.record.baseline is not None:

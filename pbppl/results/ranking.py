@@ -13,7 +13,7 @@ def ranking_note(table: pd.DataFrame) -> str:
         return "By cross-validated value, since evidence can't rank a prior on Q-values against the others."
     if table["weight"].notna().any():
         return "By evidence: how well each prior predicted the log. That says nothing of a policy's value by itself."
-    return "By the objective of the paper's bound."
+    return "By the objective of the chosen bound."
 
 
 def ranking_rows(table: pd.DataFrame) -> list[dict[str, str]]:

@@ -10,7 +10,7 @@ from typing import Any
 from scipy.sparse import csr_array
 
 from pbppl.arrays import Ints
-from pbppl.bounds import Bound
+from pbppl.bounds.criterion import Criterion
 from pbppl.guarantees.checks import check_log
 from pbppl.inference.engines import family_of
 from pbppl.priors.base import Prior
@@ -35,7 +35,7 @@ class Choice:
     """A prior as read, the posterior chosen for it, and the (S,) rows of its policy."""
 
     prior: Any
-    bound: Bound
+    bound: Criterion
     selection: Selection
     rows: Ints
     notes: tuple[str, ...]

@@ -5,6 +5,7 @@ from typing import Any
 
 from pbppl import checks
 from pbppl.bounds import Custom, Evidence, Theorem2, Theorem3
+from pbppl.bounds.criterion import Criterion
 from pbppl.errors import OptionError
 from pbppl.inference.engines import ENGINES
 
@@ -53,8 +54,8 @@ class Options:
                     raise OptionError(f"{name} is the constant of {theorem.name}. Pass bound='paper', or leave it out.")
         vars(self).update(checked)
 
-    def bound_for(self, target: str) -> Any:
-        """The `Criterion` for a prior on "T" or on "Q"."""
+    def bound_for(self, target: str) -> Criterion:
+        """The bound for a prior on "T" or on "Q"."""
         if not isinstance(self.bound, str):
             return Custom(self.bound)
         if self.bound == "evidence":
@@ -66,10 +67,10 @@ class Options:
         if getattr(self, name) is not None:
             raise OptionError(f"{name} is the constant for a prior on {other}, and this is none. Leave it out.")
 
-    def lam_for(self, bound: Any) -> str | float:
+    def lam_for(self, bound: Criterion) -> str | float:
         if self.lam == "local" and not bound.local:
             raise OptionError(f"{bound.name} has one λ for all rows. Use lam='global', or bound='evidence'.")
         return self.lam if self.lam is not None else "local" if bound.local else "global"
 
-    def caution_for(self, bound: Any) -> float:
+    def caution_for(self, bound: Criterion) -> float:
         return bound.caution if self.caution is None else self.caution

@@ -16,6 +16,7 @@ from pbppl.selection.options import Options
 from pbppl.selection.study import Study
 
 FOLDS = 3
+_MOST_LISTED = 5_000_000
 
 
 def predictive_score(study: Study, belief: Belief) -> float:
@@ -53,11 +54,16 @@ def cross_validated_value(study: Study, model: Prior | None, options: Options) -
 
 
 def _folds(log: Log, rng: np.random.Generator) -> Iterator[tuple[Log, Log]]:
-    """Each pair's transitions are dealt out in turn, so that every fold covers as many rows as it can."""
-    record = rng.permutation(np.repeat(np.arange(len(log.state)), log.weights))
-    record = record[np.lexsort((log.action[record], log.state[record]))]
-    for fold in range(FOLDS):
-        held = np.bincount(record[fold::FOLDS], minlength=len(log.state))
+    """Each pair's transitions are dealt out in turn, so that every fold covers as many rows as it can.
+    Counts that are too many to list are dealt at random.
+    """
+    if len(log) > max(len(log.state), _MOST_LISTED):
+        dealt = list(rng.multinomial(log.weights, np.full(FOLDS, 1 / FOLDS)).T)
+    else:
+        record = rng.permutation(np.repeat(np.arange(len(log.state)), log.weights))
+        record = record[np.lexsort((log.action[record], log.state[record]))]
+        dealt = [np.bincount(record[fold::FOLDS], minlength=len(log.state)) for fold in range(FOLDS)]
+    for held in dealt:
         fitted, tested = (
             replace(log, count=None if log.count is None else n).take(np.flatnonzero(n))
             for n in (log.weights - held, held)

@@ -42,8 +42,8 @@ def select(
             own `Bound`.
         lam: ``"local"`` gives each row its own trust λ, ``"global"`` chooses one for all, and a number
             fixes it. Local by default for the evidence bound, and global for the others.
-        caution: Imaginary visits to each row that end in its worst outcome. 0 plans on the posterior
-            mean. 1 by default, and 0 for the paper's bound.
+        caution: How much the plan fears rows that the log tried little. 0 plans on the posterior mean.
+            1 by default, and 0 for the paper's bound.
         baseline: What to improve on: ``"logged"`` for the log's action frequencies, which estimate current
             practice; a policy; or `None`.
         delta: The failure probability of every bound. Credible intervals cover 1 − δ.
