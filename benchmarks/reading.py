@@ -1,13 +1,10 @@
 """Reading a large log, against pandas.
 
-    python benchmarks/reading.py [--rows 10000000] [--repeats 5]
-
 Each read runs in a fresh process, after its imports, with every core open to both libraries. The readers take turns,
 and the medians are reported. Memory is the growth of the process's peak. pandas only loads the file, while pbppl
 also checks every value and encodes the labels and episodes. Linux only.
 """
 
-import argparse
 import json
 import os
 import re
@@ -68,7 +65,7 @@ def compare(path: Path, rows: int, repeats: int) -> list[list[str]]:
     runs = {reader: [] for reader in READERS}
     for _ in range(repeats):
         for reader, results in runs.items():
-            command = [sys.executable, __file__, "--measure", reader, str(path)]
+            command = [sys.executable, __file__, reader, str(path)]
             *figures, read = json.loads(
                 subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
             )
@@ -80,23 +77,14 @@ def compare(path: Path, rows: int, repeats: int) -> list[list[str]]:
     return [[path.suffix[1:], *line] for line in lines]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.measure:
-        measure(*arguments.measure)
-        return
+def main(rows: int = 10_000_000, repeats: int = 5) -> None:
     cores = len(os.sched_getaffinity(0))
-    print(f"{arguments.rows:,} rows, {cores} cores, pandas {pd.__version__}, pyarrow {pa.__version__}")
+    print(f"{rows:,} rows, {cores} cores, pandas {pd.__version__}, pyarrow {pa.__version__}.")
     with tempfile.TemporaryDirectory() as folder:
-        write_logs(Path(folder), arguments.rows)
-        paths = (Path(folder, name) for name in ("log.csv", "log.parquet"))
-        lines = (line for path in paths for line in compare(path, arguments.rows, arguments.repeats))
+        write_logs(Path(folder), rows)
+        lines = (line for name in ("log.csv", "log.parquet") for line in compare(Path(folder, name), rows, repeats))
         print_table(["File", "Reader", "Seconds", "CPU seconds", "Memory, MB"], lines)
 
 
-if __name__ == "__main__":
-    main()
+if __name__ == "__main__":  # One of the fresh processes that `compare` starts.
+    measure(*sys.argv[1:])

@@ -1,9 +1,5 @@
-"""The speed of Theorem 2 on the chain, 11 λ by 1,000 draws, and what importance sampling gains.
+"""The speed of Theorem 2 on the chain, 11 λ by 1,000 draws, and what importance sampling gains."""
 
-python benchmarks/theorem2.py [speed] [reweighting]
-"""
-
-import sys
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -94,8 +90,3 @@ def reweighting(runs: int = 10) -> None:
 
     header = ["Prior", "Samples a row", "Times faster", "Noise with reweighting", "Noise without"]
     print_table(header, (row(prior, n) for prior in CHAIN.priors for n in (20, 200, 1000)))
-
-
-if __name__ == "__main__":
-    for part in sys.argv[1:] or ("speed", "reweighting"):
-        {"speed": speed, "reweighting": reweighting}[part]()
