@@ -74,6 +74,7 @@ def test_a_hierarchy_that_is_all_but_fixed_has_the_exact_local_trust():
     assert sampled.kl == pytest.approx(exact.kl, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_structural_model_is_trusted_only_if_right(chain):
     slip = load("models/slip.py")["prior"]
     log = chain.sample(20, seed=1)
@@ -124,7 +125,10 @@ def test_side_data_and_a_discrete_site_under_theorem_2():
     assert fit.kl_se < 0.2
 
 
-@pytest.mark.parametrize(("engine", "lam", "nats"), [("nuts", 0.6, 0.3), ("svi", 1, 0.6), ("nuts", "local", 0.6)])
+@pytest.mark.parametrize(
+    ("engine", "lam", "nats"),
+    [("nuts", 0.6, 0.3), ("svi", 1, 0.6), pytest.param("nuts", "local", 0.6, marks=pytest.mark.slow)],
+)
 def test_forced_samplers_agree_with_the_exact_posterior(engine, lam, nats):
     T, R, counts = random_problem(0, 3, 2, n=25)
     arguments = Log.from_counts(counts), Task(0.9, reward=R), dirichlet_model(8 * T + 2)

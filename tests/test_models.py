@@ -13,6 +13,7 @@ ON_PUDDLE = {"heavy_tailed", "smooth_q"}
 BUS = load("examples/bus_engines.py")["task"]()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted({path.stem for path in (ROOT / "models").glob("*.py")} - FITTED_ELSEWHERE))
 def test_a_model_is_trusted_on_its_own_domain(name):
     domain = domains.puddle("prior") if name in ON_PUDDLE else domains.chain()
@@ -27,6 +28,7 @@ def test_a_model_is_trusted_on_its_own_domain(name):
     assert domain.regret(fit) < domain.regret(domain.logging_policy) / 5
 
 
+@pytest.mark.slow
 def test_bus_increments_finds_rust_s_estimates(data):
     log = read_log(data / "bus_engines.csv", where={"group": 4})
     fit = select(log, replace(BUS, tied=None), load("models/bus_increments.py")["prior"], draws=200)
@@ -35,6 +37,7 @@ def test_bus_increments_finds_rust_s_estimates(data):
     assert fit.lam > 0.8
 
 
+@pytest.mark.slow
 def test_bus_pooling_speaks_where_the_log_is_thin():
     log = Log.from_arrays([0, 0, 1], ["keep"] * 3, [0, 1, 2])
     fit = select(log, BUS, load("models/bus_pooling.py")["prior"], lam=1, draws=400)

@@ -34,7 +34,7 @@ def test_rows_are_paired_as_by_hand_in_one_file_or_month_by_month(last):
     log = read_log(ROWS, columns=COLUMNS, last=last)
     assert steps(log) == by_hand(ROWS, last)
     assert len(log) + log.skipped["with no next state"] == len(ROWS)
-    assert any("last='churn'" in warning for warning in log.warnings) == (last == "terminated")
+    assert any("last='churn'" in warning for warning in log.warnings) == (last != "churn")
     assert read_log(ROWS.sort_values("Margin"), columns=COLUMNS, last=last).digest() == log.digest()
 
     cuts = np.searchsorted(np.sort(ROWS.Month.unique())[-2:], ROWS.Month, side="right")
@@ -42,6 +42,13 @@ def test_rows_are_paired_as_by_hand_in_one_file_or_month_by_month(last):
     assert (old + previous + newest).digest() == (newest + (old + previous)).digest() == log.digest()
     assert len(old + old) == 2 * len(old)
     assert "counts twice" in (old + old).warnings[-1]
+
+
+def test_churn_is_not_suggested_where_nobody_leaves_unexplained():
+    final = ROWS.Month == ROWS.groupby("Customer").Month.transform("max")
+    stayers = ROWS[ROWS.groupby("Customer").Month.transform("max") == ROWS.Month.max()]
+    for rows in (stayers, ROWS.assign(terminated=final), ROWS.assign(truncated=final)):
+        assert read_log(rows, columns=COLUMNS).warnings == ()
 
 
 def test_one_month_alone_is_no_log_to_fit():

@@ -39,7 +39,7 @@ def awkward():
         lambda: select(LOG, TASK, priors.dirichlet(T, 5), bound="paper", draws=40),
         lambda: select(LOG, TASK, gaussian, draws=40, baseline=None),
         lambda: select(awkward(), Task(0.9, reward_range=(0, 4)), holdout=0.3, draws=40),
-        lambda: select(LOG, TASK, hierarchy, lam=1, draws=40),
+        pytest.param(lambda: select(LOG, TASK, hierarchy, lam=1, draws=40), marks=pytest.mark.slow),
     ],
     ids=["paper", "gaussian", "labels", "nuts"],
 )

@@ -117,14 +117,19 @@ class Panel:
             notes.append(_uneven(gaps, step / 86_400 if self.times.dated else step, self.times.dated))
 
         truncated = self.truncated[order]
-        ends = final & ~truncated & ~self.resumed[order] & (self.last != "truncated")
-        at_the_end = ends & ~rows.terminated[order] & (time >= time.max() - (step / 2 if step < np.inf else 0))
-        if self.last == "churn":
-            ends &= ~at_the_end
-        elif calendar and at_the_end.sum() > 1:
+        stops = final & ~truncated & ~self.resumed[order] & ~rows.terminated[order]
+        at_the_end = stops & (time >= time.max() - (step / 2 if step < np.inf else 0))
+        ends = stops & ~(at_the_end & (self.last == "churn")) & (self.last != "truncated")
+        if calendar and self.last == "terminated" and at_the_end.sum() > 1:
             notes.append(
                 f"{plural(at_the_end.sum(), 'episode')} of {final.sum():,} are still there at the log's last time, and "
                 "last='terminated' ends them too. If the export merely stops there, use last='churn'."
+            )
+        early = stops.sum() - at_the_end.sum()
+        if calendar and self.last == "truncated" and early > 1 and not rows.terminated.any():
+            notes.append(
+                f"{plural(early, 'episode')} of {final.sum():,} stop before the log's last time, and are read as cut "
+                "short, so nothing ever ends. If they left for good, use last='churn' (--last churn)."
             )
         # A row with no action only says where the step before it led. Any other after an ending starts afresh.
         leads_to_bare = follows & (np.roll(rows.action[order], -1) < 0)
