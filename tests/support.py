@@ -9,6 +9,9 @@ import numpyro.distributions as dist
 import pandas as pd
 from scipy.special import digamma, gammaln
 
+from pbppl.guarantees import Sample, World
+from pbppl.problem import resolve
+
 ROOT = Path(__file__).parents[1]
 GRID = np.array([0, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 0.9, 0.99, 1])
 
@@ -33,6 +36,10 @@ def random_problem(seed, S=5, A=3, n=6, branching=None):
     rng = np.random.default_rng(seed)
     T = random_T(rng, S, A, branching)
     return T, rng.random((S, A)), rng.multinomial(n, T)
+
+
+def sample_of(log, task):
+    return Sample.of(World.of(task, resolve(task, log).task, log), log)
 
 
 def assert_same_result(loaded, original):

@@ -1,100 +1,17 @@
-"""The guarantees: each formula against independent arithmetic, and a quick run of the audit."""
+"""Replay against independent arithmetic, a quick run of the audit, and the guarantees as a user meets them."""
 
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 import pytest
-from scipy import optimize, stats
-from scipy.special import logsumexp, rel_entr, xlogy
+from scipy import stats
 
 import audit
-from pbppl import InputError, Log, Task, certify, evaluate, priors, read_log, select, solve
-from pbppl.guarantees import Sample, World, radii
-from pbppl.guarantees.bellman import worst_means
+from pbppl import InputError, Log, Task, certify, evaluate, read_log, select
 from pbppl.guarantees.betting import betting_bound
 from pbppl.guarantees.forecast import Forecast
 from pbppl.guarantees.replay import Replay
-from pbppl.problem import resolve
-from support import GRID, log_marginal, random_problem
-
-
-def worst_mean(counts, X, radius):
-    """min p · X over the KL ball, by a general solver on the primal problem."""
-    n = counts.sum()
-    ball = {"type": "ineq", "fun": lambda p: radius / n - rel_entr(counts / n, p).sum()}
-    total = {"type": "eq", "fun": lambda p: p.sum() - 1}
-    start = (counts + 0.1) / (counts + 0.1).sum()
-    return optimize.minimize(
-        lambda p: p @ X, start, bounds=[(1e-12, 1)] * len(X), constraints=[ball, total], tol=1e-12
-    ).fun
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_the_dual_matches_the_primal(seed):
-    rng = np.random.default_rng(seed)
-    counts, X, radius = rng.multinomial(10 + 20 * seed, rng.dirichlet(np.ones(5) / 2)), rng.normal(size=5), 3.0
-    seen = counts > 0
-    (ours,), _, _ = worst_means(
-        np.zeros(seen.sum(), dtype=int), X[seen], 1.0 * counts[seen], X.min()[None], np.array([radius])
-    )
-    assert ours == pytest.approx(worst_mean(counts, X, radius), abs=1e-5)
-
-
-def plain_bellman(counts, R, policy, radius):
-    V, states = np.full(len(R), 2 * R.min()), np.arange(len(R))
-    for _ in range(16):
-        V = np.array(
-            [worst_mean(counts[s, a], R[s, a] + 0.5 * V, radius[s, a]) for s, a in zip(states, policy, strict=True)]
-        )
-    return V
-
-
-def test_the_first_radius_by_plain_iteration():
-    _, R, counts = random_problem(0, 3, 2, n=40)
-    guarantee = certify(Log.from_counts(counts), Task(0.5, reward=R), [0, 1, 1], delta=0.1)
-    radius = np.full((3, 2), np.log(3 / 0.05) + 0.5 * np.log(41) + np.log(2))
-    np.testing.assert_allclose(guarantee.per_state, plain_bellman(counts, R, [0, 1, 1], radius), atol=1e-4)
-
-
-@pytest.mark.parametrize("strength", [1, 300])
-def test_the_second_and_third_radii_by_plain_iteration(strength):
-    T, R, counts = random_problem(1, 3, 2, n=40)
-    task = Task(0.5, reward=R)
-    fit = select(Log.from_counts(counts), task, priors.dirichlet(T, strength))
-    np.testing.assert_array_equal(fit.policy, solve(task, T).policy)
-    second = np.log(3 / 0.025 / (0.5 / 8 + 0.5 / 2)) + 0.5 * np.log(41) + np.log(2)
-    levels = [log_marginal(counts, lam * strength * T + (1 - lam) / 3) for lam in GRID]
-    marginal = logsumexp(levels, b=np.array([0.5] + [0.05] * 10)[:, None, None], axis=0)
-    third = np.log(6 / 0.025) + xlogy(counts, counts / 40).sum(-1) - marginal
-    V = plain_bellman(counts, R, fit.policy, np.minimum(second, third))
-    assert (fit.guarantee.lower, fit.guarantee.method) == (pytest.approx(V.mean(), abs=1e-4), "bellman")
-
-
-def test_the_prior_over_policies_sums_to_at_most_1():
-    choices = np.array([3, 1, 2, 4])
-    policies = [np.array(policy) for policy in product(*map(range, choices))]
-    assert 0.85 < sum(np.exp(radii.log_policy_mass(choices, policy > 0)) for policy in policies) <= 1
-
-
-def sample_of(log, task):
-    return Sample.of(World.of(task, resolve(task, log).task, log), log)
-
-
-def test_rows_of_undeclared_states_share_delta_in_order_of_discovery():
-    log = Log.from_arrays(list("cab"), [0] * 3, list("abb"), reward=[0, 1, 1])
-    found = radii.fixed_policy(sample_of(log, Task(0.5, reward_range=(0, 1))), np.ones(3), np.log(0.1))
-    np.testing.assert_allclose([found.start, *found.rows], np.log(np.array([2, 12, 20, 6]) / 0.1 * 2 * 2**0.5))
-
-
-def test_the_third_radius_codes_endings_with_total_probability_1():
-    task, total = Task(0.5, reward=np.arange(4).reshape(2, 1, 2), start=0, terminal=None), 0
-    for steps in product(product(range(2), repeat=2), repeat=3):
-        next_state, ended = np.transpose(steps)
-        log = Log.from_arrays([0] * 3, [0] * 3, next_state, terminated=ended)
-        best = xlogy(n := np.unique(2 * next_state + ended, return_counts=True)[1], n / 3).sum()
-        total += np.exp(best + np.log(2) - radii.any_policy(sample_of(log, task), None, 0.0).rows[0] + np.log(2))
-    assert total == pytest.approx(1)
+from support import sample_of
 
 
 def test_the_betting_bound_is_where_wealth_first_reaches_the_threshold():
@@ -106,6 +23,23 @@ def test_the_betting_bound_is_where_wealth_first_reaches_the_threshold():
     lower = betting_bound(returns, -0.3, 0.1)
     assert most_wealth(lower + 1e-6) < 10 <= most_wealth(lower)
     assert betting_bound(returns, -0.3, 0.1, np.log(5)) == pytest.approx(betting_bound(returns, -0.3, 0.02))
+
+
+@pytest.mark.parametrize("holdout", [0, 0.5])
+def test_replay_gets_half_of_delta_and_only_the_held_out_returns(holdout):
+    """Each episode is one step, so the returns are the rewards, in order."""
+    rewards, stakes = 1 + np.random.default_rng(0).beta(2, 2, 600), 0.9 * 0.5 ** np.arange(8)
+    log = Log.from_arrays([0] * 600, [0] * 600, [1] * 600, reward=rewards)
+    task = Task(1, states=2, actions=1, start=0, terminal=[1], return_range=(1, 2))
+    guarantee = select(log, task, holdout=holdout).guarantee if holdout else certify(log, task, [0, 0])
+    chance = 0.8 + 0.2 * stats.nbinom(300.5, 0.5).sf(np.arange(300)) if holdout else 1
+
+    def most_wealth(m):
+        bets = 1 + stakes[:, None] * (rewards[300 * (holdout > 0) :] - m) / (m - 1 + 0.2)
+        return (chance * np.cumprod(bets, axis=1).mean(axis=0)).max()
+
+    assert guarantee.method == "replay"
+    assert most_wealth(guarantee.lower) == pytest.approx(2 / 0.05, rel=1e-4)
 
 
 @pytest.mark.parametrize("gamma", [0.6, 1])

@@ -48,7 +48,7 @@ def test_churn_is_not_suggested_where_nobody_leaves_unexplained():
     final = ROWS.Month == ROWS.groupby("Customer").Month.transform("max")
     stayers = ROWS[ROWS.groupby("Customer").Month.transform("max") == ROWS.Month.max()]
     for rows in (stayers, ROWS.assign(terminated=final), ROWS.assign(truncated=final)):
-        assert read_log(rows, columns=COLUMNS).warnings == ()
+        assert read_log(rows, columns=COLUMNS).warnings == []
 
 
 def test_one_month_alone_is_no_log_to_fit():
@@ -75,8 +75,8 @@ def test_one_month_alone_is_no_log_to_fit():
 )
 def test_spellings_of_dates(tmp_path, form):
     ROWS.to_csv(tmp_path / "log.csv", date_format=form)
-    log = read_log(tmp_path / "log.csv", columns=COLUMNS)
-    assert log.digest() == read_log(ROWS, columns=COLUMNS).digest()
+    log = read_log(tmp_path / "log.csv", columns=COLUMNS, last="churn")
+    assert log.digest() == read_log(ROWS, columns=COLUMNS, last="churn").digest()
     assert ["ambiguous" in warning for warning in log.warnings] == [True] * form.startswith(("%d/", "%m/"))
 
 
