@@ -117,6 +117,8 @@ class Labels(tuple[Label, ...]):
 
     def find(self, label: Any) -> int:
         """The index of a label, or −1."""
+        if type(label) is int and 0 <= label < len(self) and type(self[label]) is int and self[label] == label:
+            return label  # Numbered labels need no table, which is slow to build for many.
         index = self._indices.get(key(plain(label)), -1)
         return self._printed.get(label, -1) if index < 0 and isinstance(label, str) else index
 

@@ -60,8 +60,8 @@ class Conjugate:
             raced = seen.evidence(*seen.concentration(alpha, strength[whose], even[whose]))
             return np.where(whose < 0, np.nan, np.logaddexp(raced, self.tables[0][:, 0]))
 
-        own, *others = map(evidence, [np.arange(cells.n_groups), *rounds])
-        return screen.passing(own, np.stack(others), layout.state, self.tested)
+        own = np.logaddexp(self.tables[0][:, j], self.tables[0][:, 0])
+        return screen.passing(own, np.stack([evidence(whose) for whose in rounds]), layout.state, self.tested)
 
     @property
     def tested(self) -> Bools:

@@ -57,7 +57,7 @@ def local_trust(log_evidence: Floats, tested: Bools, weight: Floats | float = 1.
         weight: (G,) how much each of them counts.
     """
     J, chosen = log_evidence.shape[-1], log_evidence[..., tested, :]
-    m = softmax(chosen, axis=-1).reshape(-1, J)
+    m = softmax(np.asfortranarray(chosen.reshape(-1, J)), axis=1)  # Sums over short rows are far faster by column.
     share = np.broadcast_to((weight * tested)[tested], chosen.shape[:-1]).ravel() / math.prod(chosen.shape[:-2])
     return LocalTrust(_concentration(m, share))
 
@@ -73,7 +73,7 @@ def _concentration(m: Floats, share: Floats) -> Floats:
     def height(a: Floats) -> float:
         return float(share @ np.log(m @ np.exp(digamma(a))) - (a - 1) @ digamma(a) + gammaln(a).sum())
 
-    a = _concentration(m[::7].copy(), share[::7]) if len(m) > 500 else np.full(m.shape[1], 2.0)
+    a = _concentration(np.asfortranarray(m[::7]), share[::7]) if len(m) > 500 else np.full(m.shape[1], 2.0)
     a = 1 + (a - 1 + 1e-9) * share.sum() / (a - 1 + 1e-9).sum()
     best = height(a)
     for _ in range(_MOST_ROUNDS):

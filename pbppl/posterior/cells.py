@@ -26,12 +26,12 @@ class Cells:
     def covering(cls, problem: Problem, alpha: csr_array) -> "Cells":
         """The cells that hold every count, and every pseudo-count of a (G, K + 1) prior."""
         stored = problem.counts + alpha
-        if not _is_sparse(problem):
-            group, slot = problem.layout.outcomes()
-            stored += csr_array((np.ones(len(group)), (group, slot)), shape=stored.shape)
-        stored.sum_duplicates()
-        group, slot = stored.nonzero()
-        return cls(problem, group.astype(np.int64), slot.astype(np.int64))
+        if _is_sparse(problem):
+            stored.sum_duplicates()
+        else:
+            stored = stored.astype(bool).toarray()
+            stored[problem.layout.outcomes()] = True
+        return cls(problem, *(index.astype(np.int64) for index in stored.nonzero()))
 
     @property
     def n_groups(self) -> int:
@@ -68,6 +68,8 @@ class Cells:
 
     def gather(self, matrix: csr_array) -> Floats:
         """(E,) the entries of a (G, K + 1) matrix that the cells cover."""
+        if not _is_sparse(self.problem):
+            return matrix.toarray()[self.group, self.slot].astype(float, copy=False)
         entries, values, width = matrix.tocoo(), np.zeros(len(self.group)), matrix.shape[1]
         wanted = entries.row.astype(np.int64) * width + entries.col
         values[np.searchsorted(self.group * width + self.slot, wanted)] = entries.data

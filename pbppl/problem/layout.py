@@ -69,7 +69,7 @@ class Layout:
         tied = self.task.tied
         if tied is not None and (bad := tied[self.state, self.action] < 0).any():
             raise TaskError(f"tied is negative for {self.name(bad.argmax())}. Use ids from 0 to G − 1.")
-        if self.successors is None:
+        if self.successors is None or (self.width and self.successors.min() >= 0):
             return
         listed = self.successors >= 0
         if (empty := ~listed.any(axis=1)).any():
