@@ -29,6 +29,7 @@ def test_the_betting_bound_is_where_wealth_first_reaches_the_threshold():
 def test_replay_gets_half_of_delta_and_only_the_held_out_returns(holdout):
     """Each episode is one step, so the returns are the rewards, in order."""
     rewards, stakes = 1 + np.random.default_rng(0).beta(2, 2, 600), 0.9 * 0.5 ** np.arange(8)
+    rewards[-20:] = 2  # So the wealth peaks last, when the stack is most likely to have run out.
     log = Log.from_arrays([0] * 600, [0] * 600, [1] * 600, reward=rewards)
     task = Task(1, states=2, actions=1, start=0, terminal=[1], return_range=(1, 2))
     guarantee = select(log, task, holdout=holdout).guarantee if holdout else certify(log, task, [0, 0])
@@ -56,6 +57,13 @@ def test_replayed_returns_are_unbiased_and_bounded(gamma, guess):
     assert replay.base + G.mean() == pytest.approx(domain.value(policy), abs=3.5 * G.std() / np.sqrt(4000))
     if (gamma, guess) == (1, "true"):
         assert G.var() < 0.7 * domain.value(policy) * (1 - domain.value(policy))
+
+
+def test_a_step_that_takes_several_outcomes_uses_them_all_up():
+    log = Log.from_arrays([0] * 6, [0] * 6, [1] * 6, reward=[0.3, 0.4, 0.5, 0.6, 0.7, 0.8])
+    sample = sample_of(log, Task(1, states=2, actions=1, start=0, terminal=[1], return_range=(0, 1)))
+    replay = Replay(sample, np.ones(1), Forecast(np.zeros(2), np.array([3]), np.zeros(1), 0), np.random.default_rng(0))
+    np.testing.assert_allclose(replay.returns(), [0.4, 0.7, 0, 0, 0, 0])
 
 
 def test_the_handicap_is_the_prior_s_surprise_at_the_heights():

@@ -85,6 +85,12 @@ def test_findings(comparison):
     assert sum(float(change["Impact"]) for change in changes) == pytest.approx(gain, rel=0.05)
 
 
+def test_a_change_names_the_action_that_is_dropped_even_if_it_is_rare():
+    task = Task(0.5, actions=["keep", "replace"], reward=[[1, 0]])
+    (change,), _ = changed_decisions(select(Log.from_counts([[[96], [4]]]), task)._analysis, 4)
+    assert (change["Recommended"], change["In place of"]) == ("keep", "replace (4%)")
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_arviz_works_on_every_group(comparison):
     data = {name: comparison[name].to_arviz() for name in comparison}

@@ -23,18 +23,19 @@ def changed_decisions(analysis: Analysis, most: int) -> tuple[list[dict[str, str
     impact = occupancy(mdp, analysis.policy, layout.task.start) * (mdp.backup(V) - V[layout.state])
     changed = analysis.chosen[baseline[analysis.chosen] < 1 - 1e-9]
     rows = changed[np.argsort(-np.abs(impact[changed]), kind="stable")][:most]
-    usual = layout.first_rows(baseline == layout.best(baseline)[layout.state])[layout.state[rows]]
+    others = baseline * (1 - analysis.policy)
+    dropped = layout.first_rows(others == layout.best(others)[layout.state])[layout.state[rows]]
     shown = amounts(impact[rows].tolist(), np.abs(impact[rows]).max(initial=0) / 2)
     basis = {"data": "the log", "prior": "the prior alone", "none": "nothing"}
     decisions = [
         {
             "State": text(layout.states[layout.state[row]]),
-            "Most often now": f"{text(layout.actions[layout.action[now]])} ({percent(baseline[now])})",
             "Recommended": text(layout.actions[layout.action[row]]),
+            "In place of": f"{text(layout.actions[layout.action[now]])} ({percent(baseline[now])})",
             "Impact": amount,
             "Rests on": basis[analysis.basis[row]],
         }
-        for row, now, amount in zip(rows, usual, shown, strict=True)
+        for row, now, amount in zip(rows, dropped, shown, strict=True)
     ]
     return decisions, len(changed)
 
