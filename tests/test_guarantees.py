@@ -29,7 +29,7 @@ def test_the_betting_bound_is_where_wealth_first_reaches_the_threshold():
 def test_replay_gets_half_of_delta_and_only_the_held_out_returns(holdout):
     """Each episode is one step, so the returns are the rewards, in order."""
     rewards, stakes = 1 + np.random.default_rng(0).beta(2, 2, 600), 0.9 * 0.5 ** np.arange(8)
-    rewards[-20:] = 2  # So the wealth peaks last, when the stack is most likely to have run out.
+    rewards[-20:] = np.linspace(2, 1.9, 20)  # So the wealth peaks last, where the handicap is largest.
     log = Log.from_arrays([0] * 600, [0] * 600, [1] * 600, reward=rewards)
     task = Task(1, states=2, actions=1, start=0, terminal=[1], return_range=(1, 2))
     guarantee = select(log, task, holdout=holdout).guarantee if holdout else certify(log, task, [0, 0])

@@ -46,6 +46,8 @@ def test_full_trust_is_bayes_rule_at_self_consistent_targets(model, covariance):
     np.testing.assert_array_equal(fit.policy, Q.argmax(1))
     np.testing.assert_allclose(q_draws(fit).mean(0), Q.ravel(), atol=0.008)
     np.testing.assert_allclose(np.cov(q_draws(fit).T), covariance - gain @ covariance, atol=0.001)
+    log_likelihood = stats.norm(q_draws(fit), noise**0.5).logpdf(y).sum(axis=1).mean()
+    assert fit.kl == pytest.approx(log_likelihood - evidence, abs=0.1)
 
 
 def test_no_trust_ignores_the_prior():

@@ -44,6 +44,21 @@ def test_the_proven_constant(by_outcome):
     assert not any("score" in warning for warning in fit.warnings)
 
 
+@pytest.mark.parametrize("site", ["T", "Q"])
+def test_the_penalty_takes_the_thinnest_row_and_counts_an_ending_as_a_reward_of_0(site):
+    T, R, counts = random_problem(1, 4, 2, n=5)
+    counts[1:] *= 3
+    counts[3] = 0
+    prior = priors.dirichlet(T, 5) if site == "T" else priors.normal(R, 1)
+    fit = select(Log.from_counts(counts), Task(0.9, reward=R + 1, terminal=[3]), prior, bound="paper", draws=20)
+    row, span = fit.curve.iloc[-1], R[:3].max() + 1
+    if site == "T":
+        penalty = np.sqrt((row.kl + np.log(20 * 16 * 4 * 5)) / 2) * 0.9 * span / 0.01
+    else:
+        penalty = np.sqrt((row.kl + np.log(20 * 4 * 2 * 5)) / 8) * span / 0.01
+    assert row.empirical - row.objective == pytest.approx(penalty)
+
+
 def test_sampled_policies_have_the_posterior_s_frequencies():
     T, R, counts = random_problem(2, 4, 2, n=3)
     fit = select(Log.from_counts(counts), Task(0.9, reward=R / 5), priors.dirichlet(T, 4), bound="paper", lam=0.5)
