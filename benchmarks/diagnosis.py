@@ -4,6 +4,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 from scipy import stats
 
 import pbppl
@@ -14,16 +16,19 @@ from pbppl.problem import Layout
 
 
 def ranking(name: str, domain: Domain, good: str, rotated: str, logs: int, **size: int) -> list[str]:
-    """Nats of evidence over no prior. "Unrelated" is the good prior with its next states shuffled."""
-    known = domain.priors[good]
+    """Nats of evidence over no prior. The page describes each column."""
+    known, mixed = domain.priors[good], domain.priors[rotated]
     shuffled = known.T[..., np.random.default_rng(0).permutation(known.T.shape[-1])]
-    beliefs = [known, domain.priors[rotated], pbppl.priors.dirichlet(shuffled, known.strength), None]
+    flat = np.full(known.T.shape, 1 / known.T.shape[-1])
+    only_wrong = mixed.strength * mixed.T * (mixed.T != known.T).any(axis=-1, keepdims=True)
+    beliefs = [known, mixed, lambda: numpyro.sample("T", dist.Dirichlet(only_wrong))]
+    beliefs += [*(pbppl.priors.dirichlet(T, known.strength) for T in (shuffled, flat)), None]
     samples = (domain.sample(**size, seed=seed) for seed in range(FIRST_SEED, FIRST_SEED + logs))
     evidence = np.array([[pbppl.select(log, domain.task, prior).objective for prior in beliefs] for log in samples])
     return [
         name,
         f"{(evidence.argmax(axis=1) == 0).sum()} of {logs}",
-        *(mean_se(e, 1) for e in (evidence[:, :3] - evidence[:, 3:]).T),
+        *(mean_se(e, 1) for e in (evidence[:, :-1] - evidence[:, -1:]).T),
     ]
 
 
@@ -53,7 +58,7 @@ def false_alarms(name: str, domain: Domain, logs: int, **size: int) -> list[str]
 def main() -> None:
     chain, river, icu = pbppl.domains.chain(), pbppl.domains.wet_chicken(), pbppl.domains.icu_sepsis()
     print_table(
-        ["Log", "Good prior first", "Good", "Actions mixed up", "Unrelated"],
+        ["Log", "Good prior first", "Good", "Wrong", "Its wrong rows alone", "Unrelated", "Flat"],
         [
             ranking("Chain, n = 20", chain, "good", "misleading", 20, n=20),
             ranking("Wet Chicken, 2,000 steps", river, "simulator", "wrong", 20, steps=2000),
