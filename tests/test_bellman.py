@@ -13,6 +13,8 @@ from pbppl.guarantees import bellman, radii
 from pbppl.guarantees.bellman import worst_means
 from support import GRID, log_marginal, random_problem, sample_of
 
+pytestmark = pytest.mark.filterwarnings("ignore:Values in x were outside bounds")  # From the solver in older SciPy.
+
 
 def worst_mean(counts, X, radius):
     """min p · X over the KL ball, by a general solver on the primal problem."""
