@@ -5,8 +5,10 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 
 from pbppl import InputError, Task, evaluate, priors, read_log, select, solve
+from pbppl.planning import linear
 
 
 def log_of(rows, times=1000, **options):
@@ -84,6 +86,26 @@ def test_a_slow_sparse_ring_is_solved_exactly_and_stays_sparse():
     tracemalloc.stop()
     np.testing.assert_allclose(V, gamma ** (-np.arange(S) % S) / (1 - gamma**S), rtol=1e-6)
     assert peak < 100e6
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_long_paths_with_rare_jumps_are_solved_without_factorising_the_jumps(monkeypatch, transposed):
+    """Their LU is nearly dense: at 100,000 states it does not finish."""
+    rng, S = np.random.default_rng(0), 2000
+    following = np.column_stack([np.roll(np.arange(S), -1), rng.integers(S, size=(S, 3))])
+    M = csr_array((np.tile([0.996, 0.001, 0.001, 0.001], S), following.ravel(), 4 * np.arange(S + 1)))
+    M, b = M.T.tocsr() if transposed else M, rng.random(S)
+    monkeypatch.delattr(linear, "_sparse")
+    x = linear.fixed_point(M, np.zeros(S), np.zeros(S), b)
+    np.testing.assert_allclose(x, np.linalg.solve(np.eye(S) - M.toarray(), b), rtol=1e-9)
+
+
+def test_a_slow_random_walk_is_factorised():
+    """From state s, a fair walk takes s (S − 1 − s) steps to reach either end."""
+    S = 5000
+    task = Task.from_offsets(1, {"step": [-1, 1]}, states=S, reward=np.ones((S, 1)), terminal=[0, S - 1])
+    V = evaluate(task, np.full((S, 1, 2), 0.5), [0] * S)
+    np.testing.assert_allclose(V, np.arange(S) * np.arange(S)[::-1], rtol=1e-7)
 
 
 def test_an_iteration_that_cannot_converge_says_so():

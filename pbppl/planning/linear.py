@@ -20,12 +20,15 @@ def fixed_point(
     """The x with ``x = b + M @ x + u * (v @ x)``.
 
     With several `copies`, M is block diagonal and u is 0. No one solver suits every graph, so a
-    large system is tried iteratively, with its residual checked, and factorised if that stalls.
+    large system is tried iteratively, with its residual checked, and factorised only if that stalls twice.
     """
     size = len(b) // copies
     if size > SMALL and (x := _iterative(M, u, v, b, guess)) is not None:
         return x
-    return _dense(M, u, v, b, size) if size <= DENSE else _sparse(M, u, v, b)
+    if size <= DENSE:
+        return _dense(M, u, v, b, size)
+    x = _iterative(M, u, v, b, guess, _along_likely_moves(M))
+    return _sparse(M, u, v, b) if x is None else x
 
 
 def _dense(M: csr_array, u: Floats, v: Floats, b: Floats, size: int) -> Floats:
@@ -41,7 +44,20 @@ def _sparse(M: csr_array, u: Floats, v: Floats, b: Floats) -> Floats:
     return x + y * (v @ x) / (1 - v @ y)  # Sherman–Morrison
 
 
-def _iterative(M: csr_array, u: Floats, v: Floats, b: Floats, guess: Floats | None) -> Floats | None:
+def _along_likely_moves(M: csr_array) -> LinearOperator:
+    """A preconditioner for long, nearly certain paths, which stall BiCGSTAB while the rare moves between them fill
+    in an LU. A state has at most one move of probability above ½, so those moves alone factorise in linear space.
+    """
+    likely = M.tocsc()
+    likely.sum_duplicates()
+    likely.data *= likely.data > 0.5
+    likely.eliminate_zeros()
+    return LinearOperator(M.shape, matvec=splu(eye_array(M.shape[0], format="csc") - likely).solve, dtype=float)
+
+
+def _iterative(
+    M: csr_array, u: Floats, v: Floats, b: Floats, guess: Floats | None, preconditioner: LinearOperator | None = None
+) -> Floats | None:
     """BiCGSTAB, restarted on the true residual for as long as each restart shrinks it tenfold."""
     product = (lambda x: x - M @ x - u * (v @ x)) if u.any() else (lambda x: x - M @ x)
     operator = LinearOperator(M.shape, matvec=product, dtype=float)
@@ -56,4 +72,4 @@ def _iterative(M: csr_array, u: Floats, v: Floats, b: Floats, guess: Floats | No
             if not error < previous / 10:
                 return None
             previous, wanted = error, np.clip(RESIDUAL * np.abs(x).max() / error / 10, 1e-10, 1e-2)
-            x = x + error * bicgstab(operator, residual / error, rtol=wanted, maxiter=100)[0]
+            x = x + error * bicgstab(operator, residual / error, rtol=wanted, maxiter=100, M=preconditioner)[0]
