@@ -100,6 +100,15 @@ def test_long_paths_with_rare_jumps_are_solved_without_factorising_the_jumps(mon
     np.testing.assert_allclose(x, np.linalg.solve(np.eye(S) - M.toarray(), b), rtol=1e-9)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_visits_from_a_single_start_are_solved_without_factorising(monkeypatch, seed):
+    rng, S = np.random.default_rng(seed), 2000
+    M = csr_array((np.full(2 * S, 0.49), rng.integers(S, size=2 * S), 2 * np.arange(S + 1)), shape=(S, S)).T.tocsr()
+    monkeypatch.delattr(linear, "_sparse")
+    x = linear.fixed_point(M, np.zeros(S), np.zeros(S), np.eye(S)[0])
+    np.testing.assert_allclose(x, np.linalg.solve(np.eye(S) - M.toarray(), np.eye(S)[0]), atol=1e-11)
+
+
 def test_a_slow_random_walk_is_factorised():
     """From state s, a fair walk takes s (S − 1 − s) steps to reach either end."""
     S = 5000

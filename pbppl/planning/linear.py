@@ -1,8 +1,11 @@
 """Solving x = b + γPx, where P is a sparse matrix plus one outer product."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from scipy.sparse import csr_array, eye_array
-from scipy.sparse.linalg import LinearOperator, bicgstab, splu
+from scipy.sparse.linalg import LinearOperator, bicgstab, lgmres, splu
 
 from pbppl.arrays import Floats, run_ids, sum_by
 
@@ -23,11 +26,12 @@ def fixed_point(
     large system is tried iteratively, with its residual checked, and factorised only if that stalls twice.
     """
     size = len(b) // copies
-    if size > SMALL and (x := _iterative(M, u, v, b, guess)) is not None:
+    if size > SMALL and (x := _iterative(partial(bicgstab, maxiter=100), M, u, v, b, guess)) is not None:
         return x
     if size <= DENSE:
         return _dense(M, u, v, b, size)
-    x = _iterative(M, u, v, b, guess, _along_likely_moves(M))
+    # GMRES is slower, but does not break down, as BiCGSTAB does when b is a single state.
+    x = _iterative(partial(lgmres, maxiter=10, M=_along_likely_moves(M)), M, u, v, b, guess)
     return _sparse(M, u, v, b) if x is None else x
 
 
@@ -56,9 +60,9 @@ def _along_likely_moves(M: csr_array) -> LinearOperator:
 
 
 def _iterative(
-    M: csr_array, u: Floats, v: Floats, b: Floats, guess: Floats | None, preconditioner: LinearOperator | None = None
+    solver: Callable[..., tuple[Floats, int]], M: csr_array, u: Floats, v: Floats, b: Floats, guess: Floats | None
 ) -> Floats | None:
-    """BiCGSTAB, restarted on the true residual for as long as each restart shrinks it tenfold."""
+    """A Krylov solver, restarted on the true residual for as long as each restart shrinks it tenfold."""
     product = (lambda x: x - M @ x - u * (v @ x)) if u.any() else (lambda x: x - M @ x)
     operator = LinearOperator(M.shape, matvec=product, dtype=float)
     x = np.zeros(len(b)) if guess is None else guess
@@ -72,4 +76,4 @@ def _iterative(
             if not error < previous / 10:
                 return None
             previous, wanted = error, np.clip(RESIDUAL * np.abs(x).max() / error / 10, 1e-10, 1e-2)
-            x = x + error * bicgstab(operator, residual / error, rtol=wanted, maxiter=100, M=preconditioner)[0]
+            x = x + error * solver(operator, residual / error, rtol=wanted)[0]
