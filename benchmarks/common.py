@@ -1,5 +1,6 @@
 """What the benchmarks share: random MDPs, the maximum-likelihood baseline, and table printing."""
 
+import resource
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 
@@ -36,6 +37,11 @@ def maximum_likelihood(domain: Domain, log: pbppl.Log) -> pbppl.planning.Solutio
 def mapped(work: Callable, items: Iterable, executor: Executor | None) -> list:
     """In order, so that the results do not depend on the executor."""
     return list(map(work, items) if executor is None else executor.map(work, items))
+
+
+def peak_gigabytes() -> float:
+    """The most memory that this process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def mean_se(values: Sequence[float], digits: int = 3) -> str:

@@ -1,6 +1,5 @@
 """The samplers and the priors that need them."""
 
-import resource
 import runpy
 import time
 from collections import defaultdict
@@ -14,7 +13,7 @@ from numpyro.diagnostics import effective_sample_size
 from scipy import stats
 
 import pbppl
-from common import FIRST_SEED, maximum_likelihood, mean_se, print_table, random_mdp
+from common import FIRST_SEED, maximum_likelihood, mean_se, peak_gigabytes, print_table, random_mdp
 
 MODELS = Path(__file__).parents[1] / "models"
 CHAIN = pbppl.domains.chain()
@@ -96,7 +95,7 @@ def sepsis() -> None:
 
     began = time.perf_counter()
     fit = pbppl.select(icu.sample(episodes=17_000, seed=FIRST_SEED), icu.task, unknown_strength)
-    seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    seconds, peak = time.perf_counter() - began, peak_gigabytes()
     print(f"{seconds:.0f} s, and {peak:.1f} GB at the peak. The policy's true value is {icu.value(fit):.3f}.")
 
 

@@ -1,6 +1,5 @@
 """The true worth of the policies that `select` returns with its defaults."""
 
-import resource
 import time
 from collections import defaultdict
 from concurrent.futures import Executor
@@ -9,7 +8,7 @@ from functools import partial
 import numpy as np
 
 import pbppl
-from common import FIRST_SEED, mapped, maximum_likelihood, mean_se, print_table, random_mdp
+from common import FIRST_SEED, mapped, maximum_likelihood, mean_se, peak_gigabytes, print_table, random_mdp
 from peers import PEERS, Empirical
 
 #: Each peer's setting on Wet Chicken, and the mean values that Scholl et al.'s own code reaches at the two sizes.
@@ -44,7 +43,7 @@ def sepsis(logs: int = 20) -> None:
     began = time.perf_counter()
     fit = pbppl.select(log, icu.task, icu.priors["partly wrong"])
     str(fit), fit.policy_table()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    peak = peak_gigabytes()
     print(f"\nA fit with its printout and table: {time.perf_counter() - began:.1f} s. Peak memory: {peak:.2f} GB.")
 
 

@@ -95,7 +95,7 @@ class Instance:
         """The truth; or with the actions mixed up in every state, or in 30% of them."""
         T, wrong = self.domain.T, np.roll(self.domain.T, 1, axis=1)
         if self.name == "Chain":  # The paper's misleading prior, which swaps forward with one reset.
-            wrong = _base("Chain").T[:, [0, 2, 1]][:, self._order]
+            wrong = _base("Chain").priors["misleading"].T[:, self._order]
         states = np.random.default_rng([self.seed, 4]).permutation(len(T)) < 0.3 * len(T)
         return {"good": T, "partly wrong": np.where(states[:, None, None], wrong, T), "wrong": wrong}[kind]
 

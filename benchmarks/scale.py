@@ -1,12 +1,11 @@
 """How time and memory grow with the states and with the log."""
 
-import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import pbppl
-from common import FIRST_SEED, print_table
+from common import FIRST_SEED, peak_gigabytes, print_table
 from large import sparse_log, sparse_problem
 
 
@@ -16,7 +15,7 @@ def measure(states: int, steps: int) -> tuple[float, float, float, float]:
     log, prior, began = sparse_log(task, T, steps, FIRST_SEED), pbppl.priors.dirichlet(T, 20), time.perf_counter()
 
     def so_far() -> tuple[float, float]:
-        return time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        return time.perf_counter() - began, peak_gigabytes()
 
     fit = pbppl.select(log, task, prior)
     selected = so_far()

@@ -108,7 +108,7 @@ class Labels(tuple[Label, ...]):
 
     @cached_property
     def _indices(self) -> dict[Hashable, int]:
-        return dict(zip(map(str if self.whole else key, self), range(len(self)), strict=True))
+        return {key(label): i for i, label in enumerate(self)}
 
     @cached_property
     def _printed(self) -> dict[str, int]:

@@ -206,7 +206,7 @@ def logs(draw):
     return pd.DataFrame(rows, columns=["episode", "state", "action", "next_state", "reward", "terminated"])
 
 
-@settings(max_examples=10)
+@settings(max_examples=12)
 @given(logs())
 def test_any_log_written_in_any_way_reads_back(tmp_path_factory, frame):
     expected = frame.assign(episode=pd.factorize(frame.episode)[0]).astype(str).to_numpy().tolist()

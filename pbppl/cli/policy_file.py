@@ -28,10 +28,9 @@ def policy_csv(fit: Fit) -> bytes:
 def read_policy(path: str, state_columns: Sequence[str]) -> dict[Any, dict[Any, float]]:
     """From `state` and `action` columns. With a `probability` column a state may have several rows."""
     table = open_table(path, ["state", "action", "probability", *state_columns])
-    names = axis_columns(table, "state", state_columns)
-    names += [
-        table.require(name, "for the policy", "Rename its column.") for name in ("state", "action")[bool(names) :]
-    ]
+    wanted = "for the policy", "Rename its column."
+    names = axis_columns(table, "state", state_columns) or [table.require("state", *wanted)]
+    names.append(table.require("action", *wanted))
     columns = filled_columns(table, names + table.matching("probability")[:1])
     (*states, actions), weighted = columns[: len(names)], columns[len(names) :]
     chances = weighted[0].numbers() if weighted else [1.0] * len(actions)

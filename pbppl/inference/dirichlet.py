@@ -52,8 +52,6 @@ class Conjugate:
             return np.ones(cells.n_groups)
         j = np.abs(ladder.lam - screen.RACE).argmin()
         stored = compact(ladder.prior[j] * self.alpha, cells.slot, cells.bounds, layout.width + 1)
-        # Looking up a cell is several times quicker in a table, if one is no larger.
-        stored = stored.toarray() if cells.n_groups * layout.width <= 2 * len(cells.slot) else stored
         strength, even = ladder.prior[j] * cells.total(self.alpha), ladder.prior[j] * self.flat + ladder.reference[j]
 
         def evidence(whose: Ints) -> Floats:

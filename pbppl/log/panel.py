@@ -83,9 +83,8 @@ class Panel:
             return None
         codes, names = pd.factorize(objects(key(plain(name)) for panel in (first, then) for name in panel.names))
         episode = np.concatenate([codes[first.rows.episode], codes[len(first.names) :][then.rows.episode]])
-        times = Times(np.concatenate([first.times.values, then.times.values]), first.times.dated)
         if first.last != then.last or first.times.values.max() >= then.times.values.min():
-            if times.dated and (shared := len(first.names) + len(then.names) - len(names)):
+            if first.times.dated and (shared := len(first.names) + len(then.names) - len(names)):
                 notes.append(
                     f"The joined logs share {plural(shared, 'episode name')}, but overlap in time or differ in `last`. "
                     "So those episodes are not linked, and a row that is in both counts twice. Read both with one "
@@ -96,7 +95,7 @@ class Panel:
             then,
             rows=replace(Log.concatenated([first.rows, then.rows]), episode=episode),
             names=names,
-            times=times,
+            times=Times(np.concatenate([first.times.values, then.times.values]), first.times.dated),
             truncated=np.concatenate([first.truncated, then.truncated]),
             resumed=np.concatenate([first.resumed, then.resumed]),
         ).log()

@@ -26,12 +26,12 @@ class Cells:
     def covering(cls, problem: Problem, alpha: csr_array) -> "Cells":
         """The cells that hold every count, and every pseudo-count of a (G, K + 1) prior."""
         stored = problem.counts + alpha
-        if _is_sparse(problem):
-            stored.sum_duplicates()
-        else:
-            stored = stored.astype(bool).toarray()
-            stored[problem.layout.outcomes()] = True
-        return cls(problem, *(index.astype(np.int64) for index in stored.nonzero()))
+        if not _is_sparse(problem):
+            group, slot = problem.layout.outcomes()
+            stored += csr_array((np.ones(len(group)), (group, slot)), shape=stored.shape)
+        stored.sum_duplicates()
+        group, slot = stored.nonzero()
+        return cls(problem, group.astype(np.int64), slot.astype(np.int64))
 
     @property
     def n_groups(self) -> int:

@@ -65,8 +65,10 @@ class DirichletMixture(Transitions):
     def parts(self, caution: float, *, reference: bool = True) -> tuple[Floats, Floats, Floats]:
         cells = self.cells
         named = cells.n[:, None] + self.strength[:, None] * self.ladder.prior
-        even = self.even if reference else 1.0 * (named == 0)
-        imaginary = imaginary_visits(cells.n, self.even, caution)
+        even = self.even
+        imaginary = imaginary_visits(cells.n, even, caution)
+        if not reference:
+            even = 1.0 * (named == 0)
         each = self.weights / (named + even + imaginary)
         per_count, per_alpha = each.sum(axis=1), each @ self.ladder.prior
         probability = per_count[cells.group] * cells.counts + per_alpha[cells.group] * self.alpha
