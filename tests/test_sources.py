@@ -171,6 +171,19 @@ def test_many_labels_that_arrive_a_few_at_a_time():
     assert read_log(table).to_frame().state.tolist() == frame.state.tolist()
 
 
+def test_a_damaged_parquet_file_gives_a_usable_log_or_an_input_error(tmp_path):
+    path, refused = tmp_path / "log.parquet", 0
+    frame = pd.DataFrame({"state": list("abc") * 20, "action": "x", "next_state": list("bca") * 20})
+    whole = frame.to_parquet(compression=None)
+    for place in range(4, 300, 3):
+        path.write_bytes(whole[:place] + b"\xff" + whole[place + 1 :])
+        try:
+            assert len(read_log(path).to_frame()) == 60
+        except InputError:
+            refused += 1
+    assert refused
+
+
 def _written(write, name):
     def writer(frame, folder):
         write(frame, folder / name)

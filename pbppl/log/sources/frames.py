@@ -79,6 +79,7 @@ class ParquetTable(Table):
 def _column(arrays: Iterable[pa.Array], name: str, origin: Origin) -> Column:
     builder = Builder(len(origin.numbers))
     for array in arrays:
+        array.validate(full=pa.types.is_dictionary(array.type))  # A damaged file's codes may point at no label.
         builder.add(array)
     if builder.length + len(builder.others) != len(origin.numbers):
         raise ValueError(f"column {name!r} has the wrong length")
