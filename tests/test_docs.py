@@ -1,14 +1,10 @@
 """Every code block of the docs runs, and every link leads somewhere."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from support import ROOT
+from support import ROOT, run_code_blocks
 
 PAGES = pytest.mark.parametrize(
     "page",
@@ -20,16 +16,7 @@ PAGES = pytest.mark.parametrize(
 @PAGES
 @pytest.mark.slow
 def test_code_blocks(page, tmp_path, monkeypatch):
-    text, names = page.read_text(encoding="utf-8"), {}
-    monkeypatch.chdir(tmp_path)
-    Path("examples").symlink_to(ROOT / "examples")
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    for language, code in re.findall(r"^```(\w*)\n(.*?)^```", text, flags=re.DOTALL | re.MULTILINE):
-        assert language in ("python", "sh")
-        if language == "python":
-            exec(compile(code, str(page), "exec"), names)
-        else:
-            subprocess.run(["sh", "-ec", code], check=True)
+    run_code_blocks(page, tmp_path, monkeypatch)
 
 
 @PAGES

@@ -11,7 +11,7 @@ from support import ROOT, assert_same_result, random_problem
 
 T, R, COUNTS = random_problem(0, 3, 2, n=8)
 LOG, TASK = Log.from_counts(COUNTS), Task(0.9, reward=R)
-FIXTURE = ROOT / "tests" / "fixtures" / "version_1.nc"
+FIXTURE = ROOT / "tests" / "releases" / "v0_1_0" / "first_comparison.nc"
 
 
 def gaussian():
