@@ -17,8 +17,8 @@ from scipy import stats
 import pbppl
 from common import FIRST_SEED, mapped, print_table, random_mdp
 from pbppl import Log, Task, certify, priors, select
+from pbppl.data.split import Ordering
 from pbppl.domains import Domain
-from pbppl.log.split import Ordering
 from pbppl.problem import resolve
 from pbppl.selection.assurance import Assurance
 

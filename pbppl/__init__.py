@@ -2,9 +2,9 @@
 
 from pbppl import domains, paper, priors
 from pbppl.bounds import Bound, Candidate
+from pbppl.data import Log, read_log
 from pbppl.errors import InputError
 from pbppl.inference.divergence import kl_divergence
-from pbppl.log import Log, read_log
 from pbppl.planning import evaluate, solve
 from pbppl.priors.tempering import temper
 from pbppl.results import Comparison, Fit, load

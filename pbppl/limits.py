@@ -40,7 +40,7 @@ class Limit:
 DENSE_ENTRIES = Limit("entries", 50_000_000, "PBPPL_MAX_DENSE_ENTRIES")
 SPARSE_ENTRIES = Limit("entries", 40_000_000, "PBPPL_MAX_SPARSE_ENTRIES")
 STATES = Limit("states", 1_000_000, "PBPPL_MAX_STATES")
-ROWS = Limit("(state, action) pairs", 4_000_000, "PBPPL_MAX_ROWS")
+PAIRS = Limit("(state, action) pairs", 4_000_000, "PBPPL_MAX_ROWS")
 TRANSITIONS = Limit("transitions", 50_000_000, "PBPPL_MAX_TRANSITIONS")
 
 #: The mends that several checks share.

@@ -31,7 +31,7 @@ class Task:
         allowed: (S, A) mask of the actions that may be chosen.
         successors: (S, A, K) indices of the states that can follow, padded with −1. `T` and
             `reward` then have K in place of their last S.
-        tied: (S, A) ids from 0 to G − 1. Rows with one id share one distribution over their slots.
+        tied: (S, A) ids from 0 to G − 1. Pairs with one id share one distribution over their slots.
         reward_range: (low, high) bounds on one reward.
         return_range: (low, high) bounds on the return from any state.
 
@@ -148,7 +148,7 @@ def _labels(value: Any, name: str) -> Labels | None:
         value = range(value)
     if isinstance(value, Sized):
         size = (value.stop - value.start) // value.step if isinstance(value, range) else len(value)
-        (limits.STATES if name == "states" else limits.ROWS).check(size, "The task has", limits.COARSER)
+        (limits.STATES if name == "states" else limits.PAIRS).check(size, "The task has", limits.COARSER)
     if isinstance(value, str | set | frozenset) or not isinstance(value, Iterable):
         raise TaskError(f"{name} must be a count or an ordered list of labels, but is {value!r}.")
     labels = Labels.of(value)
@@ -179,7 +179,7 @@ def _mask(value: Any, name: str, error: type[TaskError]) -> Bools:
 
 def _indices(value: Any, name: str, error: type[TaskError]) -> Ints:
     limits.SPARSE_ENTRIES.check(
-        getattr(value, "size", 0), f"{name} has", "List fewer successors a row, or use fewer states."
+        getattr(value, "size", 0), f"{name} has", "List fewer successors a pair, or use fewer states."
     )
     if isinstance(value, np.ndarray) and value.dtype == np.int64 and not np.ma.is_masked(value):
         return np.asarray(value)
@@ -209,7 +209,7 @@ def check_size(S: int, A: int, allowed: Bools | None) -> None:
     limits.STATES.check(S, "The task has", limits.COARSER)
     pairs = S * A if allowed is None else int(np.count_nonzero(allowed))
     mend = "Bin or merge the states or the actions, or rule some pairs out with `allowed`."
-    limits.ROWS.check(pairs, f"{S:,} states and {A:,} actions make", mend)
+    limits.PAIRS.check(pairs, f"{S:,} states and {A:,} actions make", mend)
 
 
 def _check_shapes(task: Task) -> None:
@@ -224,7 +224,7 @@ def _check_shapes(task: Task) -> None:
         if array is not None and array.shape != (S, A, K)[: array.ndim]:
             raise TaskError(
                 f"{name} has shape {array.shape}, but the task has {S} states and {A} actions"
-                f"{'' if task.successors is None else f', with {K} successors a row'}. "
+                f"{'' if task.successors is None else f', with {K} successors a pair'}. "
                 f"Give it shape {(S, A, K)[: array.ndim]}."
             )
     if task.successors is not None and (bad := (task.successors < -1) | (task.successors >= S)).any():

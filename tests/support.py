@@ -13,7 +13,7 @@ import numpyro.distributions as dist
 import pandas as pd
 from scipy.special import digamma, gammaln
 
-from pbppl.guarantees import Sample, World
+from pbppl.guarantees import DeclaredTask, Sample
 from pbppl.problem import resolve
 
 ROOT = Path(__file__).parents[1]
@@ -57,7 +57,7 @@ def random_problem(seed, S=5, A=3, n=6, branching=None):
 
 
 def sample_of(log, task):
-    return Sample.of(World.of(task, resolve(task, log).task, log), log)
+    return Sample.of(DeclaredTask.of(task, resolve(task, log).task, log), log)
 
 
 def assert_same_result(loaded, original):

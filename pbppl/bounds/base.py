@@ -9,7 +9,7 @@ TENTHS = tuple(j / 10 for j in range(11))
 
 
 class Bound:
-    """A rule for choosing one λ for all rows: the one at which ``empirical − penalty`` is largest.
+    """A rule for choosing one λ for all pairs: the one at which ``empirical − penalty`` is largest.
 
     Define those two methods, and pass an instance as `bound` to `select` or `compare`. pbppl reports the
     objective as it is and does not vouch for it; `fit.guarantee` holds whatever the bound.
@@ -18,7 +18,7 @@ class Bound:
         name: How results refer to it. By default the class's name.
         grid: The values of λ to try, rising, from 0 to 1. By default the tenths. A tie goes to the lowest.
         reference: What the prior is tempered towards, as in `temper`. With ``"paper"``, the default, that is
-            nothing, and every row needs a sample. With ``"evidence"`` it is one even pseudo-count, or a wide Normal.
+            nothing, and every pair needs a sample. With ``"evidence"`` it is one even pseudo-count, or a wide Normal.
         caution: The default for `select`'s option. 0 unless set.
 
     Example:

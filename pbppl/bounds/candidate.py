@@ -16,7 +16,7 @@ class Candidate:
 
     Every member works for a prior on `T`, a prior on `Q` and no prior, which counts as one on `T`. Means
     over q take `select`'s `draws` and `seed`. Only the fitted part of the log is seen, never a holdout.
-    In the empirical MDP an unvisited row pays nothing and ends the episode.
+    In the empirical MDP an unvisited pair pays nothing and ends the episode.
 
     Example:
         >>> import pbppl
@@ -67,12 +67,12 @@ class Candidate:
 
     @property
     def visits(self) -> Floats:
-        """(S, A) the samples that inform each row, pooled over tied rows; NaN where a pair is no row."""
-        return self._layout.to_pairs(self._problem.pooled_visits.astype(float), np.nan)
+        """(S, A) the samples that inform each pair, pooled over tied pairs; NaN if forbidden or terminal."""
+        return self._layout.to_table(self._problem.pooled_visits.astype(float), np.nan)
 
     def counts(self) -> Floats:
-        """(S, A, S) how often each outcome was logged, pooled over tied rows; (S, A, K) with `successors`."""
-        return self._layout.to_pairs(self._problem.counts[self._layout.group].toarray()[:, :-1], 0)
+        """(S, A, S) how often each outcome was logged, pooled over tied pairs; (S, A, K) with `successors`."""
+        return self._layout.to_table(self._problem.counts[self._layout.group].toarray()[:, :-1], 0)
 
     def empirical_value(self) -> float:
         """E_q of the value from the start, in the empirical MDP, of a draw's optimal policy: Theorem 2's term."""
@@ -87,7 +87,7 @@ class Candidate:
         return td_error(self._belief, self._draws, self._seed)
 
     def sample(self) -> Floats:
-        """Draws from q, (draws, S, A) for `Q` and (draws, S, A, S or K) for `T`; NaN where a pair is no row."""
+        """Draws from q, (draws, S, A) for `Q` and (draws, S, A, S or K) for `T`; NaN if forbidden or terminal."""
         return self._belief.site_draws(self._draws, self._seed)
 
     def __repr__(self) -> str:

@@ -23,9 +23,9 @@ class Criterion(ABC):
     Attributes:
         name: How results refer to it.
         grid: The values of λ to try, rising from 0.
-        reference: "uniform" tempers the prior towards one even pseudo-count a row, and measures KL
+        reference: "uniform" tempers the prior towards one even pseudo-count a pair, and measures KL
             from the tempered prior. "none" tempers towards nothing, and measures it from the prior as declared.
-        local: Whether each row may have its own λ. If so, that is the default.
+        local: Whether each pair may have its own λ. If so, that is the default.
         caution: The default for the planner.
     """
 

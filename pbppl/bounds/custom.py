@@ -14,7 +14,7 @@ from pbppl.bounds.base import Bound
 from pbppl.bounds.candidate import Candidate
 from pbppl.bounds.criterion import Criterion, Score
 from pbppl.bounds.empirical import empirical_values
-from pbppl.bounds.paper import name_rows
+from pbppl.bounds.paper import name_pairs
 from pbppl.errors import OptionError
 from pbppl.posterior import Posterior
 from pbppl.problem import Problem
@@ -64,8 +64,8 @@ class Custom(Criterion):
     def check(self, problem: Problem) -> list[str]:
         if self.reference == "none" and (unvisited := np.flatnonzero(problem.pooled_visits == 0)).size:
             raise OptionError(
-                f"{self.name} has the paper's reference, which needs a sample in every row, and there is none in "
-                f'{name_rows(problem, unvisited)}. Set reference = "evidence" in the class {self.owner}.'
+                f"{self.name} has the paper's reference, which needs a sample in every pair, and there is none in "
+                f'{name_pairs(problem, unvisited)}. Set reference = "evidence" in the class {self.owner}.'
             )
         return []
 
@@ -92,7 +92,7 @@ class Custom(Criterion):
         if not (math.isfinite(scalar) or scalar == worst):
             hint = ", where q.kl is inf" if q.kl == math.inf else ""
             if math.isnan(scalar) and np.isnan(q.visits).any():
-                hint += " (q.visits is NaN where a pair is no row)"
+                hint += " (q.visits is NaN in terminal states and for forbidden actions)"
             raise OptionError(
                 f"{self.owner}.{method} returned {scalar} at λ = {q.lam:g}{hint}. "
                 f"Return a finite number, or {worst} to rule that λ out."

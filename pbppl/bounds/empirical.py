@@ -34,7 +34,10 @@ def td_error(belief: Belief, draws: int, seed: int) -> float:
 def _q_values(belief: Belief, draws: int, seed: int) -> Iterator[Floats]:
     if isinstance(belief, QValues):
         return belief.draws(draws, seed)
-    return (optimal_plan(mdp).Q.reshape(mdp.copies, -1) for _, mdp in belief.world.models(draws, seed, "Solving draws"))
+    return (
+        optimal_plan(mdp).Q.reshape(mdp.copies, -1)
+        for _, mdp in belief.transitions.models(draws, seed, "Solving draws")
+    )
 
 
 def empirical_values(family: Sequence[Belief], draws: int, seed: int, least_share: float = LEAST_SHARE) -> Floats:
@@ -46,7 +49,7 @@ def empirical_values(family: Sequence[Belief], draws: int, seed: int, least_shar
     solve = _dense_solver(cells) if len(problem.layout.states) <= LISTED else partial(_solve_sparse, cells)
     rng, totals = np.random.default_rng(seed), np.zeros(len(family))
     with progress("Solving draws", draws * len(family)) as bar:
-        for chunk in family[0].world.chunks(draws):
+        for chunk in family[0].transitions.chunks(draws):
             share = least_share if len(chunk) >= 50 else np.inf  # Weights normalised over few draws are biased.
             for j, mean in enumerate(nested_means(solve, cells, concentrations, len(chunk), share, rng)):
                 totals[j] += len(chunk) * mean
@@ -56,9 +59,10 @@ def empirical_values(family: Sequence[Belief], draws: int, seed: int, least_shar
 
 def _plain_mean(belief: Belief, draws: int, seed: int) -> float:
     problem = belief.problem
-    rows = map(problem.layout.first_rows, belief.optimal_rows(draws, seed))
+    pairs = map(problem.layout.first_pairs, belief.optimal_pairs(draws, seed))
     return (
-        sum(_values(problem, batch[chunk]).sum() for batch in rows for chunk in belief.world.chunks(len(batch))) / draws
+        sum(_values(problem, batch[chunk]).sum() for batch in pairs for chunk in belief.transitions.chunks(len(batch)))
+        / draws
     )
 
 
@@ -79,12 +83,12 @@ def _dense_solver(cells: Cells) -> Callable[[Floats], Floats]:
 def _solve_sparse(cells: Cells, variates: Floats) -> Floats:
     problem, T = cells.problem, probabilities(cells, variates).T
     models = Outcomes(cells.bounds, np.broadcast_to(cells.slot, T.shape), T).mdp(problem.rewards)
-    return _values(problem, problem.layout.first_rows(optimal_plan(models).optimal.reshape(len(T), -1)))
+    return _values(problem, problem.layout.first_pairs(optimal_plan(models).optimal.reshape(len(T), -1)))
 
 
-def _values(problem: Problem, rows: Ints) -> Floats:
-    """(n,) the values from the start, in the empirical MDP, of policies given as the (n, S) rows that they take."""
+def _values(problem: Problem, pairs: Ints) -> Floats:
+    """(n,) the values from the start, in the empirical MDP, of policies given as the (n, S) pairs that they take."""
     mdp = replace(empirical_mdp(problem), gamma=min(problem.task.gamma, LONGEST))
-    policies = np.zeros((len(rows), problem.layout.n_rows))
-    np.put_along_axis(policies, rows[:, mdp.live], 1, axis=1)
-    return policy_values(mdp.repeated(len(rows)), policies) @ problem.task.start
+    policies = np.zeros((len(pairs), problem.layout.n_pairs))
+    np.put_along_axis(policies, pairs[:, mdp.live], 1, axis=1)
+    return policy_values(mdp.repeated(len(pairs)), policies) @ problem.task.start

@@ -22,7 +22,7 @@ def theorem2(value: float, kl: float, *, n_states: int, n_min: float, k: float, 
     Args:
         value: The mean value of those policies in the empirical MDP.
         kl: KL(q ‖ p).
-        n_min: The fewest samples in any row.
+        n_min: The fewest samples in any pair.
         k: Lemma 1's constant. Above `proven_k`, the result is a score and bounds nothing.
 
     Example:

@@ -29,7 +29,7 @@ def theorem3(
     Args:
         td_error: E_q ‖Q − B̂Q‖∞.
         kl: KL(q ‖ p).
-        n_min: The fewest samples in any row.
+        n_min: The fewest samples in any pair.
         c: The width of the range of r + γ max Q. Below `proven_c`, the result is a score and bounds nothing.
 
     Example:

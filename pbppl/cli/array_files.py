@@ -11,14 +11,14 @@ import pandas as pd
 
 from pbppl import checks, limits
 from pbppl.arrays import Bools, Ints
+from pbppl.data.column import Column, objects
+from pbppl.data.encoding import encode, labels_like
+from pbppl.data.numerals import number_in
+from pbppl.data.rows import filled_columns
+from pbppl.data.sources import Table, open_table
+from pbppl.data.sources.table import loose
 from pbppl.errors import TaskError
 from pbppl.labels import Label, Labels, listing, plain, text
-from pbppl.log.column import Column, objects
-from pbppl.log.encoding import encode, labels_like
-from pbppl.log.numerals import number_in
-from pbppl.log.rows import filled_columns
-from pbppl.log.sources import Table, open_table
-from pbppl.log.sources.table import loose
 from pbppl.task import Task
 
 _AXES = ("state", "action", "next_state")

@@ -14,10 +14,10 @@ from typing import Any
 from pbppl import priors
 from pbppl.cli.policy_file import read_policy
 from pbppl.cli.task_file import read_task
+from pbppl.data import Log, read_log
+from pbppl.data.roles import Request
 from pbppl.errors import InputError, OptionError, PriorError, TaskError
 from pbppl.labels import listing
-from pbppl.log import Log, read_log
-from pbppl.log.roles import Request
 from pbppl.task import Task
 
 

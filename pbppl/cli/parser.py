@@ -5,8 +5,8 @@ from collections.abc import Callable
 from importlib.metadata import version
 
 from pbppl.cli import certify, demo, report, select
+from pbppl.data.reading import LAST
 from pbppl.inference.engines import ENGINES
-from pbppl.log.reading import LAST
 
 
 def build_parser() -> argparse.ArgumentParser:

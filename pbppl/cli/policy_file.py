@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from pbppl.cli.array_files import axis_columns
+from pbppl.data.encoding import labels_like
+from pbppl.data.rows import filled_columns
+from pbppl.data.sources import open_table
 from pbppl.errors import PolicyError
 from pbppl.labels import Label, text
-from pbppl.log.encoding import labels_like
-from pbppl.log.rows import filled_columns
-from pbppl.log.sources import open_table
 from pbppl.results import Fit
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from pbppl.cli.array_files import ArrayFile, read_labels
+from pbppl.data.roles import Request
+from pbppl.data.sources.files import File
 from pbppl.errors import InputError, TaskError
 from pbppl.labels import Labels, listing, suggestion
-from pbppl.log.roles import Request
-from pbppl.log.sources.files import File
 from pbppl.task import Task, check_size
 
 VERSION = 1

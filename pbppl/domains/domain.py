@@ -9,11 +9,11 @@ import numpy as np
 
 from pbppl import checks, limits
 from pbppl.arrays import Floats
+from pbppl.data import Log
 from pbppl.domains.simulator import Simulator
 from pbppl.errors import OptionError, TaskError
-from pbppl.log import Log
 from pbppl.planning import Solution, evaluate, solve
-from pbppl.problem import Layout, row_probabilities
+from pbppl.problem import Layout, pair_probabilities
 from pbppl.task import Task
 
 
@@ -80,19 +80,19 @@ class Domain:
         """Simulate a log. Give exactly one of the three sizes.
 
         Args:
-            n: Outcomes to draw for every row, as a log of counts.
+            n: Outcomes to draw for every pair, as a log of counts.
             steps: The length of one run from the start, which starts again whenever an episode ends.
             episodes: Whole episodes to run.
             policy: Acts in place of `logging_policy`.
         """
         if [n, steps, episodes].count(None) != 2:
-            raise OptionError("Give exactly one of n (samples a row), steps and episodes.")
+            raise OptionError("Give exactly one of n (samples a pair), steps and episodes.")
         rng, simulator = np.random.default_rng(checks.count(seed, "seed", least=0)), self._simulator
         if n is not None:
             if policy is not None:
-                raise OptionError("With n, every row is sampled and no policy acts. Give steps or episodes.")
-            return simulator.counts(_size(n, "n", simulator.layout.n_rows), rng)
-        acting = row_probabilities(simulator.layout, self.logging_policy if policy is None else policy)
+                raise OptionError("With n, every pair is sampled and no policy acts. Give steps or episodes.")
+            return simulator.counts(_size(n, "n", simulator.layout.n_pairs), rng)
+        acting = pair_probabilities(simulator.layout, self.logging_policy if policy is None else policy)
         if steps is not None:
             return simulator.run(acting, _size(steps, "steps"), rng)
         return simulator.episodes(acting, _size(episodes, "episodes"), rng)

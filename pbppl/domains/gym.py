@@ -47,7 +47,7 @@ def from_gymnasium(env: Any, *, gamma: float = 0.99) -> Domain:
             f"The environment enters state {both.argmax()} both with and without terminating, so it is neither "
             "terminal nor live. Log its episodes, and read them with Log.from_arrays."
         )
-    # An outcome that can't happen pays what its row's commonest does, unless rewards follow the state entered.
+    # An outcome that can't happen pays what its pair's commonest does, unless rewards follow the state entered.
     reward = paid / np.where(T > 0, T, 1)
     reward = np.where(T > 0, reward, np.take_along_axis(reward, T.argmax(axis=2)[..., None], axis=2))
     by_entry = paid.sum(axis=(0, 1), where=~terminal[:, None, None]) / np.maximum(T[~terminal].sum(axis=(0, 1)), 1e-300)

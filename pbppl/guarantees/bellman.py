@@ -1,4 +1,4 @@
-"""The Bellman guarantee: a policy's value when every row is as bad as its confidence set allows."""
+"""The Bellman guarantee: a policy's value when every pair is as bad as its confidence set allows."""
 
 from typing import NamedTuple
 
@@ -63,38 +63,38 @@ def bellman_guarantee(sample: Sample, policy: Floats, radii: Radii) -> Values:
     Value iteration crawls when γ is near 1, so Newton's method proposes each V. Whatever it proposes,
     V − max(V − LV) / (1 − γ) is below the fixed point, and only that is returned.
     """
-    world, layout = sample.world, sample.world.layout
-    S, rows, low = len(layout.states), np.flatnonzero(policy), world.low
-    state, entries = layout.state[rows], sample.entries(rows)
-    shrink = _SHRINK if world.gamma == 1 else 1.0
-    modulus, live = shrink * world.gamma, ~layout.terminal
+    declared, layout = sample.declared, sample.declared.layout
+    S, pairs, low = len(layout.states), np.flatnonzero(policy), declared.low
+    state, entries = layout.state[pairs], sample.entries(pairs)
+    shrink = _SHRINK if declared.gamma == 1 else 1.0
+    modulus, live = shrink * declared.gamma, ~layout.terminal
     V = best = low * live
     log_t = None
     for _ in range(50):
-        X = entries.reward + world.gamma * np.append(V, 0)[entries.state]
-        least, least_state = world.least(V)
+        X = entries.reward + declared.gamma * np.append(V, 0)[entries.state]
+        least, least_state = declared.least(V)
         Q, p, log_t = worst_means(
-            entries.owner, np.maximum(X, low), entries.times, least[rows], radii.rows[rows], log_t
+            entries.owner, np.maximum(X, low), entries.times, least[pairs], radii.pairs[pairs], log_t
         )
-        residual = live * (low + shrink * sum_by(state, policy[rows] * (Q - low), S)) - V
+        residual = live * (low + shrink * sum_by(state, policy[pairs] * (Q - low), S)) - V
         best = np.maximum(best, V - live * max(-residual.min(), 0) / (1 - modulus))
-        if np.abs(residual).max() <= (1 - modulus) * 1e-7 * world.width:
+        if np.abs(residual).max() <= (1 - modulus) * 1e-7 * declared.width:
             break
-        owner = np.concatenate([entries.owner, np.arange(len(rows))])
-        target = np.concatenate([np.where(low > X, -1, entries.state), least_state[rows]])
-        weight = np.concatenate([p, np.maximum(1 - sum_by(entries.owner, p, len(rows)), 0)]) * (target >= 0)
+        owner = np.concatenate([entries.owner, np.arange(len(pairs))])
+        target = np.concatenate([np.where(low > X, -1, entries.state), least_state[pairs]])
+        weight = np.concatenate([p, np.maximum(1 - sum_by(entries.owner, p, len(pairs)), 0)]) * (target >= 0)
         slopes = csr_array(
-            (modulus * policy[rows][owner] * weight, (state[owner], np.maximum(target, 0))), shape=(S, S)
+            (modulus * policy[pairs][owner] * weight, (state[owner], np.maximum(target, 0))), shape=(S, S)
         )
-        V = live * np.clip(V + fixed_point(slopes, np.zeros(S), np.zeros(S), residual), *world.return_range)
+        V = live * np.clip(V + fixed_point(slopes, np.zeros(S), np.zeros(S), residual), *declared.return_range)
     return Values(_from_start(sample, best, radii.start), best)
 
 
 def _from_start(sample: Sample, V: Floats, radius: float) -> float:
-    """An undeclared start is one more row, whose outcomes are the episodes' first states."""
-    world = sample.world
-    if world.start is not None:
-        return float(world.start @ V)
+    """An undeclared start is one more pair, whose outcomes are the episodes' first states."""
+    declared = sample.declared
+    if declared.start is not None:
+        return float(declared.start @ V)
     states, count = np.unique(sample.firsts, return_counts=True)
-    least = V.min() if world.closed[0] else min(V.min(), world.low)
+    least = V.min() if declared.closed[0] else min(V.min(), declared.low)
     return float(worst_means(0 * states, V[states], 1.0 * count, np.array([least]), np.array([radius]))[0][0])

@@ -6,13 +6,13 @@ import numpy as np
 from scipy.special import gammaincc
 
 from pbppl.arrays import Floats, Ints, sum_by
-from pbppl.log import Log
+from pbppl.data import Log
 from pbppl.problem import Layout
 from pbppl.problem.steps import Steps
 
 #: A check fails below this p-value.
 LEVEL = 1e-3
-#: In a row's table, categories with fewer steps than this are pooled, since they make the statistic skewed.
+#: In a pair's table, categories with fewer steps than this are pooled, since they make the statistic skewed.
 _RARE = 8
 
 
@@ -32,7 +32,7 @@ def check_log(log: Log, layout: Layout) -> tuple[Check, ...]:
     steps = Steps.of(log, layout, [])
     outcome = 2 * (steps.slot.astype(np.int64) + 1) + steps.ended
     if steps.reward is not None:
-        mean = sum_by(steps.row, steps.reward, 0)[steps.row] / np.bincount(steps.row)[steps.row]
+        mean = sum_by(steps.pair, steps.reward, 0)[steps.pair] / np.bincount(steps.pair)[steps.pair]
         outcome = 2 * outcome + (steps.reward > mean + 1e-9 * np.abs(mean))
     order = np.argsort(log.episode, kind="stable")
     before, after = order[:-1], order[1:]
@@ -42,24 +42,24 @@ def check_log(log: Log, layout: Layout) -> tuple[Check, ...]:
     known = previous[steps.record] >= 0
 
     def check(name: str, test: tuple[float | None, int], finding: str, mend: str) -> Check:
-        p, row = test
+        p, pair = test
         if p is None or p >= LEVEL:
             return Check(name, p)
         shown = f"p = {p:.0e}" if p > 1e-12 else "p < 1e-12"
         return Check(
-            name, p, f"{finding} ({shown}, most at {layout.name(row)}), which the guarantees assume away. {mend}"
+            name, p, f"{finding} ({shown}, most at {layout.name(pair)}), which the guarantees assume away. {mend}"
         )
 
     return (
         check(
             "No drift between the log's halves",
-            independence(steps.row, 1 * (steps.record >= len(order) // 2), outcome),
+            independence(steps.pair, 1 * (steps.record >= len(order) // 2), outcome),
             "Outcomes differ between the log's two halves",
             "Fit the recent part only, or add what changed to the state.",
         ),
         check(
             "No dependence on the previous state",
-            independence(steps.row[known], previous[steps.record][known], outcome[known]),
+            independence(steps.pair[known], previous[steps.record][known], outcome[known]),
             "Outcomes depend on the previous state too",
             "Add the missing history or trait to the state.",
         ),
@@ -79,14 +79,14 @@ def _categories(table: Ints, value: Ints, rare: int) -> tuple[Ints, Floats]:
 
 def pearson(table: Ints, x: Ints, y: Ints, rare: int = _RARE) -> tuple[Floats, Floats, Floats]:
     """Each table's χ² for x against y, with its exact mean and variance given the margins (Haldane and Dawson)."""
-    (row, R), (column, C) = _categories(table, x, rare), _categories(table, y, rare)
-    cell = _categories(row, column, 0)[1]
+    (pair, P), (column, C) = _categories(table, x, rare), _categories(table, y, rare)
+    cell = _categories(pair, column, 0)[1]
     N = 1.0 * np.bincount(table)
-    r, c, statistic = sum_by(table, 1 / R, 0), sum_by(table, 1 / C, 0), N * (sum_by(table, cell / (R * C), 0) - 1)
+    r, c, statistic = sum_by(table, 1 / P, 0), sum_by(table, 1 / C, 0), N * (sum_by(table, cell / (P * C), 0) - 1)
     usable = np.where((N >= 4) & (r > 1.5) & (c > 1.5), 1.0, 0.0)
     N = np.maximum(N, 4)
     nu, mu = (r - 1) * (N - r) / (N - 1), (c - 1) * (N - c) / (N - 1)
-    sigma, tau = (N * sum_by(table, R**-2, 0) - r**2) / (N - 2), (N * sum_by(table, C**-2, 0) - c**2) / (N - 2)
+    sigma, tau = (N * sum_by(table, P**-2, 0) - r**2) / (N - 2), (N * sum_by(table, C**-2, 0) - c**2) / (N - 2)
     variance = 2 * N / (N - 3) * (nu - sigma) * (mu - tau) + N**2 / (N - 1) * sigma * tau
     return usable * statistic, usable * (r - 1) * (c - 1) * N / (N - 1), usable * variance
 

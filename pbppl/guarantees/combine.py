@@ -7,10 +7,10 @@ import numpy as np
 from pbppl.arrays import Floats, Ints
 from pbppl.guarantees import radii
 from pbppl.guarantees.bellman import bellman_guarantee
+from pbppl.guarantees.declared import Undeclared
 from pbppl.guarantees.forecast import Forecast
 from pbppl.guarantees.replay import replay_guarantee
 from pbppl.guarantees.sample import Sample
-from pbppl.guarantees.world import Undeclared
 from pbppl.priors.data import DirichletPrior
 
 #: Counts are replayed only up to this many transitions. Beyond it the Bellman guarantee is tight anyway.
@@ -46,12 +46,12 @@ class Guarantee:
 
 
 def for_fixed_policy(sample: Sample, policy: Floats, forecast: Forecast | None, delta: float, seed: int) -> Guarantee:
-    """For an (R,) policy fixed before the sample: the better of the first radius and replay, each at δ/2."""
+    """For a (P,) policy fixed before the sample: the better of the first radius and replay, each at δ/2."""
     guarantee = _bellman(sample, policy, radii.fixed_policy(sample, policy, np.log(delta / 2)), delta)
     assert guarantee.lower is not None
     if sample.ordered or sample.heights.sum() <= _MOST_REPLAYED:
         lower = replay_guarantee(sample, policy, forecast, delta / 2, seed)
-        if lower > guarantee.lower + 1e-6 * sample.world.width:
+        if lower > guarantee.lower + 1e-6 * sample.declared.width:
             return replace(guarantee, lower=lower, method="replay", vacuous=False)
     return guarantee
 
@@ -65,52 +65,48 @@ def for_any_policy(
     *,
     deterministic: bool = True,
 ) -> Guarantee:
-    """For an (R,) policy chosen with the sample: row by row, the smaller of the second and third radii.
+    """For a (P,) policy chosen with the sample: pair by pair, the smaller of the second and third radii.
 
     `deterministic` is whether the way of choosing always gives such a policy.
-    `centre` is the (S,) rows that the prior alone would choose.
+    `centre` is the (S,) pairs that the prior alone would choose.
     """
-    world, layout = sample.world, sample.world.layout
-    if not all(world.closed):
+    declared, layout = sample.declared, sample.declared.layout
+    if not all(declared.closed):
         raise Undeclared(
             "The policy was chosen with this log, from states and actions that the log supplied. "
             "Declare the task's `states` and `actions`, or set `holdout`."
         )
-    if not (deterministic or world.known_rewards):
+    if not (deterministic or declared.known_rewards):
         raise Undeclared("A policy estimated from the log needs known rewards. Declare `reward`, or set `holdout`.")
-    log_share, found = np.log(delta / (deterministic + world.known_rewards)), []
+    log_share, found = np.log(delta / (deterministic + declared.known_rewards)), []
     if deterministic:
         live = ~layout.terminal
         differs = None if centre is None else policy[centre[live]] == 0
         mass = radii.log_policy_mass(np.bincount(layout.state, minlength=len(live))[live], differs)
         found.append(radii.weighted_policy(sample, mass, log_share))
-    if world.known_rewards:
+    if declared.known_rewards:
         found.append(radii.any_policy(sample, prior, log_share))
     return _bellman(sample, policy, found[0].tightest(found[-1]), delta)
 
 
 def _bellman(sample: Sample, policy: Floats, radius: radii.Radii, delta: float) -> Guarantee:
-    world, values = sample.world, bellman_guarantee(sample, policy, radius)
+    declared, values = sample.declared, bellman_guarantee(sample, policy, radius)
     nothing = replace(sample.take(np.zeros(0, dtype=int)), firsts=sample.firsts[:0])
-    vacuous = values.start <= bellman_guarantee(nothing, policy, radius).start + 1e-4 * world.width
+    vacuous = values.start <= bellman_guarantee(nothing, policy, radius).start + 1e-4 * declared.width
     return Guarantee(values.start, delta, "bellman", _assumptions(sample), bool(vacuous), per_state=values.states)
 
 
 def _assumptions(sample: Sample) -> tuple[str, ...]:
-    world, task = sample.world, sample.world.layout.task
-    declared = [
-        name
-        for name in ("reward", "reward_range", "return_range", "successors", "tied")
-        if getattr(task, name) is not None
-    ]
-    declared += ["the list of states"] * world.closed[0] + ["that only terminal states end an episode"] * (
-        not world.may_end
-    )
+    declared = sample.declared
+    fields = ("reward", "reward_range", "return_range", "successors", "tied")
+    facts = [name for name in fields if getattr(declared.layout.task, name) is not None]
+    facts += ["the list of states"] * declared.closed[0]
+    facts += ["that only terminal states end an episode"] * (not declared.may_end)
     return (
         "The state holds all that matters for the next step, and the system does not change over time.",
         "There is no hidden confounding: nothing outside the state drove both the logged action and its outcome.",
         "No record was dropped because of its outcome.",
-        f"What the task declares is true: {', '.join(declared)}.",
-        *["The episodes' first states are independent draws from the start."] * (world.start is None),
-        *["Each row's number of samples was fixed in advance."] * (not sample.ordered),
+        f"What the task declares is true: {', '.join(facts)}.",
+        *["The episodes' first states are independent draws from the start."] * (declared.start is None),
+        *["Each pair's number of samples was fixed in advance."] * (not sample.ordered),
     )

@@ -37,13 +37,13 @@ class Forecast:
     @classmethod
     def of(cls, earlier: Sample, policy: Floats, supply: Floats | float, values: Floats | None = None) -> "Forecast":
         """From an earlier log. `supply` is the stacks' known (G,) heights, or else their size relative to its."""
-        layout = earlier.world.layout
+        layout = earlier.declared.layout
         if isinstance(supply, np.ndarray):
             heights, dispersion = supply, 0.0
         else:
             heights, dispersion = (earlier.heights + 0.5) * supply, 1 + supply
         moves, reward = _empirical_chain(earlier, policy)
-        start = earlier.world.start
+        start = earlier.declared.start
         if start is None:
             start = np.bincount(earlier.firsts, minlength=len(reward)) / max(len(earlier.firsts), 1)
         visits = np.maximum(_solve(moves.T.tocsr(), start), 0)
@@ -73,16 +73,16 @@ def empirical_values(sample: Sample, policy: Floats) -> Floats:
 
 
 def _empirical_chain(sample: Sample, policy: Floats) -> tuple[csr_array, Floats]:
-    """Discounted moves and rewards. A row without data ends the run, with a middling value."""
-    world, rows = sample.world, np.flatnonzero(policy)
-    S, entries = len(world.layout.states), sample.entries(rows)
-    state = world.layout.state[rows][entries.owner]
-    p = policy[rows][entries.owner] * entries.times / sum_by(entries.owner, entries.times, len(rows))[entries.owner]
-    middling = world.low + world.width / 2
-    if world.gamma < 1 and len(p):
-        middling = float(np.average(entries.reward, weights=entries.times)) / (1 - world.gamma)
-    reward = sum_by(state, p * entries.reward, S) + (1 - sum_by(state, p, S)) * middling * ~world.layout.terminal
-    going_on = min(world.gamma, 1 - 1e-6) * p * (entries.state >= 0)
+    """Discounted moves and rewards. A pair without data ends the run, with a middling value."""
+    declared, pairs = sample.declared, np.flatnonzero(policy)
+    S, entries = len(declared.layout.states), sample.entries(pairs)
+    state = declared.layout.state[pairs][entries.owner]
+    p = policy[pairs][entries.owner] * entries.times / sum_by(entries.owner, entries.times, len(pairs))[entries.owner]
+    middling = declared.low + declared.width / 2
+    if declared.gamma < 1 and len(p):
+        middling = float(np.average(entries.reward, weights=entries.times)) / (1 - declared.gamma)
+    reward = sum_by(state, p * entries.reward, S) + (1 - sum_by(state, p, S)) * middling * ~declared.layout.terminal
+    going_on = min(declared.gamma, 1 - 1e-6) * p * (entries.state >= 0)
     return csr_array((going_on, (state, np.maximum(entries.state, 0))), shape=(S, S)), reward
 
 

@@ -1,4 +1,4 @@
-"""The radius β of each row's confidence set {p : n · KL(p̂ ‖ p) ≤ β}. Each holds at all sample sizes at once."""
+"""The radius β of each pair's confidence set {p : n · KL(p̂ ‖ p) ≤ β}. Each holds at all sample sizes at once."""
 
 from typing import NamedTuple
 
@@ -14,13 +14,13 @@ from pbppl.priors.data import DirichletPrior
 
 
 class Radii(NamedTuple):
-    """β for each of the (R,) rows, and for the start distribution where that is estimated."""
+    """β for each of the (P,) pairs, and for the start distribution where that is estimated."""
 
-    rows: Floats
+    pairs: Floats
     start: float
 
     def tightest(self, other: "Radii") -> "Radii":
-        return Radii(np.minimum(self.rows, other.rows), min(self.start, other.start))
+        return Radii(np.minimum(self.pairs, other.pairs), min(self.start, other.start))
 
 
 def portfolio_radius(n: Floats | int, log_delta: Floats | float) -> Floats:
@@ -29,20 +29,20 @@ def portfolio_radius(n: Floats | int, log_delta: Floats | float) -> Floats:
 
 
 def fixed_policy(sample: Sample, policy: Floats, log_delta: float) -> Radii:
-    """The first radius: δ is shared among the rows that an (R,) policy takes, and the start."""
-    world, n, taken = sample.world, sample.heights[sample.world.layout.group], np.flatnonzero(policy)
-    estimated = world.start is None
-    if world.closed[0]:
-        # A state that looked terminal in this log has no policy here, but its rows count all the same.
-        undecided = ~np.isin(world.layout.state, world.layout.state[taken])
+    """The first radius: δ is shared among the pairs that a (P,) policy takes, and the start."""
+    declared, n, taken = sample.declared, sample.heights[sample.declared.layout.group], np.flatnonzero(policy)
+    estimated = declared.start is None
+    if declared.closed[0]:
+        # A state that looked terminal in this log has no policy here, but its pairs count all the same.
+        undecided = ~np.isin(declared.layout.state, declared.layout.state[taken])
         share = np.full(len(n), -np.log(len(taken) + undecided.sum() + estimated))
         start_share = share[0]
-    else:  # How many rows exist is unknown, so the j-th to turn up gets 1/(j(j + 1)). The start is the first.
+    else:  # How many pairs exist is unknown, so the j-th to turn up gets 1/(j(j + 1)). The start is the first.
         found = np.sort(np.unique(sample.stack, return_index=True)[1])
-        rows = sample.stack[found][np.isin(sample.stack[found], taken)]
-        j = estimated + 1.0 + np.arange(len(rows))
+        pairs = sample.stack[found][np.isin(sample.stack[found], taken)]
+        j = estimated + 1.0 + np.arange(len(pairs))
         share, start_share = np.zeros(len(n)), -np.log(2)
-        share[rows] = -np.log(j * (j + 1))
+        share[pairs] = -np.log(j * (j + 1))
     return Radii(
         portfolio_radius(n, log_delta + share), float(portfolio_radius(len(sample.firsts), log_delta + start_share))
     )
@@ -62,8 +62,8 @@ def log_policy_mass(choices: Ints, differs: Bools | None) -> float:
 
 def weighted_policy(sample: Sample, log_mass: float, log_delta: float) -> Radii:
     """The second radius, the paper's equation 9: a deterministic policy of prior mass P gets P · δ."""
-    layout = sample.world.layout
-    log_share = log_delta + log_mass - np.log((~layout.terminal).sum() + (sample.world.start is None))
+    layout = sample.declared.layout
+    log_share = log_delta + log_mass - np.log((~layout.terminal).sum() + (sample.declared.start is None))
     return Radii(
         portfolio_radius(sample.heights[layout.group], log_share),
         float(portfolio_radius(len(sample.firsts), log_share)),
@@ -71,22 +71,22 @@ def weighted_policy(sample: Sample, log_mass: float, log_delta: float) -> Radii:
 
 
 def any_policy(sample: Sample, prior: DirichletPrior | None, log_delta: float) -> Radii:
-    """The third radius, for known rewards: the true row is at least δ/G as likely as a mixture fixed in advance.
+    """The third radius, for known rewards: the true pair is at least δ/G as likely as a mixture fixed in advance.
 
     β = ln(G/δ) + the greatest log likelihood − the log marginal likelihood.
     """
-    world, steps, n = sample.world, sample.distinct, sample.heights
-    layout, G, (slot, ended) = world.layout, len(n), np.divmod(steps.code, 2)
+    declared, steps, n = sample.declared, sample.distinct, sample.heights
+    layout, G, (slot, ended) = declared.layout, len(n), np.divmod(steps.code, 2)
     best = sum_by(steps.stack, xlogy(steps.weight, steps.weight / n[steps.stack]), G)
     going_on = csr_array((steps.weight * (1.0 - ended), (steps.stack, slot)), shape=(G, layout.width))
     going_on.eliminate_zeros()
     marginal = _log_marginal(going_on, layout.n_outcomes, prior)
-    if world.may_end:  # Even odds that a row never ends; otherwise its rate is Beta(½, ½), and the slot uniform.
+    if declared.may_end:  # Even odds that a pair never ends; otherwise its rate is Beta(½, ½), and the slot uniform.
         endings = n - going_on.sum(axis=1)
         rate = betaln(endings + 0.5, n - endings + 0.5) - betaln(0.5, 0.5)
         marginal += np.logaddexp(rate, np.where(endings > 0, -np.inf, 0)) - np.log(2)
-        marginal -= (world.rewards.by != "row") * endings * np.log(layout.n_outcomes)
-    share = log_delta - np.log(G + (world.start is None))
+        marginal -= (declared.rewards.by != "pair") * endings * np.log(layout.n_outcomes)
+    share = log_delta - np.log(G + (declared.start is None))
     firsts = np.bincount(sample.firsts, minlength=len(layout.states))
     start_marginal = _log_marginal(csr_array(1.0 * firsts[None]), np.array([len(firsts)]), None)[0]
     start = xlogy(firsts, firsts / max(firsts.sum(), 1)).sum() - start_marginal - share

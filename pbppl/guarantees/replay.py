@@ -8,9 +8,9 @@ import numpy as np
 
 from pbppl.arrays import Floats, Ints, run_bounds, sum_by, take_runs
 from pbppl.guarantees.betting import betting_bound
+from pbppl.guarantees.declared import Undeclared
 from pbppl.guarantees.forecast import Forecast, empirical_values
 from pbppl.guarantees.sample import Sample
-from pbppl.guarantees.world import Undeclared
 
 #: The control variates may take a return this share of the range of values below the lowest.
 MARGIN = 0.2
@@ -21,11 +21,11 @@ class _OutOfData(Exception):
 
 
 def replay_guarantee(sample: Sample, policy: Floats, forecast: Forecast | None, delta: float, seed: int) -> float:
-    """A lower bound on the value of an (R,) policy that was fixed before the sample."""
+    """A lower bound on the value of a (P,) policy that was fixed before the sample."""
     replay = Replay(sample, policy, forecast, np.random.default_rng([seed, 2]))
     returns = replay.returns()
     return max(
-        replay.base + betting_bound(returns, -replay.margin, delta, replay.handicap(len(returns))), sample.world.low
+        replay.base + betting_bound(returns, -replay.margin, delta, replay.handicap(len(returns))), sample.declared.low
     )
 
 
@@ -41,14 +41,16 @@ class Replay:
 
     def __init__(self, sample: Sample, policy: Floats, forecast: Forecast | None, rng: np.random.Generator) -> None:
         self.sample, self.policy, self.forecast = sample.in_order(rng), policy, forecast
-        self.world = world = sample.world
-        layout, gamma = world.layout, world.gamma
-        ends = world.may_end or layout.terminal.any()
-        self.shift = 0.0 if gamma == 1 else min(world.reward_range[0], 0 if ends else np.inf)
-        self.base = world.low if gamma == 1 else self.shift / (1 - gamma)
-        self.margin = MARGIN * world.width
+        self.declared = declared = sample.declared
+        layout, gamma = declared.layout, declared.gamma
+        ends = declared.may_end or layout.terminal.any()
+        self.shift = 0.0 if gamma == 1 else min(declared.reward_range[0], 0 if ends else np.inf)
+        self.base = declared.low if gamma == 1 else self.shift / (1 - gamma)
+        self.margin = MARGIN * declared.width
         #: In shifted terms, the value of a finished episode, and the least that any state is worth.
-        self.after_end, self.lowest = (0.0, world.low) if gamma == 1 else (-self.base, max(world.low - self.base, 0))
+        self.after_end, self.lowest = (
+            (0.0, declared.low) if gamma == 1 else (-self.base, max(declared.low - self.base, 0))
+        )
 
         self.order = np.argsort(self.sample.stack, kind="stable")
         self.bounds = run_bounds(self.sample.stack, layout.n_groups)
@@ -59,42 +61,42 @@ class Replay:
         self.batch = [1] * layout.n_groups if forecast is None else forecast.batch.tolist()
         self.group = layout.group.tolist()
         self.choices: list[tuple[list[int], list[float]]] = [([], []) for _ in layout.states]
-        for row in np.flatnonzero(policy).tolist():
-            rows, edges = self.choices[layout.state[row]]
-            rows.append(row)
-            edges.append(float(policy[row]) + (edges[-1] if edges else 0))
+        for pair in np.flatnonzero(policy).tolist():
+            pairs, edges = self.choices[layout.state[pair]]
+            pairs.append(pair)
+            edges.append(float(policy[pair]) + (edges[-1] if edges else 0))
         self.outcome = self._outcome_reader()
         self.chances, self.firsts = _uniforms(rng), iter(self.sample.firsts.tolist())
-        self.start_edges = None if world.start is None else np.cumsum(world.start).tolist()
+        self.start_edges = None if declared.start is None else np.cumsum(declared.start).tolist()
         self.used = self.failures = 0
         self._set_values(
             empirical_values(self.sample.take(self.order[:0]), policy) if forecast is None else forecast.values
         )
 
     def _outcome_reader(self) -> Callable[[int, int], tuple[float, int]]:
-        """From a row and a position in its stack to the shifted reward, and the next state or −1."""
-        layout, sample = self.world.layout, self.sample
+        """From a pair and a position in its stack to the shifted reward, and the next state or −1."""
+        layout, sample = self.declared.layout, self.sample
         if layout.task.tied is None:
             reward, state = sample.outcomes(sample.stack[self.order], self.order)
             outcomes = list(zip((reward - self.shift).tolist(), state.tolist(), strict=True))
-            return lambda row, position: outcomes[position]
+            return lambda pair, position: outcomes[position]
         _, example, kind = np.unique(sample.code[self.order], return_index=True, return_inverse=True)
         kinds = kind.tolist()
 
         @cache
-        def of_kind(row: int, kind: int) -> tuple[float, int]:
-            reward, state = sample.outcomes(np.array([row]), self.order[example[[kind]]])
+        def of_kind(pair: int, kind: int) -> tuple[float, int]:
+            reward, state = sample.outcomes(np.array([pair]), self.order[example[[kind]]])
             return float(reward[0]) - self.shift, int(state[0])
 
-        return lambda row, position: of_kind(row, kinds[position])
+        return lambda pair, position: of_kind(pair, kinds[position])
 
     def _set_values(self, values: Floats) -> None:
         """W, shifted, with a last entry for a finished episode. The start's term is scaled to fit the margin."""
-        world = self.world
-        W = np.where(world.layout.terminal, 0, np.clip(values, *world.return_range)) + self.after_end
-        W = W if world.gamma == 1 else np.maximum(W, 0)
+        declared = self.declared
+        W = np.where(declared.layout.terminal, 0, np.clip(values, *declared.return_range)) + self.after_end
+        W = W if declared.gamma == 1 else np.maximum(W, 0)
         self.W = [*W.tolist(), self.after_end]
-        luck = np.zeros(len(W)) if world.start is None else (world.start @ W - W) * (world.start > 0)
+        luck = np.zeros(len(W)) if declared.start is None else (declared.start @ W - W) * (declared.start > 0)
         self.start_term = (luck * min(1, self.margin / max(-luck.min(), 1e-300))).tolist()
 
     def returns(self) -> Floats:
@@ -130,19 +132,19 @@ class Replay:
         return state
 
     def _run(self, run: int) -> float:
-        gamma, W, top, chances, margin = self.world.gamma, self.W, self.top, self.chances, self.margin
+        gamma, W, top, chances, margin = self.declared.gamma, self.W, self.top, self.chances, self.margin
         state = self._first_state()
         paid, control = 0.0, self.start_term[state]
-        if self.world.layout.terminal[state]:
+        if self.declared.layout.terminal[state]:
             return self._total(self.after_end, True) + control
         if self.forecast is None and self.start_edges is not None and not self.choices[state][0]:
             raise _OutOfData  # The log made this state look terminal, which is to say that its stacks are empty.
         while True:
-            rows, edges = self.choices[state]
-            if not rows:
+            pairs, edges = self.choices[state]
+            if not pairs:
                 break
-            row = rows[0] if len(rows) == 1 else rows[bisect_right(edges, next(chances) * edges[-1])]
-            group = self.group[row]
+            pair = pairs[0] if len(pairs) == 1 else pairs[bisect_right(edges, next(chances) * edges[-1])]
+            group = self.group[pair]
             first = top[group]
             last = first + self.batch[group]
             if short := last > self.bottom[group]:
@@ -156,10 +158,10 @@ class Replay:
             if last == first:
                 break
             top[group], self.used = last, self.used + 1
-            reward, state = self.outcome(row, first)
+            reward, state = self.outcome(pair, first)
             if last > first + 1:
                 # The outcome followed is one of several alike, so their mean less its own worth has mean 0.
-                worths = [r + gamma * W[s] for r, s in (self.outcome(row, i) for i in range(first, last))]
+                worths = [r + gamma * W[s] for r, s in (self.outcome(pair, i) for i in range(first, last))]
                 mean, room = sum(worths) / len(worths), margin + control + paid * (gamma < 1)
                 reach = max(worths) - mean
                 control += (mean - worths[0]) * (1 if reach <= room else max(room, 0) / max(reach, 1e-300))
@@ -177,11 +179,11 @@ class Replay:
 
     def _total(self, paid: float, finished: bool) -> float:
         """A run's rewards, less `base`. At γ = 1 they are not shifted, and `return_range` is what bounds them."""
-        if self.world.gamma < 1:
+        if self.declared.gamma < 1:
             return paid
-        if finished and paid < self.base - 1e-9 * self.world.width:
+        if finished and paid < self.base - 1e-9 * self.declared.width:
             raise Undeclared(
-                f"The log's steps can add up to a return of {self.world.sign * paid:g}, outside the task's "
+                f"The log's steps can add up to a return of {self.declared.sign * paid:g}, outside the task's "
                 "`return_range`. Widen it."
             )
         return max(paid - self.base, 0)

@@ -1,4 +1,4 @@
-"""A log as stacks of outcomes: the k-th visit to a row has an outcome that is independent of all before it."""
+"""A log as stacks of outcomes: the k-th visit to a pair has an outcome that is independent of all before it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pbppl.arrays import Floats, Ints, run_bounds, run_ids, sum_by, take_runs
-from pbppl.guarantees.world import Undeclared, World
-from pbppl.log import Log
+from pbppl.data import Log
+from pbppl.guarantees.declared import DeclaredTask, Undeclared
 from pbppl.problem.infer import align
 from pbppl.problem.steps import Steps
 
 
 class Entries(NamedTuple):
-    """The distinct outcomes of some rows: whose each is, its reward, its next state or −1, and how often it came."""
+    """The distinct outcomes of some pairs: whose each is, its reward, its next state or −1, and how often it came."""
 
     owner: Ints
     reward: Floats
@@ -24,7 +24,7 @@ class Entries(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """N steps in time order. Each group of tied rows has one stack.
+    """N steps in time order. Each group of tied pairs has one stack.
 
     Attributes:
         code: The outcome: 2 · slot + 1 if the step ended in a live state, and else 2 · slot.
@@ -35,7 +35,7 @@ class Sample:
             so a shuffle would not pass for the order that was lost. Its `reward` is the worst of each record's.
     """
 
-    world: World
+    declared: DeclaredTask
     stack: Ints
     code: Ints
     reward: Floats | None
@@ -45,13 +45,13 @@ class Sample:
     replayable: bool = True
 
     @classmethod
-    def of(cls, world: World, log: Log, earlier: Log | None = None) -> "Sample":
+    def of(cls, declared: DeclaredTask, log: Log, earlier: Log | None = None) -> "Sample":
         """An episode that began in the `earlier` part of the same log does not start again in this one."""
-        layout = world.layout
+        layout = declared.layout
         steps = Steps.of(log, layout, [], may_be_empty=True)
-        told = ~layout.ambiguous[steps.row]
+        told = ~layout.ambiguous[steps.pair]
         slot = np.maximum(steps.slot, 0)
-        if world.rewards.by == "row":  # Where an ended step led then changes nothing.
+        if declared.rewards.by == "pair":  # Where an ended step led then changes nothing.
             slot = np.where(steps.ended, 0, slot)
         firsts: Ints = np.zeros(0, dtype=int)
         if log.episode is not None:
@@ -59,16 +59,16 @@ class Sample:
             fresh = ~np.isin(episodes, [] if earlier is None or earlier.episode is None else earlier.episode)
             firsts = align(log, layout.states, layout.actions)[0][np.sort(records[fresh])]
         reward = None
-        if not (world.known_rewards or steps.reward is None):
-            reward, best = (world.sign * extreme[told] for extreme in steps.extremes[:: world.sign])
-            if (outside := (reward < world.reward_range[0]) | (best > world.reward_range[1])).any():
-                worst = reward if reward[outside.argmax()] < world.reward_range[0] else best
+        if not (declared.known_rewards or steps.reward is None):
+            reward, best = (declared.sign * extreme[told] for extreme in steps.extremes[:: declared.sign])
+            if (outside := (reward < declared.reward_range[0]) | (best > declared.reward_range[1])).any():
+                worst = reward if reward[outside.argmax()] < declared.reward_range[0] else best
                 raise Undeclared(
-                    f"The logged reward {world.sign * worst[outside.argmax()]:g} can't be within the task's "
+                    f"The logged reward {declared.sign * worst[outside.argmax()]:g} can't be within the task's "
                     "`return_range`. Widen it."
                 )
-        stack, code = layout.group[steps.row[told]], (2 * slot.astype(np.int64) + steps.ended)[told]
-        return cls(world, stack, code, reward, steps.weight[told], firsts, not log.fixed_sizes, not log.reduced)
+        stack, code = layout.group[steps.pair[told]], (2 * slot.astype(np.int64) + steps.ended)[told]
+        return cls(declared, stack, code, reward, steps.weight[told], firsts, not log.fixed_sizes, not log.reduced)
 
     def take(self, steps: Ints) -> "Sample":
         reward = None if self.reward is None else self.reward[steps]
@@ -86,28 +86,28 @@ class Sample:
     @cached_property
     def heights(self) -> Floats:
         """(G,) the size of each stack."""
-        return sum_by(self.stack, self.weight, self.world.layout.n_groups)
+        return sum_by(self.stack, self.weight, self.declared.layout.n_groups)
 
     @cached_property
     def distinct(self) -> "Sample":
         """Each stack's distinct outcomes with their counts, sorted by stack."""
-        key = self.stack.astype(np.int64) * 2 * self.world.layout.width + self.code
+        key = self.stack.astype(np.int64) * 2 * self.declared.layout.width + self.code
         if self.reward is not None:
             levels, level = np.unique(self.reward, return_inverse=True)
             key = np.unique(key, return_inverse=True)[1] * len(levels) + level
         _, first, which = np.unique(key, return_index=True, return_inverse=True)
         return replace(self.take(first), weight=sum_by(which, self.weight, len(first)).astype(np.int64), ordered=False)
 
-    def outcomes(self, rows: Ints, steps: Ints) -> tuple[Floats, Ints]:
-        """The reward and next state that each row would have with each step's outcome; −1 if the episode is over."""
-        layout, (slot, ended) = self.world.layout, np.divmod(self.code[steps], 2)
-        state = layout.next_state(rows, slot)
-        reward = self.world.rewards.at(rows, slot) if self.reward is None else self.reward[steps]
+    def outcomes(self, pairs: Ints, steps: Ints) -> tuple[Floats, Ints]:
+        """The reward and next state that each pair would have with each step's outcome; −1 if the episode is over."""
+        layout, (slot, ended) = self.declared.layout, np.divmod(self.code[steps], 2)
+        state = layout.next_state(pairs, slot)
+        reward = self.declared.rewards.at(pairs, slot) if self.reward is None else self.reward[steps]
         return reward, np.where((ended == 1) | layout.terminal[state], -1, state)
 
-    def entries(self, rows: Ints) -> Entries:
-        """The distinct outcomes of each of these rows."""
-        distinct, layout = self.distinct, self.world.layout
-        steps, bounds = take_runs(run_bounds(distinct.stack, layout.n_groups), layout.group[rows])
+    def entries(self, pairs: Ints) -> Entries:
+        """The distinct outcomes of each of these pairs."""
+        distinct, layout = self.distinct, self.declared.layout
+        steps, bounds = take_runs(run_bounds(distinct.stack, layout.n_groups), layout.group[pairs])
         owner = run_ids(bounds)
-        return Entries(owner, *distinct.outcomes(rows[owner], steps), distinct.weight[steps].astype(float))
+        return Entries(owner, *distinct.outcomes(pairs[owner], steps), distinct.weight[steps].astype(float))

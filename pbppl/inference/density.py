@@ -8,7 +8,7 @@ import numpy as np
 from jax.scipy.special import logsumexp
 
 from pbppl.inference.sites import TargetSite
-from pbppl.posterior import Ladder
+from pbppl.posterior import Tempering
 from pbppl.priors.latent import LatentPrior
 
 
@@ -23,7 +23,7 @@ class Setting(NamedTuple):
         data: The target site's observations, where they can move.
     """
 
-    ladder: Ladder
+    tempering: Tempering
     log_weights: Any
     data: Any
     free: Any = False
@@ -60,11 +60,11 @@ class Density:
         log_weights = setting.log_weights
         if len(u) > prior.dim:
             log_weights = jnp.where(setting.free, jax.nn.log_softmax(u[prior.dim :]), log_weights)
-        forwards = prior.dim <= 6 and prior.problem.layout.row_of.size * prior.problem.layout.width > 100_000
+        forwards = prior.dim <= 6 and prior.problem.layout.pair_of.size * prior.problem.layout.width > 100_000
 
         def given(z: dict[str, Any]) -> Any:
             log_prior, summary = (self._evaluate_forwards if forwards else self._evaluate)(u[: prior.dim], z)
-            evidence, tested = self.site.log_evidence(summary, setting.ladder, setting.data)
+            evidence, tested = self.site.log_evidence(summary, setting.tempering, setting.data)
             groups = setting.likelihood * jnp.where(tested, logsumexp(evidence + log_weights, axis=1), evidence[:, 0])
             if enumeration.owner is None:
                 return setting.power * log_prior + groups.sum()

@@ -12,14 +12,14 @@ from pbppl.inference.family import Family
 from pbppl.inference.kl import dirichlet_kl
 from pbppl.inference.marginal import Seen
 from pbppl.inference.trust import weighted_sum
-from pbppl.posterior import Cells, DirichletMixture, Ladder, Posterior
+from pbppl.posterior import Cells, DirichletMixture, Posterior, Tempering
 from pbppl.priors.data import DirichletPrior
 from pbppl.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
 class Conjugate:
-    """The posteriors of one Dirichlet prior at every level of a ladder.
+    """The posteriors of one Dirichlet prior at every level of a tempering.
 
     Attributes:
         alpha, flat: The untempered prior's (E,) stored and (G,) evenly spread pseudo-counts.
@@ -28,7 +28,7 @@ class Conjugate:
     cells: Cells
     alpha: Floats
     flat: Floats
-    ladder: Ladder
+    tempering: Tempering
 
     @cached_property
     def _seen(self) -> Seen:
@@ -39,23 +39,26 @@ class Conjugate:
         """(G, J) each group's log marginal likelihood, and its posterior mean log likelihood."""
         seen = self._seen
         alpha, strength = self.alpha[seen.cell], self.cells.total(self.alpha)
-        evidence, expected = np.zeros((2, len(self.ladder.lam), self.cells.n_groups))
-        for j, (trusted, reference) in enumerate(zip(self.ladder.prior, self.ladder.reference, strict=True)):
+        evidence, expected = np.zeros((2, len(self.tempering.lam), self.cells.n_groups))
+        for j, (trusted, reference) in enumerate(zip(self.tempering.prior, self.tempering.reference, strict=True)):
             a, A = seen.concentration(trusted * alpha, trusted * strength, trusted * self.flat + reference)
             evidence[j], expected[j] = seen.evidence(a, A), seen.expected(a, A)
         return evidence.T, expected.T
 
     def passing(self) -> Floats:
-        """(G,) how far each row passes the screen, under the uniform reference. The first level must be λ = 0."""
-        cells, layout, seen, ladder = self.cells, self.cells.problem.layout, self._seen, self.ladder
+        """(G,) how far each pair passes the screen, under the uniform reference. The first level must be λ = 0."""
+        cells, layout, seen, tempering = self.cells, self.cells.problem.layout, self._seen, self.tempering
         if not (rounds := screen.rivals(layout, len(seen.cell))) or not self.tested.any():
             return np.ones(cells.n_groups)
-        j = np.abs(ladder.lam - screen.RACE).argmin()
-        stored = compact(ladder.prior[j] * self.alpha, cells.slot, cells.bounds, layout.width + 1)
-        strength, even = ladder.prior[j] * cells.total(self.alpha), ladder.prior[j] * self.flat + ladder.reference[j]
+        j = np.abs(tempering.lam - screen.RACE).argmin()
+        stored = compact(tempering.prior[j] * self.alpha, cells.slot, cells.bounds, layout.width + 1)
+        strength, even = (
+            tempering.prior[j] * cells.total(self.alpha),
+            tempering.prior[j] * self.flat + tempering.reference[j],
+        )
 
         def evidence(whose: Ints) -> Floats:
-            """Of each row, under an even mixture of the reference and the prior of another. NaN where that is −1."""
+            """Of each pair, under an even mixture of the reference and the prior of another. NaN where that is −1."""
             alpha = stored[whose[seen.group], cells.slot[seen.cell]]
             raced = seen.evidence(*seen.concentration(alpha, strength[whose], even[whose]))
             return np.where(whose < 0, np.nan, np.logaddexp(raced, self.tables[0][:, 0]))
@@ -69,15 +72,19 @@ class Conjugate:
         return (self.cells.n > 0) & (self.cells.total(self.alpha) > 0)
 
     def mixture(self, weights: Floats) -> DirichletMixture:
-        return DirichletMixture(self.cells, self.alpha, self.flat, self.ladder, weights)
+        return DirichletMixture(self.cells, self.alpha, self.flat, self.tempering, weights)
 
     def kl_from_declared(self) -> float:
         """KL(posterior at the only level ‖ untempered prior). A group's unstored outcomes are all alike."""
-        cells, trusted = self.cells, self.ladder.prior[0]
+        cells, trusted = self.cells, self.tempering.prior[0]
         group = np.concatenate([cells.group, np.arange(cells.n_groups)])
         repeats = np.concatenate([np.ones(len(cells.group)), cells.n_outcomes - np.diff(cells.bounds)])
         p = np.pad(self.alpha, (0, cells.n_groups)) + (self.flat / cells.n_outcomes)[group]
-        q = np.pad(cells.counts, (0, cells.n_groups)) + trusted * p + self.ladder.reference[0] / cells.n_outcomes[group]
+        q = (
+            np.pad(cells.counts, (0, cells.n_groups))
+            + trusted * p
+            + self.tempering.reference[0] / cells.n_outcomes[group]
+        )
         return dirichlet_kl(q, p, group, repeats.astype(float))
 
 
@@ -89,7 +96,7 @@ class DirichletFamily(Family):
         self.alpha, self.flat, self.reference = self.cells.gather(prior.alpha), prior.flat, reference
 
     def conjugate(self, grid: Sequence[float]) -> Conjugate:
-        return Conjugate(self.cells, self.alpha, self.flat, Ladder.tempered(grid, self.reference))
+        return Conjugate(self.cells, self.alpha, self.flat, Tempering.tempered(grid, self.reference))
 
     def at(self, lam: float) -> Posterior:
         conjugate, cells = self.conjugate([lam]), self.cells
@@ -113,9 +120,9 @@ def contradiction(cells: Cells, alpha: Floats, flat: Floats) -> tuple[str, ...]:
     if not contradicted.any():
         return ()
     layout = cells.problem.layout
-    row = layout.leader[cells.group[contradicted.argmax()]]
+    pair = layout.leader[cells.group[contradicted.argmax()]]
     return (
-        f"The log has an outcome that the prior gives zero weight, first at {layout.name(row)}, so the KL is "
+        f"The log has an outcome that the prior gives zero weight, first at {layout.name(pair)}, so the KL is "
         "infinite and the bound says nothing; a chosen λ falls back to 0. Give that outcome some weight, or "
         "use the default bound and lam, under which data can overrule a zero.",
     )

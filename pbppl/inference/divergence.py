@@ -99,7 +99,7 @@ def _prepared(distribution: Any, name: str) -> Any:
     if type(base) is dist.Dirichlet:
         checks.non_negative(np.asarray(base.concentration, float), f"The concentration of {name}", InputError)
         if not np.asarray(base.concentration).any(axis=-1).all():
-            raise InputError(f"The concentration of {name} has a row that is all zero. Give it some weight.")
+            raise InputError(f"The concentration of {name} has a pair that is all zero. Give it some weight.")
         return base
     try:
         base.validate_args()

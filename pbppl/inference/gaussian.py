@@ -9,10 +9,10 @@ from scipy.linalg import solve_triangular
 
 from pbppl.arrays import Floats
 from pbppl.inference.family import Family
-from pbppl.inference.normal import NormalFamily, Update, fixed_point, row_levels, update
+from pbppl.inference.normal import NormalFamily, Update, fixed_point, pair_responsibilities, update
 from pbppl.inference.targets import Bellman
 from pbppl.inference.trust import local_trust, weighted_sum
-from pbppl.posterior import Ladder, Posterior, QValues
+from pbppl.posterior import Posterior, QValues, Tempering
 from pbppl.posterior.values import Targets
 from pbppl.priors.data import GaussianPrior, NormalPrior
 
@@ -21,7 +21,7 @@ _Moments = tuple[Floats, Floats]
 
 @dataclass(frozen=True, eq=False)
 class _Fit:
-    """A posterior whose mean is linear in the targets, with (R, R) `gain`."""
+    """A posterior whose mean is linear in the targets, with (P, P) `gain`."""
 
     bellman: Bellman
     targets: Targets
@@ -34,10 +34,10 @@ class _Fit:
         belief, mdp, layout = self.posterior.belief, self.bellman.mdp, self.bellman.problem.layout
         assert isinstance(belief, QValues)
         Q = belief.mean - self.lowered
-        rows = layout.first_rows(layout.best(Q)[layout.state] == Q)[mdp.live]
-        gain, V = self.gain[rows], np.zeros(mdp.n_states)
-        system = np.eye(len(rows)) - mdp.gamma * (gain @ mdp.moves)[:, mdp.live]
-        V[mdp.live] = np.linalg.solve(system, Q[rows] + gain @ (mdp.reward - self.targets.value))
+        pairs = layout.first_pairs(layout.best(Q)[layout.state] == Q)[mdp.live]
+        gain, V = self.gain[pairs], np.zeros(mdp.n_states)
+        system = np.eye(len(pairs)) - mdp.gamma * (gain @ mdp.moves)[:, mdp.live]
+        V[mdp.live] = np.linalg.solve(system, Q[pairs] + gain @ (mdp.reward - self.targets.value))
         reach = self.bellman.wide.precision**-0.5
         return np.clip(V, self.bellman.wide.mean - 2 * reach, self.bellman.wide.mean + 2 * reach)
 
@@ -55,7 +55,7 @@ def _kl_from_standard(centre: Floats, spread: Floats) -> float:
 
 
 class GaussianFamily(Family):
-    """One λ tempers the precision matrix. Local trust instead relaxes each row around the prior's draw."""
+    """One λ tempers the precision matrix. Local trust instead relaxes each pair around the prior's draw."""
 
     def __init__(self, bellman: Bellman, prior: GaussianPrior, reference: float) -> None:
         self.bellman, self.mean, self.reference = bellman, prior.mean, reference
@@ -64,7 +64,7 @@ class GaussianFamily(Family):
         self.marginals = NormalPrior(prior.mean, 1 / np.diag(prior.covariance))
 
     def _start(self, grid: Sequence[float]) -> Floats:
-        return NormalFamily(self.bellman, self.marginals, 1).settled(Ladder.tempered(grid, 1))[0].values()
+        return NormalFamily(self.bellman, self.marginals, 1).settled(Tempering.tempered(grid, 1))[0].values()
 
     def tempered(self, lam: float) -> tuple[Floats, Floats]:
         """The mean, and a square root of the covariance, at trust λ."""
@@ -80,11 +80,11 @@ class GaussianFamily(Family):
             return self._fit_at(grid[0], self.bellman.empirical()), ()
         if len(grid) == 1:
             return fixed_point(self.bellman, partial(self._fit_at, grid[0]), self._start(grid))
-        ladder, drawn = Ladder.relaxed(grid, "Q"), None
+        tempering, drawn = Tempering.relaxed(grid, "Q"), None
 
         def fit(targets: Targets) -> _Fit:
             nonlocal drawn
-            fitted, drawn = self._fit_locally(ladder, targets, drawn)
+            fitted, drawn = self._fit_locally(tempering, targets, drawn)
             return fitted
 
         return fixed_point(self.bellman, fit, self._start(grid))
@@ -94,7 +94,7 @@ class GaussianFamily(Family):
         return replace(fit.posterior, notes=notes)
 
     def _fit_at(self, lam: float, targets: Targets) -> _Fit:
-        R, visited, wide = len(self.mean), self.bellman.n > 0, self.bellman.wide
+        P, visited, wide = len(self.mean), self.bellman.n > 0, self.bellman.wide
         if lam == 0 and not self.reference:
             centre, factor = targets.value, np.diag(targets.precision**-0.5)
         else:
@@ -107,29 +107,29 @@ class GaussianFamily(Family):
         covariance = factor @ factor.T
         misfit = targets.precision * ((targets.value - centre) ** 2 + np.diag(covariance))
         expected = 0.5 * (np.log(targets.precision[visited] / (2 * np.pi)).sum() - misfit.sum())
-        ones = np.ones((1, R, 1))
+        ones = np.ones((1, P, 1))
         belief = QValues(
-            self.bellman.problem, targets, np.full(R, lam), ones, centre[None, :, None], 0 * ones, ones[0], factor
+            self.bellman.problem, targets, np.full(P, lam), ones, centre[None, :, None], 0 * ones, ones[0], factor
         )
         lowered = ~visited * (1 - lam) * np.sqrt(wide.precision) * covariance.sum(axis=1)
         return _Fit(
             self.bellman, targets, Posterior(belief, float(expected), kl), covariance * targets.precision, lowered
         )
 
-    def _fit_locally(self, ladder: Ladder, targets: Targets, drawn: _Moments | None) -> tuple[_Fit, _Moments]:
+    def _fit_locally(self, tempering: Tempering, targets: Targets, drawn: _Moments | None) -> tuple[_Fit, _Moments]:
         """Coordinate ascent on q(f) q(λ), where f is the prior's draw, from f's last mean and variance if any."""
         wide, visited, root = self.bellman.wide, self.bellman.n > 0, self.axes * np.sqrt(self.variances)
-        R, data = len(self.mean), targets.precision[:, None]
-        # At level j a row's target is N(base + slope · f, 1/joint).
-        before = wide.precision * (ladder.prior + ladder.reference)
-        slope = wide.precision * ladder.prior / before
+        P, data = len(self.mean), targets.precision[:, None]
+        # At level j a pair's target is N(base + slope · f, 1/joint).
+        before = wide.precision * (tempering.prior + tempering.reference)
+        slope = wide.precision * tempering.prior / before
         base, joint = (1 - slope) * wide.mean, before * data / (before + data)
 
         def given(f: Floats, variance: Floats) -> tuple[Update, Floats]:
-            result = update(NormalPrior(f, np.full(R, wide.precision)), wide, ladder, targets)
+            result = update(NormalPrior(f, np.full(P, wide.precision)), wide, tempering, targets)
             return result, result.evidence - 0.5 * joint * slope**2 * variance[:, None]
 
-        # Begin with each row judged against its own marginal, before f has had a chance to fit it.
+        # Begin with each pair judged against its own marginal, before f has had a chance to fit it.
         alone = joint / (1 + joint * slope**2 / self.marginals.precision[:, None])
         missed = targets.value[:, None] - base - slope * self.mean[:, None]
         evidence: Floats = 0.5 * (np.log(np.where(data > 0, alone, 1)) - alone * missed**2)
@@ -137,7 +137,7 @@ class GaussianFamily(Family):
         levels: Floats = np.zeros(evidence.shape)
         for _ in range(20):
             trust = local_trust(evidence, visited)
-            levels, previous = row_levels(trust, evidence, visited), levels
+            levels, previous = pair_responsibilities(trust, evidence, visited), levels
             pull = levels * joint * slope
             precision = (pull * slope).sum(axis=1)
             value = (pull * (targets.value[:, None] - base)).sum(axis=1) / np.maximum(precision, 1e-300)
@@ -157,7 +157,7 @@ class GaussianFamily(Family):
         )
         tables = levels[None], result.centre[None], result.precision[None] ** -0.5
         belief = QValues(
-            self.bellman.problem, targets, np.clip(levels @ ladder.lam, 0, 1), *tables, result.on_prior, factor
+            self.bellman.problem, targets, np.clip(levels @ tempering.lam, 0, 1), *tables, result.on_prior, factor
         )
         on_prior, on_data = (levels * result.on_prior).sum(axis=1), (levels * result.on_data).sum(axis=1)
         gain = on_prior[:, None] * (factor @ factor.T) * pull.sum(axis=1) + np.diag(on_data)

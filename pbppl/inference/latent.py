@@ -19,7 +19,7 @@ from pbppl.inference.sites import Conditioned, TargetSite
 from pbppl.inference.svi import Svi
 from pbppl.inference.trust import LocalTrust, local_trust, weighted_sum
 from pbppl.labels import plural
-from pbppl.posterior import Ladder, Posterior, Sampling
+from pbppl.posterior import Posterior, Sampling, Tempering
 from pbppl.posterior.base import default_draws
 from pbppl.priors.latent import LatentPrior
 from pbppl.priors.precision import compiling
@@ -79,13 +79,15 @@ class LatentFamily(Family):
 
     def _posterior(self, grid: Sequence[float]) -> Posterior:
         prior, J, rng = self.prior, len(grid), np.random.default_rng(self.seed)
-        ladder = (
-            Ladder.tempered(grid, self.reference) if prior.kind else Ladder.relaxed(grid, prior.target, self.reference)
+        tempering = (
+            Tempering.tempered(grid, self.reference)
+            if prior.kind
+            else Tempering.relaxed(grid, prior.target, self.reference)
         )
         data = self.site.first_data(self._prior_data, grid, self.reference)
         # With no weight at all on the prior or a reference, the log says nothing about the latent sites.
-        likelihood = float((ladder.prior + ladder.reference).all())
-        setting = Setting(ladder, np.zeros(J), data, J > 1, float(grid[0]) if self._powered else 1.0, likelihood)
+        likelihood = float((tempering.prior + tempering.reference).all())
+        setting = Setting(tempering, np.zeros(J), data, J > 1, float(grid[0]) if self._powered else 1.0, likelihood)
         sampler, trust = self._sampler(self.engine, J), None
         starts = self._starts(sampler, setting, rng)
         for _ in range(max(self.site.pilots, J > 1)):
@@ -145,7 +147,7 @@ class LatentFamily(Family):
         notes = () if np.isfinite(kl) else given.notes()
         if trust is not None and not self.prior.kind and given.tested.sum() < 5:
             notes += (
-                f"Only {plural(given.tested.sum(), 'row')} can test this prior, too few to learn its trust, so its "
+                f"Only {plural(given.tested.sum(), 'pair')} can test this prior, too few to learn its trust, so its "
                 "latent sites follow the log only loosely. Pass lam=1 to estimate them as declared.",
             )
         return Posterior(
@@ -156,7 +158,7 @@ class LatentFamily(Family):
         if (engine, J) not in self._samplers:
             problem = self.prior.problem
             names = [name for name, shape in self.prior.shapes.items() for _ in range(int(np.prod(shape)))]
-            entries = problem.layout.row_of.size * (problem.layout.width if self.prior.target == "T" else 1)
+            entries = problem.layout.pair_of.size * (problem.layout.width if self.prior.target == "T" else 1)
             large = problem.counts.nnz > _LARGE[0] or entries > _LARGE[1]
             self._samplers[engine, J] = (Nuts if engine == "nuts" else Svi)(self.density, names, large)
         return self._samplers[engine, J]
@@ -176,13 +178,13 @@ class LatentFamily(Family):
     def draws(self) -> int:
         """How many draws of the latent sites a posterior keeps."""
         problem, first = self.prior.problem, self._prior_data[0]
-        size = problem.counts.nnz + (first.alpha.nnz if self.prior.target == "T" else 0) + 24 * problem.layout.n_rows
+        size = problem.counts.nnz + (first.alpha.nnz if self.prior.target == "T" else 0) + 24 * problem.layout.n_pairs
         return self._draws or default_draws(problem, size)
 
     def _starts(self, sampler: Sampler, setting: Setting, rng: np.random.Generator) -> Starts:
         """Draws from the prior and points near 0, the most probable first."""
         points = np.concatenate([self._prior_draws, rng.uniform(-2, 2, (4, self.prior.dim))])
-        points = np.pad(points, ((0, 0), (0, len(setting.ladder.lam))))
+        points = np.pad(points, ((0, 0), (0, len(setting.tempering.lam))))
         values = sampler.log_densities(points, setting)
         if np.isfinite(values).sum() < sampler.chains:
             raise PriorError(
@@ -190,7 +192,7 @@ class LatentFamily(Family):
                 "Check its observed sites and factors for impossible values."
             )
         width = np.subtract(*np.quantile(self._prior_draws, [0.84, 0.16], axis=0)) / 2
-        scale = np.pad(np.where(width > 0, width, 1), (0, len(setting.ladder.lam)), constant_values=1)
+        scale = np.pad(np.where(width > 0, width, 1), (0, len(setting.tempering.lam)), constant_values=1)
         return Starts(points[np.argsort(-values)[: np.isfinite(values).sum()]], scale)
 
     def _plain(self, points: Floats, z: dict[str, Any], evaluations: list[Any]) -> Iterator[Any]:
@@ -209,7 +211,7 @@ class LatentFamily(Family):
         if self.prior.enumeration.settings:
             z = self.prior.enumeration.draw(np.stack([self._terms(u, setting) for u in points]), rng)
         evaluations: list[Any] = []
-        given = self.site.condition(self._plain(points, z, evaluations), setting.ladder, setting.data)
+        given = self.site.condition(self._plain(points, z, evaluations), setting.tempering, setting.data)
         values = {name: np.stack([e.values[name] for e in evaluations]) for name in self.prior.reported}
         return _Thinned(index, values, np.array([e.log_prior.sum() for e in evaluations]), given)
 
@@ -221,7 +223,7 @@ class LatentFamily(Family):
         J = next((J for engine, J in self._samplers if engine == "nuts"), 1)  # Reuse what is compiled.
         rng, sampler = np.random.default_rng([self.seed, 1]), self._sampler("nuts", J)
         data = self.site.first_data(self._prior_data, [0.0], self.reference)
-        setting = Setting(Ladder.tempered([0.0] * J, 1), np.zeros(J), data, likelihood=0.0)
+        setting = Setting(Tempering.tempered([0.0] * J, 1), np.zeros(J), data, likelihood=0.0)
         return sampler.run(setting, self._starts(sampler, setting, rng), 1, rng)
 
     @cached_property

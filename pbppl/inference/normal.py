@@ -11,7 +11,7 @@ from pbppl.arrays import Bools, Floats
 from pbppl.inference.family import Family
 from pbppl.inference.targets import Bellman
 from pbppl.inference.trust import LocalTrust, local_trust, weighted_sum
-from pbppl.posterior import Ladder, Posterior, QValues
+from pbppl.posterior import Posterior, QValues, Tempering
 from pbppl.posterior.values import Targets, settle
 from pbppl.priors.data import NormalPrior
 
@@ -19,7 +19,7 @@ _LOG_2PI = float(np.log(2 * np.pi))
 
 
 class Update(NamedTuple):
-    """Bayes' rule for each row at each level, as (..., R, J) arrays.
+    """Bayes' rule for each pair at each level, as (..., P, J) arrays.
 
     Attributes:
         centre, precision: The posterior's.
@@ -35,9 +35,9 @@ class Update(NamedTuple):
     on_data: Any
 
 
-def update(prior: NormalPrior, wide: NormalPrior, ladder: Ladder, targets: Targets, xp: Any = np) -> Update:
+def update(prior: NormalPrior, wide: NormalPrior, tempering: Tempering, targets: Targets, xp: Any = np) -> Update:
     """Precisions add, and means are weighted by them. `xp` is NumPy or jax.numpy."""
-    own, pull = prior.precision[..., None] * ladder.prior, wide.precision * ladder.reference
+    own, pull = prior.precision[..., None] * tempering.prior, wide.precision * tempering.reference
     y, data = targets.value[:, None], targets.precision[:, None]
     before = xp.maximum(own + pull, 1e-300)
     mean, after = (own * prior.mean[..., None] + pull * wide.mean) / before, before + data
@@ -55,25 +55,25 @@ def normal_kl(centre: Floats, precision: Floats, prior: NormalPrior) -> Floats:
     return 0.5 * (ratio - 1 - np.log(ratio) + prior.precision * (centre - prior.mean) ** 2).sum(axis=-1)
 
 
-def row_levels(trust: LocalTrust | None, evidence: Floats, visited: Bools) -> Floats:
-    """(..., R, J) φ. An unvisited row takes the median level: the reference is so wide that it would swamp a mean."""
+def pair_responsibilities(trust: LocalTrust | None, evidence: Floats, visited: Bools) -> Floats:
+    """(..., P, J) φ. An unvisited pair takes the median level: the reference is so wide that it would swamp a mean."""
     if trust is None:
         return np.ones(evidence.shape)
     median = np.searchsorted(np.cumsum(trust.a), trust.a.sum() / 2)
     return np.where(visited[:, None], trust.levels(evidence, visited), np.arange(len(trust.a)) == median)
 
 
-def bootstrapped(bellman: Bellman, result: Update, ladder: Ladder, levels: Floats, targets: Targets) -> Floats:
+def bootstrapped(bellman: Bellman, result: Update, tempering: Tempering, levels: Floats, targets: Targets) -> Floats:
     """(S,) the values at which the posterior mean and the targets agree, while trust and noise stay as they are.
 
-    In an unvisited row the reference counts as the lowest value, or untried actions would inflate every target.
+    In an unvisited pair the reference counts as the lowest value, or untried actions would inflate every target.
     """
-    wide, R = bellman.wide, len(bellman.n)
+    wide, P = bellman.wide, len(bellman.n)
 
     def by_draw(table: Floats) -> Floats:
-        return (levels * table).sum(axis=-1).reshape(-1, R)
+        return (levels * table).sum(axis=-1).reshape(-1, P)
 
-    on_reference = by_draw(wide.precision * ladder.reference / result.precision).mean(axis=0)
+    on_reference = by_draw(wide.precision * tempering.reference / result.precision).mean(axis=0)
     centres = by_draw(result.centre)
     mean = centres.mean(axis=0) - on_reference * wide.precision**-0.5 * (bellman.n == 0)
     # The mean follows a target at the rate of its variance times the target's precision. Latent sites add to it.
@@ -107,27 +107,27 @@ def fixed_point(bellman: Bellman, fit: Callable[[Targets], F], V: Floats) -> tup
 
 @dataclass(frozen=True, eq=False)
 class NormalFit:
-    """The posterior for fixed targets, with local trust if the ladder has several levels."""
+    """The posterior for fixed targets, with local trust if the tempering has several levels."""
 
     bellman: Bellman
     prior: NormalPrior
-    ladder: Ladder
+    tempering: Tempering
     targets: Targets
 
     @cached_property
     def result(self) -> Update:
-        return update(self.prior, self.bellman.wide, self.ladder, self.targets)
+        return update(self.prior, self.bellman.wide, self.tempering, self.targets)
 
     @cached_property
     def trust(self) -> LocalTrust | None:
-        return local_trust(self.result.evidence, self.bellman.n > 0) if len(self.ladder.lam) > 1 else None
+        return local_trust(self.result.evidence, self.bellman.n > 0) if len(self.tempering.lam) > 1 else None
 
     @cached_property
     def levels(self) -> Floats:
-        return row_levels(self.trust, self.result.evidence, self.bellman.n > 0)
+        return pair_responsibilities(self.trust, self.result.evidence, self.bellman.n > 0)
 
     def values(self) -> Floats:
-        return bootstrapped(self.bellman, self.result, self.ladder, self.levels, self.targets)
+        return bootstrapped(self.bellman, self.result, self.tempering, self.levels, self.targets)
 
     def posterior(self, declared_kl: bool = False, notes: tuple[str, ...] = ()) -> Posterior:
         result, levels = self.result, self.levels
@@ -137,7 +137,7 @@ class NormalFit:
         if self.trust is not None:
             kl = kl + self.trust.choice_kl(levels, self.bellman.n > 0)
         tables = levels[None], result.centre[None], result.precision[None] ** -0.5
-        belief = QValues(self.bellman.problem, self.targets, np.clip(levels @ self.ladder.lam, 0, 1), *tables)
+        belief = QValues(self.bellman.problem, self.targets, np.clip(levels @ self.tempering.lam, 0, 1), *tables)
         return Posterior(belief, float(weighted_sum(levels, result.expected)), max(float(kl), 0.0), notes=notes)
 
 
@@ -147,14 +147,14 @@ class NormalFamily(Family):
     def __init__(self, bellman: Bellman, prior: NormalPrior, reference: float) -> None:
         self.bellman, self.prior, self.reference = bellman, prior, reference
 
-    def settled(self, ladder: Ladder) -> tuple[NormalFit, tuple[str, ...]]:
+    def settled(self, tempering: Tempering) -> tuple[NormalFit, tuple[str, ...]]:
         """The paper's targets are Q̂'s. Ours start from the prior's own values and move with the posterior mean,
-        since Q̂'s errors are shared between rows and make a good prior look wrong."""
+        since Q̂'s errors are shared between pairs and make a good prior look wrong."""
         if not self.reference:
-            return NormalFit(self.bellman, self.prior, ladder, self.bellman.empirical()), ()
+            return NormalFit(self.bellman, self.prior, tempering, self.bellman.empirical()), ()
         V = self.bellman.problem.layout.best(self.prior.mean)
-        return fixed_point(self.bellman, lambda targets: NormalFit(self.bellman, self.prior, ladder, targets), V)
+        return fixed_point(self.bellman, lambda targets: NormalFit(self.bellman, self.prior, tempering, targets), V)
 
     def local(self, grid: Sequence[float]) -> Posterior:
-        fit, notes = self.settled(Ladder.tempered(grid, self.reference))
+        fit, notes = self.settled(Tempering.tempered(grid, self.reference))
         return fit.posterior(declared_kl=not self.reference, notes=notes)

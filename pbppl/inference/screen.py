@@ -2,7 +2,7 @@
 
 A prior that knows roughly where a state leads predicts the log better than the reference does, even
 with its actions mixed up, so evidence alone would trust it. But a policy needs the difference between
-actions. So each row's own prior is raced against those that its state's other actions have.
+actions. So each pair's own prior is raced against those that its state's other actions have.
 """
 
 import numpy as np
@@ -12,32 +12,32 @@ from pbppl.arrays import Bools, Floats, Ints, run_bounds, sum_by
 from pbppl.inference.trust import LocalTrust, local_trust
 from pbppl.problem import Layout
 
-#: The trust at which priors are raced, and the share of rows that are unlike their state.
+#: The trust at which priors are raced, and the share of pairs that are unlike their state.
 RACE, _UNLIKE = 0.4, 0.05
-#: A row meets all its rivals, unless that is more than 4 and the rounds would handle more numbers than this.
+#: A pair meets all its rivals, unless that is more than 4 and the rounds would handle more numbers than this.
 _WORK = 10_000_000
 
 
 def rivals(layout: Layout, counts: int) -> list[Ints]:
-    """For each round, the (R,) other row of its state whose prior each row meets, or −1. Tied rows meet none."""
+    """For each round, the (P,) other pair of its state whose prior each pair meets, or −1. Tied pairs meet none."""
     if layout.task.tied is not None:
         return []
     bounds = run_bounds(layout.state, len(layout.states))
     first, size = bounds[layout.state], np.diff(bounds)[layout.state]
-    place = np.arange(layout.n_rows) - first
+    place = np.arange(layout.n_pairs) - first
     # With too many to meet, they are the nearest on either side.
-    steps = [(i // 2 + 1) * (-1) ** i for i in range(min(size.max() - 1, max(4, _WORK // (counts + layout.n_rows))))]
+    steps = [(i // 2 + 1) * (-1) ** i for i in range(min(size.max() - 1, max(4, _WORK // (counts + layout.n_pairs))))]
     return [np.where(size - 1 > i, first + (place + step) % size, -1) for i, step in enumerate(steps)]
 
 
 def passing(own: Floats, others: Floats, state: Ints, tested: Bools) -> Floats:
-    """(R,) how far each row passes: 1 unless its own prior is more likely the wrong one than the right one.
+    """(P,) how far each pair passes: 1 unless its own prior is more likely the wrong one than the right one.
 
-    A state is sound or confused, with a shared chance that is fitted, and most of its rows are like it.
+    A state is sound or confused, with a shared chance that is fitted, and most of its pairs are like it.
 
     Args:
-        own: (R,) each row's log marginal likelihood under its own prior.
-        others: (n, R) the same under its rivals', NaN where it has no more.
+        own: (P,) each pair's log marginal likelihood under its own prior.
+        others: (n, P) the same under its rivals', NaN where it has no more.
     """
     met = (~np.isnan(others)).sum(axis=0)
     raced = tested & (met > 0)
@@ -54,7 +54,7 @@ def passing(own: Floats, others: Floats, state: Ints, tested: Bools) -> Floats:
 def screened(log_evidence: Floats, tested: Bools, passing: Floats) -> tuple[Floats, LocalTrust]:
     """The (..., G, J) probability of each level, and the posterior of the weights that goes with them.
 
-    As far as a row passes, its level maximises the bound; otherwise it is the first, λ = 0. The bound
+    As far as a pair passes, its level maximises the bound; otherwise it is the first, λ = 0. The bound
     holds for every posterior, so it holds for this one.
     """
     levels = passing[:, None] * local_trust(log_evidence, tested, passing).levels(log_evidence, tested)

@@ -12,10 +12,10 @@ import numpy as np
 
 from pbppl.arrays import Bools, Floats
 from pbppl.inference.dirichlet import Conjugate, contradiction
-from pbppl.inference.normal import NormalFamily, bootstrapped, normal_kl, row_levels, update
+from pbppl.inference.normal import NormalFamily, bootstrapped, normal_kl, pair_responsibilities, update
 from pbppl.inference.targets import Bellman
 from pbppl.inference.trust import LocalTrust
-from pbppl.posterior import Belief, Cells, Ensemble, Ladder, QValues
+from pbppl.posterior import Belief, Cells, Ensemble, QValues, Tempering
 from pbppl.posterior.values import Targets
 from pbppl.priors.data import DirichletPrior, NormalPrior
 from pbppl.problem import Problem
@@ -74,7 +74,7 @@ class Conditioned(ABC):
 
     @abstractmethod
     def kl_from_declared(self) -> Floats:
-        """(H,) each posterior's KL from its untempered prior, for a ladder of one level."""
+        """(H,) each posterior's KL from its untempered prior, for a tempering of one level."""
 
     def passing(self) -> Floats:
         """(G,) how far each group passes the screen for confused actions."""
@@ -103,11 +103,11 @@ class TargetSite(ABC):
         """The little that the likelihood needs of the site's parameters."""
 
     @abstractmethod
-    def log_evidence(self, summary: Any, ladder: Ladder, data: Any) -> tuple[Any, Any]:
+    def log_evidence(self, summary: Any, tempering: Tempering, data: Any) -> tuple[Any, Any]:
         """In JAX, the (G, J) log marginal likelihoods and the (G,) mask of tested groups."""
 
     @abstractmethod
-    def condition(self, priors: Iterable[Any], ladder: Ladder, data: Any) -> Conditioned: ...
+    def condition(self, priors: Iterable[Any], tempering: Tempering, data: Any) -> Conditioned: ...
 
     def first_data(self, priors: Iterable[Any], grid: Sequence[float], reference: float) -> Any:
         """The observations to begin with, given some draws from the prior."""
@@ -125,31 +125,31 @@ class TransitionSite(TargetSite):
     def summary(self, parameters: tuple[Any, ...]) -> Any:
         """The pseudo-counts of the outcomes seen, and each group's total."""
         layout, (array,) = self.problem.layout, parameters
-        pairs = layout.state[layout.speaker], layout.action[layout.speaker]
-        rows = array[pairs if layout.task.tied is None or array.ndim == 3 else layout.task.tied[pairs]]
+        index = layout.state[layout.speaker], layout.action[layout.speaker]
+        pairs = array[index if layout.task.tied is None or array.ndim == 3 else layout.task.tied[index]]
         if layout.successors is not None:
             group = np.arange(layout.n_groups)[:, None]
-            listed = rows * (layout.successors[layout.speaker] >= 0)
-            rows = jnp.zeros(rows.shape).at[group, layout.merged(group, np.arange(layout.width))].add(listed)
-        return rows[self.group, self.slot % layout.width] * (self.slot < layout.width), rows.sum(axis=1)
+            listed = pairs * (layout.successors[layout.speaker] >= 0)
+            pairs = jnp.zeros(pairs.shape).at[group, layout.merged(group, np.arange(layout.width))].add(listed)
+        return pairs[self.group, self.slot % layout.width] * (self.slot < layout.width), pairs.sum(axis=1)
 
-    def log_evidence(self, summary: Any, ladder: Ladder, data: Any) -> tuple[Any, Any]:
+    def log_evidence(self, summary: Any, tempering: Tempering, data: Any) -> tuple[Any, Any]:
         alpha, strength = summary
         G, outcomes = len(self.n), self.problem.layout.n_outcomes + self.problem.can_end
-        even = (strength == 0)[:, None] * ladder.prior + ladder.reference
-        cells = _rising_by_level(alpha, ladder.prior, (even / outcomes[:, None])[self.group], self.count)
-        totals = _rising_by_level(strength[self.visited], ladder.prior, even[self.visited], self.n[self.visited])
+        even = (strength == 0)[:, None] * tempering.prior + tempering.reference
+        cells = _rising_by_level(alpha, tempering.prior, (even / outcomes[:, None])[self.group], self.count)
+        totals = _rising_by_level(strength[self.visited], tempering.prior, even[self.visited], self.n[self.visited])
         evidence = jax.ops.segment_sum(cells, self.group, G, indices_are_sorted=True)
         return evidence.at[self.visited].add(-totals), (self.n > 0) & (strength > 0)
 
-    def condition(self, priors: Iterable[DirichletPrior], ladder: Ladder, data: Any) -> Conditioned:
-        return _Dirichlets(self.problem, list(priors), ladder)
+    def condition(self, priors: Iterable[DirichletPrior], tempering: Tempering, data: Any) -> Conditioned:
+        return _Dirichlets(self.problem, list(priors), tempering)
 
 
 class _Dirichlets(Conditioned):
-    def __init__(self, problem: Problem, priors: list[DirichletPrior], ladder: Ladder) -> None:
+    def __init__(self, problem: Problem, priors: list[DirichletPrior], tempering: Tempering) -> None:
         cells = Cells.covering(problem, sum((prior.alpha for prior in priors[1:]), priors[0].alpha))
-        self.members = [Conjugate(cells, cells.gather(prior.alpha), prior.flat, ladder) for prior in priors]
+        self.members = [Conjugate(cells, cells.gather(prior.alpha), prior.flat, tempering) for prior in priors]
         self.evidence, self.expected = np.stack([member.tables for member in self.members], axis=1)
         self.tested = np.any([member.tested for member in self.members], axis=0)
 
@@ -164,7 +164,7 @@ class _Dirichlets(Conditioned):
 
     def belief(self, levels: Floats) -> Belief:
         members = [member.mixture(weights) for member, weights in zip(self.members, levels, strict=True)]
-        return Ensemble(members, _mean_trust(levels, members[0].ladder)[members[0].problem.layout.group])
+        return Ensemble(members, _mean_trust(levels, members[0].tempering)[members[0].problem.layout.group])
 
     def kl_from_declared(self) -> Floats:
         return np.array([member.kl_from_declared() for member in self.members])
@@ -173,8 +173,8 @@ class _Dirichlets(Conditioned):
         return contradiction(self.members[0].cells, self.members[0].alpha, self.members[0].flat)
 
 
-def _mean_trust(levels: Floats, ladder: Ladder) -> Floats:
-    return np.clip((levels @ ladder.lam).mean(axis=0), ladder.lam.min(), ladder.lam.max())
+def _mean_trust(levels: Floats, tempering: Tempering) -> Floats:
+    return np.clip((levels @ tempering.lam).mean(axis=0), tempering.lam.min(), tempering.lam.max())
 
 
 class ValueSite(TargetSite):
@@ -189,11 +189,11 @@ class ValueSite(TargetSite):
 
     def summary(self, parameters: tuple[Any, ...]) -> Any:
         layout = self.bellman.problem.layout
-        mean, *scale = (array.reshape(layout.row_of.shape)[layout.state, layout.action] for array in parameters)
-        return mean, jnp.full(layout.n_rows, self.bellman.wide.precision) if self.relaxed else scale[0] ** -2
+        mean, *scale = (array.reshape(layout.pair_of.shape)[layout.state, layout.action] for array in parameters)
+        return mean, jnp.full(layout.n_pairs, self.bellman.wide.precision) if self.relaxed else scale[0] ** -2
 
-    def log_evidence(self, summary: Any, ladder: Ladder, data: Targets) -> tuple[Any, Any]:
-        return update(NormalPrior(*summary), self.bellman.wide, ladder, data, jnp).evidence, self.bellman.n > 0
+    def log_evidence(self, summary: Any, tempering: Tempering, data: Targets) -> tuple[Any, Any]:
+        return update(NormalPrior(*summary), self.bellman.wide, tempering, data, jnp).evidence, self.bellman.n > 0
 
     def _stacked(self, priors: Iterable[NormalPrior]) -> NormalPrior:
         mean, precision = np.stack([(prior.mean, prior.precision) for prior in priors], axis=1)
@@ -208,28 +208,28 @@ class ValueSite(TargetSite):
         variance = (1.5 * np.median(np.abs(draws.mean - centre), axis=0)) ** 2
         variance += 1e-8 / self.bellman.wide.precision if self.relaxed else np.median(1 / draws.precision, axis=0)
         family = NormalFamily(self.bellman, NormalPrior(centre, 1 / variance), reference)
-        return family.settled(Ladder.tempered(grid, reference))[0].targets
+        return family.settled(Tempering.tempered(grid, reference))[0].targets
 
-    def condition(self, priors: Iterable[NormalPrior], ladder: Ladder, data: Targets) -> Conditioned:
-        return _Normals(self.bellman, self._stacked(priors), ladder, data)
+    def condition(self, priors: Iterable[NormalPrior], tempering: Tempering, data: Targets) -> Conditioned:
+        return _Normals(self.bellman, self._stacked(priors), tempering, data)
 
 
 @dataclass(eq=False)
 class _Normals(Conditioned):
     bellman: Bellman
     priors: NormalPrior
-    ladder: Ladder
+    tempering: Tempering
     targets: Targets
 
     def __post_init__(self) -> None:
-        self.result = update(self.priors, self.bellman.wide, self.ladder, self.targets)
+        self.result = update(self.priors, self.bellman.wide, self.tempering, self.targets)
         self.evidence, self.expected, self.tested = self.result.evidence, self.result.expected, self.bellman.n > 0
 
     def levels(self, trust: LocalTrust | None) -> Floats:
-        return row_levels(trust, self.evidence, self.tested)
+        return pair_responsibilities(trust, self.evidence, self.tested)
 
     def belief(self, levels: Floats) -> Belief:
-        trust = _mean_trust(levels, self.ladder)
+        trust = _mean_trust(levels, self.tempering)
         return QValues(
             self.bellman.problem, self.targets, trust, levels, self.result.centre, self.result.precision**-0.5
         )
@@ -238,4 +238,4 @@ class _Normals(Conditioned):
         return normal_kl(self.result.centre[..., 0], self.result.precision[..., 0], self.priors)
 
     def next_data(self, levels: Floats) -> Targets:
-        return self.bellman.targets(bootstrapped(self.bellman, self.result, self.ladder, levels, self.targets))
+        return self.bellman.targets(bootstrapped(self.bellman, self.result, self.tempering, levels, self.targets))

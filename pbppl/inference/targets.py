@@ -1,4 +1,4 @@
-"""The Gaussian working likelihood of Q-values: each row observes the mean of r + γV over its logged steps."""
+"""The Gaussian working likelihood of Q-values: each pair observes the mean of r + γV over its logged steps."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from pbppl.posterior.values import Targets, settle
 from pbppl.priors.reference import reference_normal
 from pbppl.problem import Problem
 
-#: No row's standard deviation counts as less than this share of the range of rewards.
+#: No pair's standard deviation counts as less than this share of the range of rewards.
 FLOOR = 1e-3
 
 
@@ -32,13 +32,13 @@ class Bellman:
 
     def targets(self, V: Floats) -> Targets:
         """σ̂² is shrunk towards the pooled variance by two observations: alone it is 0 at n = 1, and often too small."""
-        problem, n, row = self.problem, self.n, self._row
+        problem, n, pair = self.problem, self.n, self._row
         value = self.mdp.backup(V)
         X = (
-            problem.rewards.at(row, self._slot)
-            + self.mdp.gamma * np.append(V, 0)[problem.layout.next_state(row, self._slot)]
+            problem.rewards.at(pair, self._slot)
+            + self.mdp.gamma * np.append(V, 0)[problem.layout.next_state(pair, self._slot)]
         )
-        squares, repeats = n * sum_by(row, self._share * (X - value[row]) ** 2, len(n)), np.maximum(n - 1, 0)
+        squares, repeats = n * sum_by(pair, self._share * (X - value[pair]) ** 2, len(n)), np.maximum(n - 1, 0)
         pooled = squares.sum() / repeats.sum() if repeats.any() else float(np.var(X)) if len(X) else 0.0
         low, high = problem.rewards.bounds
         variance = np.maximum((squares + 2 * pooled) / (repeats + 2), (FLOOR * (high - low or 1)) ** 2)

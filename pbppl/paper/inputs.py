@@ -22,7 +22,7 @@ def without_log(task: Task) -> Problem:
     if task.gamma == 1:
         raise TaskError("The paper assumes that gamma (γ) is below 1, and the task's is 1. Lower it.")
     counts = csr_array((layout.n_groups, layout.width + 1))
-    return Problem(layout, counts, np.zeros(layout.n_rows), declared_rewards(layout), "declared", 0, True, ())
+    return Problem(layout, counts, np.zeros(layout.n_pairs), declared_rewards(layout), "declared", 0, True, ())
 
 
 @one_job()

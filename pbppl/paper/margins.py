@@ -10,18 +10,18 @@ from scipy.special import betainc, betaincc, betaln, xlog1py, xlogy
 from pbppl import checks
 from pbppl.arrays import Floats
 from pbppl.bounds.arguments import checked
+from pbppl.data import Log
 from pbppl.errors import TaskError
-from pbppl.log import Log
 from pbppl.paper.inputs import dirichlet_prior, without_log
 from pbppl.paper.models import empirical_model, proven_k
 from pbppl.paper.policy_bound import PolicyBound, Setting
 from pbppl.planning import solve
-from pbppl.priors.data import shared_rows
+from pbppl.priors.data import by_group
 from pbppl.task import Task
 
 
 def margin(task: Task, T: ArrayLike) -> float:
-    """Equation 10: θ = kη/2. Any model whose every row is nearer than θ to T's, in L1, has T's optimal policy.
+    """Equation 10: θ = kη/2. Any model whose every pair is nearer than θ to T's, in L1, has T's optimal policy.
 
     k is `proven_k`, and η the smallest gap between a state's best and second-best action. A tie makes it 0.
 
@@ -37,10 +37,10 @@ def margin(task: Task, T: ArrayLike) -> float:
 
 @checked
 def log_ball_mass(task: Task, prior: Callable[..., Any], T: ArrayLike, radius: float) -> float:
-    """A lower bound on the log of a Dirichlet prior's mass within `radius` of T, in L1, in every row.
+    """A lower bound on the log of a Dirichlet prior's mass within `radius` of T, in L1, in every pair.
 
     A Dirichlet is a sequence of independent Betas: each outcome's share v of the probability that is still left.
-    Two rows differ by at most 2 Σ left · |v − v′|, so the ball holds a box in v. With two outcomes that is all of it.
+    Two pairs differ by at most 2 Σ left · |v − v′|, so the ball holds a box in v. With two outcomes that is all of it.
 
     Example:
         >>> from pbppl import priors
@@ -96,7 +96,7 @@ def _rows(task: Task, model: Callable[..., Any], T: ArrayLike) -> tuple[Floats, 
     """Each group's (G, K) probabilities and concentration, from its likeliest outcome down."""
     problem = without_log(task)
     layout, prior = problem.layout, dirichlet_prior(model, problem, [])
-    given = shared_rows(layout.transition_rows(checks.floats(T, "T", TaskError), "T", TaskError), layout, "T")
+    given = by_group(layout.transitions_by_pair(checks.floats(T, "T", TaskError), "T", TaskError), layout, "T")
     p, alpha = np.zeros(given.shape), prior.alpha.toarray()[:, :-1]
     group, slot = np.nonzero(given)
     np.add.at(p, (group, layout.merged(group, slot)), given[group, slot])
@@ -106,8 +106,8 @@ def _rows(task: Task, model: Callable[..., Any], T: ArrayLike) -> tuple[Floats, 
     return np.take_along_axis(p, order, axis=1), np.take_along_axis(alpha, order, axis=1)
 
 
-def _tail_sums(rows: Floats) -> Floats:
-    return np.cumsum(rows[:, ::-1], axis=1)[:, ::-1]
+def _tail_sums(pairs: Floats) -> Floats:
+    return np.cumsum(pairs[:, ::-1], axis=1)[:, ::-1]
 
 
 def _log_beta_mass(a: Floats, b: Floats, low: Floats, high: Floats) -> Floats:

@@ -5,11 +5,11 @@ from numpy.typing import ArrayLike
 
 from pbppl import checks
 from pbppl.arrays import Floats
-from pbppl.bounds.paper import name_rows
+from pbppl.bounds.paper import name_pairs
 from pbppl.bounds.theorem2 import lemma1_k
 from pbppl.bounds.theorem3 import target_width
+from pbppl.data import Log
 from pbppl.errors import LogError, TaskError
-from pbppl.log import Log
 from pbppl.paper.inputs import without_log
 from pbppl.planning.api import known_mdp
 from pbppl.problem import resolve
@@ -29,16 +29,16 @@ def empirical_model(log: Log, task: Task) -> Floats:
     problem = resolve(task, log)
     if (unvisited := np.flatnonzero(problem.pooled_visits == 0)).size:
         raise LogError(
-            f"The empirical model needs a sample in every row, and there is none in {name_rows(problem, unvisited)}. "
+            f"The empirical model needs a sample in every pair, and there is none in {name_pairs(problem, unvisited)}. "
             "Log more, or rule those actions out with `allowed`."
         )
     if (ending := np.flatnonzero(problem.can_end[problem.layout.group])).size:
         raise LogError(
             f"The log ends episodes without entering a terminal state, which T can't express, in "
-            f"{name_rows(problem, ending)}. Log a next state for those steps that the task lists in `terminal`."
+            f"{name_pairs(problem, ending)}. Log a next state for those steps that the task lists in `terminal`."
         )
     counts = problem.counts[problem.layout.group].toarray()[:, :-1]
-    return problem.layout.to_pairs(counts / problem.pooled_visits[:, None], 0)
+    return problem.layout.to_table(counts / problem.pooled_visits[:, None], 0)
 
 
 def bellman(task: Task, T: ArrayLike, Q: ArrayLike) -> Floats:
@@ -52,17 +52,17 @@ def bellman(task: Task, T: ArrayLike, Q: ArrayLike) -> Floats:
                [3., 0.]])
     """
     (layout, mdp), values = known_mdp(task, T), checks.floats(Q, "Q", TaskError).copy()
-    if values.shape != layout.row_of.shape:
-        raise TaskError(f"Q has shape {values.shape}. This task needs {layout.row_of.shape}, for (states, actions).")
-    rows = values[layout.state, layout.action]
-    if (bad := ~np.isfinite(rows)).any():
-        raise TaskError(f"Q is {rows[bad.argmax()]} at {layout.name(bad.argmax())}. Make it finite.")
-    values[layout.state, layout.action] = mdp.backup(layout.best(rows))
+    if values.shape != layout.pair_of.shape:
+        raise TaskError(f"Q has shape {values.shape}. This task needs {layout.pair_of.shape}, for (states, actions).")
+    pairs = values[layout.state, layout.action]
+    if (bad := ~np.isfinite(pairs)).any():
+        raise TaskError(f"Q is {pairs[bad.argmax()]} at {layout.name(bad.argmax())}. Make it finite.")
+    values[layout.state, layout.action] = mdp.backup(layout.best(pairs))
     return values
 
 
 def proven_k(task: Task) -> float:
-    """Lemma 1's k: if every row of T̂ is within kε of T in L1, every policy's Q̂ is within ε of its Q.
+    """Lemma 1's k: if every pair of T̂ is within kε of T in L1, every policy's Q̂ is within ε of its Q.
 
     It is (1 − γ)² / (γ · span) for (S, A) rewards and 2 (1 − γ)² / span for (S, A, S) ones. The span of the
     rewards includes 0 if the task has terminal states.

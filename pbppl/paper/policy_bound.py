@@ -7,13 +7,13 @@ import numpy as np
 
 from pbppl.arrays import Floats, Ints
 from pbppl.bounds.theorem2 import Theorem2, lemma1_k, theorem2
+from pbppl.data import Log
 from pbppl.errors import PolicyError
-from pbppl.log import Log
 from pbppl.paper.inputs import dirichlet_prior, without_log
 from pbppl.planning import empirical_mdp
 from pbppl.planning.chain import policy_values
 from pbppl.priors.model import as_prior
-from pbppl.problem import Layout, Problem, action_indices, resolve, row_probabilities
+from pbppl.problem import Layout, Problem, action_indices, pair_probabilities, resolve
 from pbppl.task import Task
 
 
@@ -65,21 +65,21 @@ class Setting:
     def bound(self, policy: Any, log_mass: float, delta: float, if_none: str) -> PolicyBound:
         """q is the prior within a set of models that share this optimal policy, so the KL is −`log_mass`."""
         problem, layout = self.problem, self.problem.layout
-        rows = deterministic(layout, policy)
-        value = float(policy_values(empirical_mdp(problem), rows)[0] @ problem.task.start)
+        pairs = deterministic(layout, policy)
+        value = float(policy_values(empirical_mdp(problem), pairs)[0] @ problem.task.start)
         kl, n_min = max(0.0, -log_mass), float(problem.pooled_visits.min())
         objective = theorem2(value, kl, n_states=len(layout.states), n_min=n_min, k=self.k, delta=delta)
         warnings = (*self.notes, *self.doubts, *[if_none] * (kl == np.inf))
-        actions = action_indices(layout, layout.first_rows(rows > 0))
+        actions = action_indices(layout, layout.first_pairs(pairs > 0))
         return PolicyBound(actions, value, kl, objective, not self.doubts, warnings)
 
 
 def deterministic(layout: Layout, policy: Any) -> Floats:
-    """(R,) 1 in each row that a policy takes."""
-    rows = row_probabilities(layout, policy)
-    if (mixed := (rows > 0) & (rows < 1)).any():
+    """(P,) 1 in each pair that a policy takes."""
+    pairs = pair_probabilities(layout, policy)
+    if (mixed := (pairs > 0) & (pairs < 1)).any():
         raise PolicyError(
-            f"The policy takes {layout.name(mixed.argmax())} with probability {rows[mixed.argmax()]:g}, but equations "
+            f"The policy takes {layout.name(mixed.argmax())} with probability {pairs[mixed.argmax()]:g}, but equations "
             "8 to 10 are about deterministic policies. Give one action for each state."
         )
-    return rows
+    return pairs

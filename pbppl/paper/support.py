@@ -9,8 +9,8 @@ from scipy.special import betaincinv
 
 from pbppl import checks
 from pbppl.bounds.arguments import checked
+from pbppl.data import Log
 from pbppl.inference.dirichlet import DirichletFamily
-from pbppl.log import Log
 from pbppl.paper.inputs import dirichlet_prior, without_log
 from pbppl.paper.policy_bound import PolicyBound, Setting, deterministic
 from pbppl.task import Task
@@ -39,9 +39,9 @@ def support_mass(
     """
     problem, draws, seed = without_log(task), checks.count(draws, "draws"), checks.count(seed, "seed", least=0)
     layout, models = problem.layout, DirichletFamily(problem, dirichlet_prior(prior, problem, []), 1.0).at(1.0).belief
-    rows = layout.first_rows(deterministic(layout, policy) > 0)
+    pairs = layout.first_pairs(deterministic(layout, policy) > 0)
     own_seed = int(np.random.default_rng([seed, 8]).integers(2**63))  # The policy may come from draws with `seed`.
-    hits = sum((layout.first_rows(best) == rows).all(axis=1).sum() for best in models.optimal_rows(draws, own_seed))
+    hits = sum((layout.first_pairs(best) == pairs).all(axis=1).sum() for best in models.optimal_pairs(draws, own_seed))
     return Mass(float(hits / draws), float(betaincinv(hits, draws - hits + 1, delta)) if hits else 0.0)
 
 

@@ -13,7 +13,7 @@ from pbppl.planning.chain import policy_values
 from pbppl.planning.endings import Endless
 from pbppl.planning.iteration import optimal_plan
 from pbppl.planning.mdp import MDP, known_transitions
-from pbppl.problem import Layout, action_indices, row_probabilities
+from pbppl.problem import Layout, action_indices, pair_probabilities
 from pbppl.problem.rewards import declared_rewards
 from pbppl.task import Task
 
@@ -51,9 +51,9 @@ def solve(task: Task, T: ArrayLike) -> Solution:
         plan = optimal_plan(mdp)
     except Endless as endless:
         raise endless.explained(layout.states, "the best policy") from None
-    Q = layout.to_pairs(plan.Q, -np.inf)
+    Q = layout.to_table(plan.Q, -np.inf)
     Q[layout.terminal] = 0
-    return Solution(action_indices(layout, plan.rows), plan.V, Q)
+    return Solution(action_indices(layout, plan.pairs), plan.V, Q)
 
 
 def evaluate(task: Task, T: ArrayLike, policy: Any) -> Floats:
@@ -70,7 +70,7 @@ def evaluate(task: Task, T: ArrayLike, policy: Any) -> Floats:
     """
     layout, mdp = known_mdp(task, T)
     try:
-        return policy_values(mdp, row_probabilities(layout, policy))[0]
+        return policy_values(mdp, pair_probabilities(layout, policy))[0]
     except Endless as endless:
         raise endless.explained(layout.states, "the policy") from None
 

@@ -10,13 +10,13 @@ from pbppl.planning.mdp import MDP
 
 
 def follow(mdp: MDP, policy: Floats) -> MDP:
-    """The MDP with exactly one row for each state, terminal or not: the (R,) policy's mix of its rows."""
-    rows, S = np.flatnonzero(policy), mdp.n_states
-    state, chance, taken = mdp.state[rows], policy[rows], mdp.moves[rows]
-    # A state's rows are laid end to end, since an entry may be stored more than once.
+    """The MDP with exactly one pair for each state, terminal or not: the (P,) policy's mix of its pairs."""
+    pairs, S = np.flatnonzero(policy), mdp.n_states
+    state, chance, taken = mdp.state[pairs], policy[pairs], mdp.moves[pairs]
+    # A state's pairs are laid end to end, since an entry may be stored more than once.
     data = taken.data if (chance == 1).all() else taken.data * np.repeat(chance, np.diff(taken.indptr))
     moves = compact(data, taken.indices, taken.indptr[run_bounds(state, S)], S)
-    rest, reward = (sum_by(state, chance * values[rows], S) for values in (mdp.rest, mdp.reward))
+    rest, reward = (sum_by(state, chance * values[pairs], S) for values in (mdp.rest, mdp.reward))
     if mdp.nearby is not None:
         moves, rest = moves + diags_array(rest) @ mdp.nearby, rest * (1 - mdp.nearby.sum(axis=1))
     return MDP(mdp.gamma, np.arange(S), moves, rest, reward, mdp.copies)
@@ -40,13 +40,13 @@ def chain_values(chain: MDP, guess: Floats | None = None) -> Floats:
 
 
 def policy_values(mdp: MDP, policy: Floats) -> Floats:
-    """(copies, S) the values of an (R,) policy in each MDP of a batch, or of (copies, R) policies in theirs."""
+    """(copies, S) the values of a (P,) policy in each MDP of a batch, or of (copies, P) policies in theirs."""
     policies = np.broadcast_to(policy, (mdp.copies, len(mdp.state) // mdp.copies))
     return chain_values(follow(mdp, policies.ravel())).reshape(mdp.copies, -1)
 
 
 def occupancy(mdp: MDP, policy: Floats, start: Floats) -> Floats:
-    """(R,) the expected discounted number of times that a policy takes each row."""
+    """(P,) the expected discounted number of times that a policy takes each pair."""
     moves, rest = _discounted(follow(mdp, policy))
     evenly = np.full(mdp.n_states, 1 / mdp.n_states)
     return np.maximum(fixed_point(moves.T.tocsr(), evenly, rest, start), 0)[mdp.state] * policy

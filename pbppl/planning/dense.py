@@ -71,17 +71,17 @@ class DenseBuilder:
 
     def __init__(self, rewards: Rewards, bounds: Ints, slot: Ints) -> None:
         layout = rewards.layout
-        self._gamma, (S, A), E = layout.task.gamma, layout.row_of.shape, len(slot)
-        entry, row_bounds = take_runs(bounds, layout.group)
-        row, slot = run_ids(row_bounds), slot[entry]
-        pair, next_state = layout.state[row] * A + layout.action[row], layout.next_state(row, slot)
-        paid = rewards.at(row, slot)
-        self._total = csr_array((np.ones(len(entry)), (pair, entry)), shape=(S * A, E))
-        self._paid = csr_array((paid, (pair, entry)), shape=(S * A, E))
-        cell = pair * S + np.maximum(next_state, 0)
+        self._gamma, (S, A), E = layout.task.gamma, layout.pair_of.shape, len(slot)
+        entry, pair_bounds = take_runs(bounds, layout.group)
+        pair, slot = run_ids(pair_bounds), slot[entry]
+        place, next_state = layout.state[pair] * A + layout.action[pair], layout.next_state(pair, slot)
+        paid = rewards.at(pair, slot)
+        self._total = csr_array((np.ones(len(entry)), (place, entry)), shape=(S * A, E))
+        self._paid = csr_array((paid, (place, entry)), shape=(S * A, E))
+        cell = place * S + np.maximum(next_state, 0)
         in_order = np.array_equal(cell, entry) and E == S * A * S and (next_state >= 0).all()
         self._moves = None if in_order else csr_array((1.0 * (next_state >= 0), (cell, entry)), shape=(S * A * S, E))
-        self._idle = (layout.row_of < 0)[..., None]
+        self._idle = (layout.pair_of < 0)[..., None]
         self._barred = np.where(self._idle & ~layout.terminal[:, None, None], -np.inf, 0)
 
     def batch(self, weights: Floats) -> DenseBatch:

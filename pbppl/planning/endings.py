@@ -9,7 +9,7 @@ from pbppl.errors import TaskError
 from pbppl.labels import Labels, listing
 from pbppl.planning.mdp import MDP
 
-#: A row whose probabilities fall short of 1 by more than this can end the episode.
+#: A pair whose probabilities fall short of 1 by more than this can end the episode.
 _LEAK = 1e-13
 
 
@@ -30,13 +30,13 @@ class Endless(Exception):
 
 
 def _graph(mdp: MDP) -> csr_array:
-    """Edges among the S states, then the R rows, then one node for "any state" and one for the end."""
-    S, R = mdp.n_states, len(mdp.state)
-    anywhere, end = S + R, S + R + 1
+    """Edges among the S states, then the P pairs, then one node for "any state" and one for the end."""
+    S, P = mdp.n_states, len(mdp.state)
+    anywhere, end = S + P, S + P + 1
     moved = mdp.moves.data > 0
     leaking = np.flatnonzero(mdp.moves.sum(axis=1) + mdp.rest < 1 - _LEAK)
     edges = [
-        (mdp.state, S + np.arange(R)),
+        (mdp.state, S + np.arange(P)),
         (S + run_ids(mdp.moves.indptr)[moved], mdp.moves.indices[moved]),
         (S + np.flatnonzero(mdp.rest), anywhere),
         (anywhere, np.arange(S)),
@@ -48,7 +48,7 @@ def _graph(mdp: MDP) -> csr_array:
 
 
 def closed_states(chain: MDP) -> Bools:
-    """(S,) the states of a one-row-a-state chain that it returns to for ever."""
+    """(S,) the states of a one-pair-a-state chain that it returns to for ever."""
     graph = _graph(chain)
     n, component = connected_components(graph, connection="strong")
     tail, head = component[run_ids(graph.indptr)], component[graph.indices]
@@ -58,7 +58,7 @@ def closed_states(chain: MDP) -> Bools:
 
 
 def routes(mdp: MDP, goals: Bools | None = None) -> tuple[Bools, Ints]:
-    """Which states can reach the end or one of the (S,) goals, and a row that starts a shortest way there."""
+    """Which states can reach the end or one of the (S,) goals, and a pair that starts a shortest way there."""
     graph, S = _graph(mdp), mdp.n_states
     end = graph.shape[0] - 1
     if goals is not None:
@@ -68,13 +68,13 @@ def routes(mdp: MDP, goals: Bools | None = None) -> tuple[Bools, Ints]:
     return via >= 0, np.where((via >= S) & (via < end), via - S, -1)
 
 
-def idle_rows(mdp: MDP) -> Ints:
-    """(S,) a row by which each state can stay for ever among states that pay nothing; −1 if it has none."""
+def idle_pairs(mdp: MDP) -> Ints:
+    """(S,) a pair by which each state can stay for ever among states that pay nothing; −1 if it has none."""
     free = (mdp.reward == 0) & (mdp.moves.sum(axis=1) + mdp.rest >= 1 - _LEAK)
     while True:
-        rows = mdp.first_row(free)
-        outside = 1.0 * (rows < 0)
+        pairs = mdp.first_pair(free)
+        outside = 1.0 * (pairs < 0)
         leaving = free & (mdp.moves @ outside + mdp.rest * outside.mean() > 0)
         if not leaving.any():
-            return rows
+            return pairs
         free &= ~leaving

@@ -1,4 +1,4 @@
-"""Policy iteration, with each policy evaluated exactly, and against the opponent if there is one."""
+"""Policy iteration, with each policy evaluated exactly, and against the adversary if there is one."""
 
 from dataclasses import dataclass, replace
 from itertools import count
@@ -7,9 +7,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pbppl.arrays import Bools, Floats, Ints
-from pbppl.planning.caution import Caution
+from pbppl.planning.adversary import Adversary
 from pbppl.planning.chain import chain_values, follow
-from pbppl.planning.endings import Endless, idle_rows, routes
+from pbppl.planning.endings import Endless, idle_pairs, routes
 from pbppl.planning.linear import SMALL
 from pbppl.planning.mdp import MDP
 
@@ -22,31 +22,31 @@ _ROUGH_ROUNDS = 12
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """An optimal policy as the (S,) row chosen in each state or −1, its (S,) V, (R,) Q, and all rows tied for best."""
+    """An optimal policy as each state's (S,) pair or −1, its (S,) V and (P,) Q, and all pairs tied for best."""
 
-    rows: Ints
+    pairs: Ints
     V: Floats
     Q: Floats
     optimal: Bools
 
 
-def optimal_plan(mdp: MDP, caution: Caution | None = None) -> Plan:
+def optimal_plan(mdp: MDP, caution: Adversary | None = None) -> Plan:
     """Solve an MDP or a batch. Ties go to the first action, unless at γ = 1 that might never end.
 
     Raises:
         Endless: At γ = 1, if some state's best value is not finite.
     """
-    game = _Game(mdp, caution)
+    iteration = _PolicyIteration(mdp, caution)
     if mdp.gamma == 1:
-        return _undiscounted_plan(game)
-    plan = game.improve(*game.head_start())
-    return replace(plan, rows=mdp.first_row(plan.optimal))
+        return _undiscounted_plan(iteration)
+    plan = iteration.improve(*iteration.head_start())
+    return replace(plan, pairs=mdp.first_pair(plan.optimal))
 
 
 @dataclass(eq=False)
-class _Game:
+class _PolicyIteration:
     mdp: MDP
-    caution: Caution | None
+    caution: Adversary | None
     slack: float = 1.0
 
     def tolerance(self, V: Floats) -> Floats:
@@ -58,17 +58,17 @@ class _Game:
     def backup(self, V: Floats) -> Floats:
         Q, caution = self.mdp.backup(V), self.caution
         if caution is not None:
-            Q[caution.rows] += caution.share * caution.worth(caution.worst(V), V)
+            Q[caution.pairs] += caution.share * caution.worth(caution.worst(V), V)
         return Q
 
     def at(self, V: Floats) -> MDP:
-        """The ordinary MDP in which the opponent plays its best reply to V."""
+        """The ordinary MDP in which the adversary plays its best reply to V."""
         caution = self.caution
-        return self.mdp if caution is None else caution.placed(caution.worst(V), self.mdp, caution.rows)
+        return self.mdp if caution is None else caution.placed(caution.worst(V), self.mdp, caution.pairs)
 
-    def _facing(self, rows: Ints) -> tuple[MDP, Caution | None]:
-        """The policy's chain, and the opponent in the rows that it takes."""
-        policy = self.mdp.choosing(rows)
+    def _facing(self, pairs: Ints) -> tuple[MDP, Adversary | None]:
+        """The policy's chain, and the adversary in the pairs that it takes."""
+        policy = self.mdp.choosing(pairs)
         return follow(self.mdp, policy), None if self.caution is None else self.caution.among(policy > 0)
 
     def head_start(self) -> tuple[Ints, Floats]:
@@ -77,25 +77,25 @@ class _Game:
         """
         mdp = self.mdp
         V: Floats = np.zeros(mdp.n_states)
-        rows = mdp.first_row(self.optimal(self.backup(V), V))
+        pairs = mdp.first_pair(self.optimal(self.backup(V), V))
         for _ in range(_ROUGH_ROUNDS * (mdp.n_states // mdp.copies > SMALL)):
-            chain, caution = self._facing(rows)
+            chain, caution = self._facing(pairs)
             if caution is not None:
-                chain = caution.placed(caution.worst(V), chain, mdp.state[caution.rows])
+                chain = caution.placed(caution.worst(V), chain, mdp.state[caution.pairs])
             # In a smaller problem a round's overhead is worth more sweeps.
             for _ in range(6 + 1_000_000 // (chain.moves.nnz + 10_000)):
                 V = chain.backup(V)
-            rows, before = self.switch(rows, self.backup(V), V), rows
-            if (rows == before).all():
+            pairs, before = self.switch(pairs, self.backup(V), V), pairs
+            if (pairs == before).all():
                 break
-        return rows, V
+        return pairs, V
 
-    def values(self, rows: Ints, V: Floats) -> Floats:
-        """The policy's value: the opponent's own policy iteration, started from its reply to V."""
-        chain, caution = self._facing(rows)
+    def values(self, pairs: Ints, V: Floats) -> Floats:
+        """The policy's value: the adversary's own policy iteration, started from its reply to V."""
+        chain, caution = self._facing(pairs)
         if caution is None:
             return chain_values(chain, V)
-        slot, state, tried = caution.worst(V), self.mdp.state[caution.rows], set()
+        slot, state, tried = caution.worst(V), self.mdp.state[caution.pairs], set()
         while (choice := hash(slot.tobytes())) not in tried:
             tried.add(choice)
             V = chain_values(caution.placed(slot, chain, state), V)
@@ -106,39 +106,39 @@ class _Game:
     def optimal(self, Q: Floats, V: Floats) -> Bools:
         return (self.mdp.best(Q) - self.tolerance(V))[self.mdp.state] <= Q
 
-    def switch(self, rows: Ints, Q: Floats, V: Floats) -> Ints:
-        """The greedy policy. A state keeps its row unless another is really better, so ties can't cycle."""
+    def switch(self, pairs: Ints, Q: Floats, V: Floats) -> Ints:
+        """The greedy policy. A state keeps its pair unless another is really better, so ties can't cycle."""
         optimal = self.optimal(Q, V)
-        return np.where((rows < 0) | optimal[rows], rows, self.mdp.first_row(optimal))
+        return np.where((pairs < 0) | optimal[pairs], pairs, self.mdp.first_pair(optimal))
 
-    def improve(self, rows: Ints, V: Floats) -> Plan:
+    def improve(self, pairs: Ints, V: Floats) -> Plan:
         """Iterate from a policy until no state gains by switching."""
         tried = set()
         for rounds in count():
-            if (choice := hash(rows.tobytes())) in tried:  # Only rounding error can bring a policy back.
+            if (choice := hash(pairs.tobytes())) in tried:  # Only rounding error can bring a policy back.
                 self.slack *= 10
             tried.add(choice)
-            V = self.values(rows, V)
+            V = self.values(pairs, V)
             Q = self.backup(V)
-            better = self.switch(rows, Q, V)
-            if (better == rows).all():
+            better = self.switch(pairs, Q, V)
+            if (better == pairs).all():
                 break
             # News travels one step a round along a corridor, so a slow search also looks further ahead.
             for _ in range(min(2**rounds // 8, 256)):
                 V = self.mdp.best(Q)
                 Q = self.backup(V)
                 better = self.switch(better, Q, V)
-            rows = better
-        return Plan(rows, V, Q, self.optimal(Q, V))
+            pairs = better
+        return Plan(pairs, V, Q, self.optimal(Q, V))
 
 
-def _undiscounted_plan(game: _Game) -> Plan:
+def _undiscounted_plan(iteration: _PolicyIteration) -> Plan:
     """Start from a policy that ends, which improvement preserves unless some loop pays for ever."""
-    V = np.zeros(game.mdp.n_states)
-    mdp = game.at(V)
-    idle = idle_rows(mdp)
-    # The opponent can't be relied on to end an episode, so its share is counted as standing still.
-    certain = game.mdp if game.caution is None else _standing_still(game.mdp, game.caution)
+    V = np.zeros(iteration.mdp.n_states)
+    mdp = iteration.at(V)
+    idle = idle_pairs(mdp)
+    # The adversary can't be relied on to end an episode, so its share is counted as standing still.
+    certain = iteration.mdp if iteration.caution is None else _standing_still(iteration.mdp, iteration.caution)
     can_end, _ = routes(certain)
     trapped = ~can_end & (idle >= 0)
     finite, route = routes(certain, trapped)
@@ -146,15 +146,17 @@ def _undiscounted_plan(game: _Game) -> Plan:
         raise Endless(np.flatnonzero(~finite))
 
     # A shortest way to the end can take astronomically long, so prefer a nearly undiscounted optimum.
-    rows = optimal_plan(replace(mdp, gamma=0.999)).rows
-    ends, _ = routes(follow(certain, mdp.choosing(rows)), trapped)
-    plan = game.improve(np.where(trapped, idle, np.where(ends, rows, route)), V)
-    idle = idle if game.caution is None else idle_rows(game.mdp)  # Only loops that the opponent can't break.
-    while (losing := (idle >= 0) & (-game.tolerance(plan.V) > plan.V)).any():
-        plan = game.improve(np.where(losing, idle, plan.rows), plan.V)
+    pairs = optimal_plan(replace(mdp, gamma=0.999)).pairs
+    ends, _ = routes(follow(certain, mdp.choosing(pairs)), trapped)
+    plan = iteration.improve(np.where(trapped, idle, np.where(ends, pairs, route)), V)
+    idle = (
+        idle if iteration.caution is None else idle_pairs(iteration.mdp)
+    )  # Only loops that the adversary can't break.
+    while (losing := (idle >= 0) & (-iteration.tolerance(plan.V) > plan.V)).any():
+        plan = iteration.improve(np.where(losing, idle, plan.pairs), plan.V)
     return plan
 
 
-def _standing_still(mdp: MDP, caution: Caution) -> MDP:
-    stay = csr_array((caution.share, (caution.rows, mdp.state[caution.rows])), shape=mdp.moves.shape)
+def _standing_still(mdp: MDP, caution: Adversary) -> MDP:
+    stay = csr_array((caution.share, (caution.pairs, mdp.state[caution.pairs])), shape=mdp.moves.shape)
     return replace(mdp, moves=mdp.moves + stay)

@@ -14,17 +14,17 @@ from pbppl.problem import Problem, Rewards
 
 @dataclass(frozen=True, eq=False)
 class MDP:
-    """R rows over S states. A row's expectation of x is ``moves @ x + rest * mean(x)``.
+    """P pairs over S states. A pair's expectation of x is ``moves @ x + rest * mean(x)``.
 
-    A state with no row is terminal, and probability that a row lacks ends the episode. A batch is
+    A state with no pair is terminal, and probability that a pair lacks ends the episode. A batch is
     one MDP made of `copies` equal-sized blocks that never reach each other, and has no `rest`.
 
     Attributes:
-        state: (R,) the state of each row, sorted.
-        moves: (R, S) probabilities. An entry may be stored more than once.
-        rest: (R,) probability spread evenly over all states.
-        reward: (R,) expected rewards.
-        nearby: (S, S) if given, this part of the `rest` of each state's rows goes to these states, and only
+        state: (P,) the state of each pair, sorted.
+        moves: (P, S) probabilities. An entry may be stored more than once.
+        rest: (P,) probability spread evenly over all states.
+        reward: (P,) expected rewards.
+        nearby: (S, S) if given, this part of the `rest` of each state's pairs goes to these states, and only
             what is left of it, which is more than 0, is spread evenly.
     """
 
@@ -42,12 +42,12 @@ class MDP:
 
     @cached_property
     def bounds(self) -> Ints:
-        """(S + 1,) the rows of state s are ``bounds[s]:bounds[s + 1]``."""
+        """(S + 1,) the pairs of state s are ``bounds[s]:bounds[s + 1]``."""
         return run_bounds(self.state, self.n_states)
 
     @cached_property
     def live(self) -> Ints:
-        """The states that have a row."""
+        """The states that have a pair."""
         return np.flatnonzero(np.diff(self.bounds))
 
     @cached_property
@@ -56,12 +56,12 @@ class MDP:
 
     @cached_property
     def _stride(self) -> int:
-        """How many rows each live state has, if all have the same few; else 0."""
+        """How many pairs each live state has, if all have the same few; else 0."""
         sizes = np.diff(self.bounds)[self.live]
         return int(sizes[0]) if len(sizes) > 1000 and sizes.min() == sizes.max() <= 16 else 0
 
     def backup(self, V: Floats) -> Floats:
-        """(R,) the value of taking each row and then collecting V."""
+        """(P,) the value of taking each pair and then collecting V."""
         Q = self.moves @ V
         if self._spreads:
             mean = V.mean()
@@ -71,7 +71,7 @@ class MDP:
         return Q
 
     def best(self, Q: Floats) -> Floats:
-        """(S,) the largest of each state's (R,) values; 0 in a terminal state."""
+        """(S,) the largest of each state's (P,) values; 0 in a terminal state."""
         best = np.zeros(self.n_states)
         if self._stride:  # Several times faster than reducing many short runs.
             best[self.live] = reduce(np.maximum, Q.reshape(-1, self._stride).T)
@@ -79,17 +79,17 @@ class MDP:
             best[self.live] = np.maximum.reduceat(Q, self.bounds[self.live])
         return best
 
-    def first_row(self, mask: Bools) -> Ints:
-        """(S,) each state's first row in an (R,) mask; −1 if it has none."""
-        rows = np.flatnonzero(mask)
-        rows = rows[np.diff(self.state[rows], prepend=-1) > 0]
+    def first_pair(self, mask: Bools) -> Ints:
+        """(S,) each state's first pair in a (P,) mask; −1 if it has none."""
+        pairs = np.flatnonzero(mask)
+        pairs = pairs[np.diff(self.state[pairs], prepend=-1) > 0]
         chosen = np.full(self.n_states, -1)
-        chosen[self.state[rows]] = rows
+        chosen[self.state[pairs]] = pairs
         return chosen
 
-    def choosing(self, rows: Ints) -> Floats:
-        """(R,) the row probabilities of a policy given as the (S,) row chosen in each state."""
-        return sum_by(rows[self.live], np.ones(len(self.live)), len(self.state))
+    def choosing(self, pairs: Ints) -> Floats:
+        """(P,) the pair probabilities of a policy given as the (S,) pair chosen in each state."""
+        return sum_by(pairs[self.live], np.ones(len(self.live)), len(self.state))
 
     def repeated(self, n: int) -> "MDP":
         """A batch of n copies of an MDP that has no `rest`."""
@@ -151,22 +151,22 @@ class Outcomes:
     def mdp(self, rewards: Rewards, *, reward_draws: Floats | None = None) -> MDP:
         """The MDPs with these probabilities."""
         layout, group = rewards.layout, rewards.layout.group
-        n, R, S = len(self.probability), layout.n_rows, len(layout.states)
+        n, P, S = len(self.probability), layout.n_pairs, len(layout.states)
         bounds, slot, probability = self.bounds, self.slot, self.probability
         if not np.array_equal(group, np.arange(len(bounds) - 1)):
             entries, bounds = take_runs(bounds, group)
             slot, probability = slot[:, entries], probability[:, entries]
-        row, copy = run_ids(bounds), np.arange(n)[:, None]
+        pair, copy = run_ids(bounds), np.arange(n)[:, None]
         values = rewards.values[None] if reward_draws is None else reward_draws
         values = np.broadcast_to(values, (n, *rewards.values.shape))
-        paid = probability * rewards.at(row, slot, values)
-        reward = sum_by((copy * R + row).ravel(), paid.ravel(), n * R)
-        rest = np.zeros(n * R) if self.rest is None else self.rest[group]
+        paid = probability * rewards.at(pair, slot, values)
+        reward = sum_by((copy * P + pair).ravel(), paid.ravel(), n * P)
+        rest = np.zeros(n * P) if self.rest is None else self.rest[group]
         if rest.any():
             reward += rest * rewards.uniform_mean
-        next_state = layout.next_state(row, slot)
+        next_state = layout.next_state(pair, slot)
         data, columns = probability * (next_state >= 0), copy * S + np.maximum(next_state, 0)
-        starts = np.append(copy * len(row) + bounds[:-1], n * len(row))
+        starts = np.append(copy * len(pair) + bounds[:-1], n * len(pair))
         moves = compact(data.ravel(), columns.ravel(), starts, n * S)
         return MDP(layout.task.gamma, (copy * S + layout.state).ravel(), moves, rest, reward, n)
 
@@ -175,23 +175,23 @@ def known_transitions(rewards: Rewards, T: Floats) -> MDP:
     """The MDP of a user's transition array, which is checked."""
     layout, S = rewards.layout, len(rewards.layout.states)
     if layout.successors is None:
-        rows = layout.rows_of(T, "T", TaskError)
-        stored = np.flatnonzero(rows != 0)
-        row, slot = np.divmod(stored, S)
-        chance, bounds = rows.take(stored), run_bounds(row, len(rows))
-        total = sum_by(row, chance, len(rows))
+        pairs = layout.by_pair(T, "T", TaskError)
+        stored = np.flatnonzero(pairs != 0)
+        pair, slot = np.divmod(stored, S)
+        chance, bounds = pairs.take(stored), run_bounds(pair, len(pairs))
+        total = sum_by(pair, chance, len(pairs))
         # Checking the nonzero entries is far quicker. Any fault is then placed by the full check.
         if not ((chance > 0).all() and (np.abs(total - 1) <= SUM_TOLERANCE).all()):
-            layout.transition_rows(T, "T", TaskError)
-        moves = compact(chance / total[row], slot, bounds, S)
+            layout.transitions_by_pair(T, "T", TaskError)
+        moves = compact(chance / total[pair], slot, bounds, S)
     else:
-        rows, total = layout.transition_rows(T, "T", TaskError), np.ones(1)
-        bounds = layout.width * np.arange(len(rows) + 1)
-        moves = compact(rows.ravel(), np.maximum(layout.successors, 0).ravel(), bounds, S)
+        pairs, total = layout.transitions_by_pair(T, "T", TaskError), np.ones(1)
+        bounds = layout.width * np.arange(len(pairs) + 1)
+        moves = compact(pairs.ravel(), np.maximum(layout.successors, 0).ravel(), bounds, S)
     reward = rewards.values
-    if rewards.by != "row":
-        reward = moves @ reward if rewards.by == "next state" else np.einsum("rk,rk->r", rows, reward) / total
-    return MDP(layout.task.gamma, layout.state, moves, np.zeros(len(rows)), reward)
+    if rewards.by != "pair":
+        reward = moves @ reward if rewards.by == "next state" else np.einsum("rk,rk->r", pairs, reward) / total
+    return MDP(layout.task.gamma, layout.state, moves, np.zeros(len(pairs)), reward)
 
 
 def empirical_outcomes(problem: Problem) -> Outcomes:
@@ -200,5 +200,5 @@ def empirical_outcomes(problem: Problem) -> Outcomes:
 
 
 def empirical_mdp(problem: Problem) -> MDP:
-    """The maximum-likelihood model. An unvisited row pays nothing and ends the episode."""
+    """The maximum-likelihood model. An unvisited pair pays nothing and ends the episode."""
     return empirical_outcomes(problem).mdp(problem.rewards)

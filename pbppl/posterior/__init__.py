@@ -4,7 +4,7 @@ from pbppl.posterior.base import Belief, Posterior, Sampling, Transitions
 from pbppl.posterior.cells import Cells
 from pbppl.posterior.dirichlet import DirichletMixture
 from pbppl.posterior.ensemble import Ensemble
-from pbppl.posterior.ladder import Ladder
+from pbppl.posterior.tempering import Tempering
 from pbppl.posterior.values import QValues
 
 __all__ = [
@@ -12,9 +12,9 @@ __all__ = [
     "Cells",
     "DirichletMixture",
     "Ensemble",
-    "Ladder",
     "Posterior",
     "QValues",
     "Sampling",
+    "Tempering",
     "Transitions",
 ]

@@ -29,39 +29,39 @@ class Belief(ABC):
     @property
     @abstractmethod
     def trust(self) -> Floats:
-        """(R,) the mean λ of each row."""
+        """(P,) the mean λ of each pair."""
 
     @property
     @abstractmethod
     def informed(self) -> Bools:
-        """(R,) the rows on which the prior has some weight."""
+        """(P,) the pairs on which the prior has some weight."""
 
     @property
     @abstractmethod
-    def world(self) -> "Transitions":
+    def transitions(self) -> "Transitions":
         """The distribution over transitions in which policies are evaluated."""
 
     @abstractmethod
     def plan(self, caution: float) -> Ints:
-        """(S,) the row chosen in each state, −1 in terminal states."""
+        """(S,) the pair chosen in each state, −1 in terminal states."""
 
     @abstractmethod
-    def optimal_rows(self, total: int, seed: int) -> Iterator[Bools]:
-        """In batches of shape (n, R), the rows that are optimal in each of `total` draws."""
+    def optimal_pairs(self, total: int, seed: int) -> Iterator[Bools]:
+        """In batches of shape (n, P), the pairs that are optimal in each of `total` draws."""
 
     @abstractmethod
-    def _row_draws(self, total: int, seed: int) -> Floats:
-        """(total, R, K) draws of `T`, or (total, R) of `Q`."""
+    def _pair_draws(self, total: int, seed: int) -> Floats:
+        """(total, P, K) draws of `T`, or (total, P) of `Q`."""
 
     def site_draws(self, total: int, seed: int) -> Floats:
-        """(total, S, A, K) draws of `T`, or (total, S, A) of `Q`, with NaN where a pair is no row."""
+        """(total, S, A, K) draws of `T`, or (total, S, A) of `Q`, with NaN if forbidden or terminal."""
         return np.moveaxis(
-            self.problem.layout.to_pairs(np.moveaxis(self._row_draws(total, seed), 0, -1), np.nan), -1, 0
+            self.problem.layout.to_table(np.moveaxis(self._pair_draws(total, seed), 0, -1), np.nan), -1, 0
         )
 
     def default_draws(self) -> int:
         """1,000 for a small problem, falling to 40 for a very large one."""
-        return default_draws(self.problem, self.world.size)
+        return default_draws(self.problem, self.transitions.size)
 
 
 def default_draws(problem: Problem, size: int) -> int:
@@ -76,7 +76,7 @@ class Transitions(Belief):
     cells: Cells
 
     @property
-    def world(self) -> "Transitions":
+    def transitions(self) -> "Transitions":
         return self
 
     @property
@@ -91,7 +91,7 @@ class Transitions(Belief):
         """
 
     def mean(self, *, reference: bool = True) -> Outcomes:
-        """Without the `reference`, a row that has data or prior weight holds only the outcomes that those name."""
+        """Without the `reference`, a pair that has data or prior weight holds only the outcomes that those name."""
         return self.cells.outcomes(*self.parts(0, reference=reference)[:2])
 
     @abstractmethod
@@ -113,15 +113,15 @@ class Transitions(Belief):
 
     def plan(self, caution: float) -> Ints:
         try:
-            return optimal_plan(*cautious_model(self.cells, *self.parts(caution), caution)).rows
+            return optimal_plan(*cautious_model(self.cells, *self.parts(caution), caution)).pairs
         except Endless as endless:
             raise endless.explained(self.problem.layout.states, "the best policy") from None
 
-    def optimal_rows(self, total: int, seed: int) -> Iterator[Bools]:
+    def optimal_pairs(self, total: int, seed: int) -> Iterator[Bools]:
         for _, mdp in self.models(total, seed, "Solving draws"):
             yield optimal_plan(mdp).optimal.reshape(mdp.copies, -1)
 
-    def _row_draws(self, total: int, seed: int) -> Floats:
+    def _pair_draws(self, total: int, seed: int) -> Floats:
         layout = self.problem.layout
         return np.concatenate([T.dense(layout.width) for T, _ in self.models(total, seed, "Drawing")])[:, layout.group]
 

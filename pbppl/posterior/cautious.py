@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pbppl.arrays import Floats, run_ids, sum_by
-from pbppl.planning import MDP, Caution, Outcomes
+from pbppl.planning import MDP, Adversary, Outcomes
 from pbppl.posterior.cells import Cells
 from pbppl.problem import Problem
 
@@ -14,8 +14,8 @@ from pbppl.problem import Problem
 def imaginary_visits(n: Floats, reference: Floats, caution: float) -> Floats:
     """(G, J) worst-case visits, for groups with (G,) real ones, at levels with this (G, J) weight on the reference.
 
-    A visited row gets ½ (caution − n / the visited rows' mean n), if that is positive: visits that all rows
-    got alike would favour no action, and only make the plan short-sighted. An unvisited row gets ½ caution where
+    A visited pair gets ½ (caution − n / the visited pairs' mean n), if that is positive: visits that all pairs
+    got alike would favour no action, and only make the plan short-sighted. An unvisited pair gets ½ caution where
     the prior is trusted in full, rising to 2 · caution where it is ignored. The factors were tuned once, for
     all of the benchmarks' domains together.
     """
@@ -25,8 +25,8 @@ def imaginary_visits(n: Floats, reference: Floats, caution: float) -> Floats:
 
 def cautious_model(
     cells: Cells, named: Floats, evenly: Floats, placed: Floats, caution: float
-) -> tuple[MDP, Caution | None]:
-    """The MDP to plan in, and the opponent, from the three parts of each group's probability.
+) -> tuple[MDP, Adversary | None]:
+    """The MDP to plan in, and the adversary, from the three parts of each group's probability.
 
     Args:
         named: (E,) what the log and the prior put on the stored outcomes.
@@ -41,9 +41,9 @@ def cautious_model(
         mdp = _kept_near(outcomes.mdp(problem.rewards), problem, min(caution, 1))
     else:
         mdp = cells.outcomes(named, evenly).mdp(problem.rewards)
-    rows = np.flatnonzero(placed[layout.group])
-    group = layout.group[rows]
-    return mdp, Caution(rows, placed[group], problem.can_end[group], problem.rewards) if len(rows) else None
+    pairs = np.flatnonzero(placed[layout.group])
+    group = layout.group[pairs]
+    return mdp, Adversary(pairs, placed[group], problem.can_end[group], problem.rewards) if len(pairs) else None
 
 
 def _kept_near(mdp: MDP, problem: Problem, extent: float) -> MDP:
@@ -52,12 +52,12 @@ def _kept_near(mdp: MDP, problem: Problem, extent: float) -> MDP:
     seen = problem.counts[:, :S].tocoo()
     nearby = csr_array((seen.data, (layout.state[seen.row], seen.col)), shape=(S, S))
     nearby.data = extent / (np.diff(nearby.indptr) + 1)[run_ids(nearby.indptr)]
-    if rewards.by == "row":
+    if rewards.by == "pair":
         return replace(mdp, nearby=nearby)
     if rewards.by == "next state":
         paid = (nearby @ rewards.values)[layout.state]
     else:
         each = nearby[layout.state].tocoo()
-        paid = sum_by(each.row, each.data * rewards.values[each.row, each.col], layout.n_rows)
+        paid = sum_by(each.row, each.data * rewards.values[each.row, each.col], layout.n_pairs)
     change = paid - nearby.sum(axis=1)[layout.state] * rewards.uniform_mean
     return replace(mdp, nearby=nearby, reward=mdp.reward + mdp.rest * change)

@@ -19,13 +19,13 @@ def nested_concentrations(family: Sequence[Belief]) -> tuple[Cells, Floats] | No
 
     Every group must have a count, so that its gamma variates can't all underflow.
     """
-    levels = [member for member in family if isinstance(member, DirichletMixture) and len(member.ladder.lam) == 1]
+    levels = [member for member in family if isinstance(member, DirichletMixture) and len(member.tempering.lam) == 1]
     if len(levels) < len(family):
         return None
     cells = levels[0].cells
     if cells.n.min() < 1 or any(q.cells is not cells or (q.even[:, 0] * cells.spread).any() for q in levels):
         return None
-    added = np.array([q.ladder.prior * q.alpha + q.even[cells.group, 0] * cells.even for q in levels])
+    added = np.array([q.tempering.prior * q.alpha + q.even[cells.group, 0] * cells.even for q in levels])
     return (cells, cells.counts + added) if (np.diff(added, axis=0) >= 0).all() else None
 
 
@@ -67,6 +67,6 @@ def _add_gammas(variates: Floats, shapes: Floats, rng: np.random.Generator) -> N
         variates += rng.standard_gamma(shapes[:, None], variates.shape)
         return
     # NumPy is faster with one shape a call, and below 1 in single precision, whose error is far below the draws' noise.
-    for shape, row in zip(shapes.tolist(), variates, strict=True):
+    for shape, pair in zip(shapes.tolist(), variates, strict=True):
         if shape:
-            row += rng.standard_gamma(shape, n, np.float32) if shape < 1 else rng.standard_gamma(shape, n)
+            pair += rng.standard_gamma(shape, n, np.float32) if shape < 1 else rng.standard_gamma(shape, n)

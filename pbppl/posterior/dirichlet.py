@@ -10,14 +10,14 @@ from pbppl.planning import Outcomes
 from pbppl.posterior.base import Transitions
 from pbppl.posterior.cautious import imaginary_visits
 from pbppl.posterior.cells import Cells
-from pbppl.posterior.ladder import Ladder
 from pbppl.posterior.sampling import draw_size, normalised, unnormalised
+from pbppl.posterior.tempering import Tempering
 from pbppl.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
 class DirichletMixture(Transitions):
-    """In each group, a mixture of Dirichlet(counts + tempered prior) over the ladder's levels.
+    """In each group, a mixture of Dirichlet(counts + tempered prior) over the tempering's levels.
 
     Attributes:
         alpha, flat: The untempered prior's (E,) stored and (G,) evenly spread pseudo-counts.
@@ -27,7 +27,7 @@ class DirichletMixture(Transitions):
     cells: Cells
     alpha: Floats
     flat: Floats
-    ladder: Ladder
+    tempering: Tempering
     weights: Floats
 
     @property
@@ -36,7 +36,7 @@ class DirichletMixture(Transitions):
 
     @property
     def trust(self) -> Floats:
-        return np.clip(self.weights @ self.ladder.lam, 0, 1)[self.problem.layout.group]
+        return np.clip(self.weights @ self.tempering.lam, 0, 1)[self.problem.layout.group]
 
     @cached_property
     def strength(self) -> Floats:
@@ -55,22 +55,22 @@ class DirichletMixture(Transitions):
     def of_log(cls, problem: Problem) -> "DirichletMixture":
         """The posterior with no prior: the counts and the uniform reference."""
         cells, ones = Cells.covering(problem, problem.counts), np.ones(problem.layout.n_groups)
-        return cls(cells, 0 * cells.counts, ones, Ladder.tempered([0], 1), ones[:, None])
+        return cls(cells, 0 * cells.counts, ones, Tempering.tempered([0], 1), ones[:, None])
 
     @property
     def even(self) -> Floats:
         """(G, J) the evenly spread pseudo-counts at each level."""
-        return self.flat[:, None] * self.ladder.prior + self.ladder.reference
+        return self.flat[:, None] * self.tempering.prior + self.tempering.reference
 
     def parts(self, caution: float, *, reference: bool = True) -> tuple[Floats, Floats, Floats]:
         cells = self.cells
-        named = cells.n[:, None] + self.strength[:, None] * self.ladder.prior
+        named = cells.n[:, None] + self.strength[:, None] * self.tempering.prior
         even = self.even
         imaginary = imaginary_visits(cells.n, even, caution)
         if not reference:
             even = 1.0 * (named == 0)
         each = self.weights / (named + even + imaginary)
-        per_count, per_alpha = each.sum(axis=1), each @ self.ladder.prior
+        per_count, per_alpha = each.sum(axis=1), each @ self.tempering.prior
         probability = per_count[cells.group] * cells.counts + per_alpha[cells.group] * self.alpha
         return probability, (each * even).sum(axis=1), (each * imaginary).sum(axis=1)
 
@@ -82,7 +82,7 @@ class DirichletMixture(Transitions):
 
     def left_out(self) -> tuple[Floats, Floats]:
         cells, seen = self.cells, self.cells.counts > 0
-        group, trusted = cells.group[seen], self.ladder.prior
+        group, trusted = cells.group[seen], self.tempering.prior
         own = (
             (cells.counts[seen] - 1)[:, None]
             + self.alpha[seen, None] * trusted
@@ -97,6 +97,6 @@ class DirichletMixture(Transitions):
         cells = self.cells
         chance = rng.random((len(draws), cells.n_groups, 1))
         level = (chance > np.cumsum(self.weights, axis=1)[:, :-1]).sum(axis=2)
-        trusted = self.ladder.prior[level]
+        trusted = self.tempering.prior[level]
         stored = cells.counts + trusted[:, cells.group] * self.alpha
-        return normalised(unnormalised(cells, stored, trusted * self.flat + self.ladder.reference[level], rng))
+        return normalised(unnormalised(cells, stored, trusted * self.flat + self.tempering.reference[level], rng))

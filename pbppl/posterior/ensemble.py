@@ -22,7 +22,7 @@ class Ensemble(Transitions):
     """An even mixture of conjugate posteriors on the same cells, one for each draw of the latent sites."""
 
     members: Sequence[DirichletMixture]
-    row_trust: Floats
+    pair_trust: Floats
 
     def __post_init__(self) -> None:
         vars(self).update(cells=self.members[0].cells)
@@ -33,7 +33,7 @@ class Ensemble(Transitions):
 
     @property
     def trust(self) -> Floats:
-        return self.row_trust
+        return self.pair_trust
 
     @property
     def informed(self) -> Bools:

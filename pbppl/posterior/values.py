@@ -16,7 +16,7 @@ from pbppl.problem import Problem
 
 
 class Targets(NamedTuple):
-    """Each row's (R,) observed `value`, and its `precision` n/σ̂², which is 0 if the row is unvisited."""
+    """Each pair's (P,) observed `value`, and its `precision` n/σ̂², which is 0 if the pair is unvisited."""
 
     value: Floats
     precision: Floats
@@ -30,21 +30,21 @@ def settle(empirical: MDP, share: Floats, offset: Floats) -> Plan:
 
 @dataclass(frozen=True, eq=False)
 class QValues(Belief):
-    """An even mixture of H members. In each, a row picks a level j, and its Q-value is then
+    """An even mixture of H members. In each, a pair picks a level j, and its Q-value is then
 
         centre_j + spread_j · ε + slope_j · (factor @ ξ),
 
-    for standard Normal ε of its own and ξ that all rows share.
+    for standard Normal ε of its own and ξ that all pairs share.
 
     Attributes:
-        targets: What the rows observed.
-        weights, centre, spread: (H, R, J).
-        slope, factor: (R, J) and (R, R) if the rows are correlated, and else `None`.
+        targets: What the pairs observed.
+        weights, centre, spread: (H, P, J).
+        slope, factor: (P, J) and (P, P) if the pairs are correlated, and else `None`.
     """
 
     of: Problem
     targets: Targets
-    row_trust: Floats
+    pair_trust: Floats
     weights: Floats
     centre: Floats
     spread: Floats
@@ -57,62 +57,62 @@ class QValues(Belief):
 
     @property
     def trust(self) -> Floats:
-        return self.row_trust
+        return self.pair_trust
 
     @property
     def informed(self) -> Bools:
         return self.trust > 0
 
     @cached_property
-    def world(self) -> Transitions:
+    def transitions(self) -> Transitions:
         """Q-values say nothing about transitions, so policies are evaluated on the log alone."""
         return DirichletMixture.of_log(self.problem)
 
     @cached_property
     def mean(self) -> Floats:
-        """(R,)."""
+        """(P,)."""
         return (self.weights * self.centre).sum(axis=2).mean(axis=0)
 
     @property
     def sd(self) -> Floats:
-        """(R,)."""
+        """(P,)."""
         variance = self.spread**2 + (self.centre - self.mean[:, None]) ** 2
         if self.slope is not None and self.factor is not None:
             variance = variance + self.slope**2 * (self.factor**2).sum(axis=1)[:, None]
         return np.sqrt((self.weights * variance).sum(axis=2).mean(axis=0))
 
     def plan(self, caution: float) -> Ints:
-        """Greedy in the mean, with unvisited rows lowered by `caution` standard deviations.
+        """Greedy in the mean, with unvisited pairs lowered by `caution` standard deviations.
 
-        That is passed on to the rows that lead there. Otherwise a step that goes nowhere would look
+        That is passed on to the pairs that lead there. Otherwise a step that goes nowhere would look
         better than one into the unknown, and the policy would stand still.
         """
         unvisited, sd = self.targets.precision == 0, self.sd
         if not unvisited.any():
-            return self.problem.layout.first_rows(self._greedy(self.mean))
+            return self.problem.layout.first_pairs(self._greedy(self.mean))
         share = np.minimum(sd**2 * self.targets.precision, 1)  # How fast a mean follows its target.
         offset = self.mean - caution * sd * unvisited - share * self.targets.value
-        return settle(empirical_mdp(self.problem), share, offset).rows
+        return settle(empirical_mdp(self.problem), share, offset).pairs
 
     def _greedy(self, Q: Floats) -> Bools:
         layout = self.problem.layout
         return layout.best(Q)[..., layout.state] - 1e-12 * np.abs(Q) <= Q
 
     def draws(self, total: int, seed: int) -> Iterator[Floats]:
-        """In batches of shape (n, R). Posteriors with one seed share their random numbers."""
-        rng, (H, R, J) = np.random.default_rng(seed), self.weights.shape
-        step, row = max(1, 2_000_000 // (R * J)), np.arange(R)
+        """In batches of shape (n, P). Posteriors with one seed share their random numbers."""
+        rng, (H, P, J) = np.random.default_rng(seed), self.weights.shape
+        step, pair = max(1, 2_000_000 // (P * J)), np.arange(P)
         for first in range(0, total, step):
             member = np.array(members_drawn(range(first, min(first + step, total)), total, H, rng))
-            level = (rng.random((len(member), R, 1)) > np.cumsum(self.weights[member], axis=2)[..., :-1]).sum(axis=2)
-            index = member[:, None], row, level
+            level = (rng.random((len(member), P, 1)) > np.cumsum(self.weights[member], axis=2)[..., :-1]).sum(axis=2)
+            index = member[:, None], pair, level
             Q = self.centre[index] + self.spread[index] * rng.standard_normal(level.shape)
             if self.slope is not None and self.factor is not None:
-                Q += self.slope[row, level] * (rng.standard_normal(level.shape) @ self.factor.T)
+                Q += self.slope[pair, level] * (rng.standard_normal(level.shape) @ self.factor.T)
             yield Q
 
-    def _row_draws(self, total: int, seed: int) -> Floats:
+    def _pair_draws(self, total: int, seed: int) -> Floats:
         return np.concatenate(list(self.draws(total, seed)))
 
-    def optimal_rows(self, total: int, seed: int) -> Iterator[Bools]:
+    def optimal_pairs(self, total: int, seed: int) -> Iterator[Bools]:
         return map(self._greedy, self.draws(total, seed))

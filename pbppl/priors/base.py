@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from pbppl.log import Log
+from pbppl.data import Log
 from pbppl.problem import Problem
 from pbppl.task import Task
 
@@ -17,7 +17,7 @@ class Prior(ABC):
 
     @abstractmethod
     def read(self, problem: Problem, notes: list[str]) -> Any:
-        """The prior on a problem's rows: a `DirichletPrior`, `NormalPrior`, `GaussianPrior` or `LatentPrior`.
+        """The prior on a problem's pairs: a `DirichletPrior`, `NormalPrior`, `GaussianPrior` or `LatentPrior`.
 
         What was assumed or left out is added to `notes`.
         """

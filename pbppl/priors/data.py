@@ -38,23 +38,23 @@ class DirichletPrior:
         return cls.of(csr_array((layout.n_groups, layout.width + 1)))
 
     @classmethod
-    def from_rows(cls, rows: Floats, layout: Layout, name: str, notes: list[str]) -> "DirichletPrior":
-        """From an (R, K) concentration that a user gave."""
-        checks.non_negative(rows, name, PriorError, layout.place)
-        if layout.successors is not None and (padded := (rows > 0) & (layout.successors < 0)).any():
+    def from_rows(cls, pairs: Floats, layout: Layout, name: str, notes: list[str]) -> "DirichletPrior":
+        """From a (P, K) concentration that a user gave."""
+        checks.non_negative(pairs, name, PriorError, layout.place)
+        if layout.successors is not None and (padded := (pairs > 0) & (layout.successors < 0)).any():
             notes.append(
                 f"{name} has weight on slots that `successors` pads with −1, first at "
                 f"{layout.place(checks.first(padded))}. That weight is ignored; set it to 0, or list the state."
             )
-            rows = rows * ~padded
-        groups = shared_rows(rows, layout, name)
+            pairs = pairs * ~padded
+        groups = by_group(pairs, layout, name)
         group, slot = np.nonzero(groups)
         entries = groups[group, slot], (group, layout.merged(group, slot))
         prior = cls.of(csr_array(entries, shape=(layout.n_groups, layout.width + 1)))
         if (silent := np.flatnonzero(prior.flat[layout.group])).size:
             notes.append(
-                f"{name} is all zero in {plural(len(silent), 'row')}, first at {layout.name(silent[0])}, so the "
-                "prior says nothing there. Give those rows some weight if it should."
+                f"{name} is all zero in {plural(len(silent), 'pair')}, first at {layout.name(silent[0])}, so the "
+                "prior says nothing there. Give those pairs some weight if it should."
             )
         return prior
 
@@ -67,7 +67,7 @@ class DirichletPrior:
 
 @dataclass(frozen=True, eq=False)
 class NormalPrior:
-    """Independent Normals on the rows' Q-values, with (R,) `mean` and `precision`."""
+    """Independent Normals on the pairs' Q-values, with (P,) `mean` and `precision`."""
 
     mean: Floats
     precision: Floats
@@ -77,7 +77,10 @@ class NormalPrior:
     @classmethod
     def from_arrays(cls, loc: Floats, scale: Floats, layout: Layout) -> "NormalPrior":
         """From (S, A) arrays that a user gave."""
-        mean, sd = q_rows(loc, layout, "The mean of the prior's Q"), q_rows(scale, layout, "The scale of the prior's Q")
+        mean, sd = (
+            q_by_pair(loc, layout, "The mean of the prior's Q"),
+            q_by_pair(scale, layout, "The scale of the prior's Q"),
+        )
         if (bad := sd < 1e-100).any():
             raise PriorError(
                 f"The scale of the prior's Q is {sd[bad.argmax()]:g} at {layout.name(bad.argmax())}. Make it positive."
@@ -87,7 +90,7 @@ class NormalPrior:
 
 @dataclass(frozen=True, eq=False)
 class GaussianPrior:
-    """One multivariate Normal on the rows' Q-values, with (R,) `mean` and (R, R) `covariance`."""
+    """One multivariate Normal on the pairs' Q-values, with (P,) `mean` and (P, P) `covariance`."""
 
     mean: Floats
     covariance: Floats
@@ -95,28 +98,28 @@ class GaussianPrior:
     target = "Q"
 
 
-def q_rows(array: Floats, layout: Layout, name: str) -> Floats:
-    """The (R,) rows of an (S, A) array, or of one flattened state by state. They must be finite."""
-    shape = layout.row_of.shape
-    if array.shape not in (shape, (layout.row_of.size,)):
+def q_by_pair(array: Floats, layout: Layout, name: str) -> Floats:
+    """The (P,) pairs of an (S, A) array, or of one flattened state by state. They must be finite."""
+    shape = layout.pair_of.shape
+    if array.shape not in (shape, (layout.pair_of.size,)):
         raise PriorError(f"{name} has shape {array.shape}. This task needs shape {shape}, for (states, actions).")
-    rows = array.reshape(shape)[layout.state, layout.action]
-    if (bad := ~np.isfinite(rows)).any():
-        value = "NaN" if np.isnan(rows[bad.argmax()]) else "infinite"
+    pairs = array.reshape(shape)[layout.state, layout.action]
+    if (bad := ~np.isfinite(pairs)).any():
+        value = "NaN" if np.isnan(pairs[bad.argmax()]) else "infinite"
         raise PriorError(f"{name} is {value} at {layout.name(bad.argmax())}. Make it finite.")
-    return rows
+    return pairs
 
 
-def shared_rows(rows: Floats, layout: Layout, name: str) -> Floats:
-    """From (R, K) to (G, K), checking that tied rows agree."""
+def by_group(pairs: Floats, layout: Layout, name: str) -> Floats:
+    """From (P, K) to (G, K), checking that tied pairs agree."""
     if layout.task.tied is None:
-        return rows
+        return pairs
     speaker = layout.speaker
-    differs = ~np.isclose(rows, rows[speaker[layout.group]], rtol=1e-5, atol=0).all(axis=1) & ~layout.ambiguous
+    differs = ~np.isclose(pairs, pairs[speaker[layout.group]], rtol=1e-5, atol=0).all(axis=1) & ~layout.ambiguous
     if differs.any():
-        row = differs.argmax()
+        pair = differs.argmax()
         raise PriorError(
-            f"{name} differs between {layout.name(speaker[layout.group[row]])} and {layout.name(row)}, which "
+            f"{name} differs between {layout.name(speaker[layout.group[pair]])} and {layout.name(pair)}, which "
             f"`tied` makes one distribution. Give it shape (G, K) = {(layout.n_groups, layout.width)}, or untie them."
         )
-    return rows[speaker]
+    return pairs[speaker]

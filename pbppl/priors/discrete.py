@@ -22,12 +22,12 @@ class Enumeration:
     """C settings of the discrete sites, among which each of N units chooses independently.
 
     Usually there is one unit, and the settings are all joint values. One site in a large plate
-    works too, if each row depends on one of its elements: those are then the units, and a setting
+    works too, if each pair depends on one of its elements: those are then the units, and a setting
     gives them all the same value.
 
     Attributes:
         settings: The (C, ...) values of each site.
-        owner: The unit that each group of a `T` prior, or row of a `Q` prior, depends on; 0 if on none.
+        owner: The unit that each group of a `T` prior, or pair of a `Q` prior, depends on; 0 if on none.
         plated: The name of the site whose elements are the units, if any.
     """
 
@@ -57,14 +57,14 @@ class Enumeration:
         owner = None
         if len(sites) == 1 and not coupled and not is_weighted(sites[name]) and len(supports[name]) <= MOST:
             owner = _owners(
-                lambda z: _by_row(parameters({name: z.reshape(shapes[name])}), problem, target),
+                lambda z: _by_pair(parameters({name: z.reshape(shapes[name])}), problem, target),
                 supports[name],
                 int(np.prod(shapes[name])),
             )
         if owner is None:
             raise PriorError(
                 f"The prior's discrete sites {listing(map(repr, sites))} have more than {MOST} joint values, too many "
-                "to sum out. One plated site may be larger, if each row depends on one of its elements and no other "
+                "to sum out. One plated site may be larger, if each pair depends on one of its elements and no other "
                 "site on it. Otherwise use fewer, or a continuous weight in their place."
             )
         return cls({name: np.stack([np.full(shapes[name], value) for value in supports[name]])}, owner, name)
@@ -92,12 +92,12 @@ def _support(site: Site) -> Any:
     return np.asarray(fn.enumerate_support(expand=False)).ravel()
 
 
-def _by_row(parameters: tuple[Any, ...], problem: Problem, target: str) -> Floats:
-    """The target's parameters, as one line of numbers for each group or row."""
+def _by_pair(parameters: tuple[Any, ...], problem: Problem, target: str) -> Floats:
+    """The target's parameters, as one line of numbers for each group or pair."""
     layout, arrays = problem.layout, [np.asarray(array) for array in parameters]
     if target == "T":
-        return layout.rows_of(arrays[0], "The prior's T", PriorError)[layout.speaker]
-    return np.stack([array.reshape(layout.row_of.shape)[layout.state, layout.action] for array in arrays], axis=1)
+        return layout.by_pair(arrays[0], "The prior's T", PriorError)[layout.speaker]
+    return np.stack([array.reshape(layout.pair_of.shape)[layout.state, layout.action] for array in arrays], axis=1)
 
 
 def _owners(lines: Callable[[Any], Floats], support: Any, n: int) -> Ints | None:

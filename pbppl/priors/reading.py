@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 
 from pbppl.errors import PriorError
 from pbppl.priors.base import Prior
-from pbppl.priors.data import DirichletPrior, GaussianPrior, NormalPrior, q_rows
+from pbppl.priors.data import DirichletPrior, GaussianPrior, NormalPrior, q_by_pair
 from pbppl.priors.latent import LatentPrior, target_parameters
 from pbppl.priors.running import Site, Trace, family, is_latent, run, target_of, unwrapped
 from pbppl.priors.structure import children, latent_values, side_counts
@@ -45,10 +45,10 @@ def plain_data(parameters: list[Any], target: str, kind: str, layout: Layout, no
     if kind == "Normal":
         return NormalPrior.from_arrays(parameters[0], parameters[1], layout)
     if target == "Q":
-        return NormalPrior(q_rows(parameters[0], layout, "The prior's Q"), np.ones(layout.n_rows))
+        return NormalPrior(q_by_pair(parameters[0], layout, "The prior's Q"), np.ones(layout.n_pairs))
     name = "The concentration of the prior's T" if kind else "The prior's T"
-    rows = (layout.rows_of if kind else layout.transition_rows)(parameters[0], name, PriorError)
-    return DirichletPrior.from_rows(rows, layout, name, notes)
+    pairs = (layout.by_pair if kind else layout.transitions_by_pair)(parameters[0], name, PriorError)
+    return DirichletPrior.from_rows(pairs, layout, name, notes)
 
 
 def _refuse_hidden_randomness(prior: Prior, problem: Problem, trace: Trace, target: str) -> None:
@@ -73,9 +73,9 @@ def _refuse_hidden_randomness(prior: Prior, problem: Problem, trace: Trace, targ
 
 
 def _gaussian(site: Site, layout: Layout) -> GaussianPrior:
-    """A multivariate Normal over all pairs, or one for each state, restricted to the rows."""
+    """A multivariate Normal over all pairs, or one for each state, restricted to the pairs."""
     fn, shape = unwrapped(site["fn"]), np.shape(site["value"])
-    mean = q_rows(np.broadcast_to(np.asarray(fn.loc, float), shape), layout, "The mean of the prior's Q")
+    mean = q_by_pair(np.broadcast_to(np.asarray(fn.loc, float), shape), layout, "The mean of the prior's Q")
     factors = np.broadcast_to(np.asarray(fn.scale_tril, float), (*shape, shape[-1])).reshape(-1, shape[-1], shape[-1])
     if not (np.isfinite(factors).all() and np.diagonal(factors, axis1=1, axis2=2).all()):
         raise PriorError(

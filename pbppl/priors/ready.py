@@ -10,9 +10,9 @@ from scipy.sparse import csr_array
 
 from pbppl import checks, limits
 from pbppl.arrays import Floats
+from pbppl.data import Log
 from pbppl.errors import PriorError
 from pbppl.labels import plural
-from pbppl.log import Log
 from pbppl.priors.base import Prior
 from pbppl.priors.data import DirichletPrior, NormalPrior
 from pbppl.priors.reference import reference_concentration
@@ -33,12 +33,12 @@ def _strength(strength: float) -> float:
 
 
 def dirichlet(T: ArrayLike, strength: float) -> Prior:
-    """The prior ``T ~ Dirichlet(strength * T)``: a model of the transitions, worth `strength` visits a row.
+    """The prior ``T ~ Dirichlet(strength * T)``: a model of the transitions, worth `strength` visits a pair.
 
     Args:
         T: (S, A, S) probabilities; or (S, A, K) with `successors`; or (G, K) with `tied`. Zeros are
-            beliefs that data can overrule. The rows of terminal states and forbidden actions may be all zero.
-        strength: Pseudo-counts a row.
+            beliefs that data can overrule. The pairs of terminal states and forbidden actions may be all zero.
+        strength: Pseudo-counts a pair.
 
     Example:
         >>> dirichlet([[[0.9, 0.1]], [[0.0, 1.0]]], strength=20)
@@ -63,8 +63,8 @@ class _Dirichlet(Prior):
         return _sample(_or_reference(self.strength * self.T))
 
     def read(self, problem: Problem, notes: list[str]) -> DirichletPrior:
-        rows = problem.layout.transition_rows(self.T, "The prior's T", PriorError)
-        return DirichletPrior.from_rows(self.strength * rows, problem.layout, "The prior's T", notes)
+        pairs = problem.layout.transitions_by_pair(self.T, "The prior's T", PriorError)
+        return DirichletPrior.from_rows(self.strength * pairs, problem.layout, "The prior's T", notes)
 
     def shape(self) -> tuple[int, ...]:
         return self.T.shape[:2] if self.T.ndim == 3 else ()
@@ -74,9 +74,9 @@ class _Dirichlet(Prior):
 
 
 def from_log(log: Log, strength: float) -> Prior:
-    """A prior from another log: each row that it visits is worth `strength` visits, split as it saw them.
+    """A prior from another log: each pair that it visits is worth `strength` visits, split as it saw them.
 
-    It says nothing about the other rows. The two logs are aligned by label, and must not overlap.
+    It says nothing about the other pairs. The two logs are aligned by label, and must not overlap.
 
     Example:
         >>> from_log(Log.from_counts([[[3, 1]], [[0, 4]]]), strength=10)
@@ -111,7 +111,7 @@ class _FromLog(Prior):
         stray = (alpha.col == problem.layout.width) & ~problem.can_end[alpha.row]
         if stray.any():
             notes.append(
-                f"The prior's log ends episodes in {plural(stray.sum(), 'row')} where the fitted log never does, "
+                f"The prior's log ends episodes in {plural(stray.sum(), 'pair')} where the fitted log never does, "
                 "and those steps are left out of the prior. Give them a terminal next state to use them."
             )
         alpha.data[stray] = 0

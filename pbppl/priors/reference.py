@@ -22,18 +22,18 @@ def relaxed_weight(lam: Any, target: str) -> Any:
 
 
 def reference_concentration(shape: tuple[int, ...], task: Task | None) -> Floats:
-    """One pseudo-count a row, spread evenly over its possible outcomes, for a `T` of this shape."""
+    """One pseudo-count a pair, spread evenly over its possible outcomes, for a `T` of this shape."""
     even = np.broadcast_to(1 / shape[-1], shape)
     if task is None or task.successors is None:
         return even
     layout = Layout.of(task)
-    layout.rows_of(even, "The prior's T", PriorError)
+    layout.by_pair(even, "The prior's T", PriorError)
     groups = np.zeros((layout.n_groups, layout.width))
     group, slot = layout.outcomes()
     groups[group, slot] = 1 / layout.n_outcomes[group]
     reference = even.copy()
-    pairs = layout.state, layout.action
-    reference[pairs if task.tied is None or len(shape) == 3 else task.tied[pairs]] = groups[layout.group]
+    index = layout.state, layout.action
+    reference[index if task.tied is None or len(shape) == 3 else task.tied[index]] = groups[layout.group]
     return reference
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pbppl import checks
+from pbppl.data import Log
 from pbppl.errors import OptionError, PriorError
 from pbppl.labels import listing
-from pbppl.log import Log
 from pbppl.priors.base import Prior
 from pbppl.priors.data import DirichletPrior
 from pbppl.priors.model import UserModel, as_prior

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from pbppl.arrays import Floats, Ints
+from pbppl.data import Log
+from pbppl.data.bulk import look_up
 from pbppl.errors import LogError
 from pbppl.labels import Labels, listing
-from pbppl.log import Log
-from pbppl.log.bulk import look_up
 from pbppl.task import Task
 
 

@@ -1,8 +1,8 @@
-"""A task's rows, groups and slots: the one indexing that everything after it shares.
+"""A task's pairs, groups and slots: the one indexing that everything after it shares.
 
-A *row* is an allowed, non-terminal (state, action) pair; rows are sorted by state. A *group* is a
-set of tied rows, or a single row if nothing is tied. A *slot* is a place on the last axis of `T`:
-a state, or with `successors` one of a row's K listed states. Slot K stands for "the episode ended".
+A *pair* is an allowed, non-terminal (state, action) pair; pairs are sorted by state. A *group* is a
+set of tied pairs, or a single pair if nothing is tied. A *slot* is a place on the last axis of `T`:
+a state, or with `successors` one of a pair's K listed states. Slot K stands for "the episode ended".
 """
 
 from dataclasses import dataclass, replace
@@ -20,12 +20,12 @@ from pbppl.task import Task, check_size
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The R rows and G groups of a task whose states and actions are known.
+    """The P pairs and G groups of a task whose states and actions are known.
 
     Attributes:
         terminal: (S,) mask.
-        state, action, group: (R,) indices.
-        successors: (R, K) states padded with −1, or `None` if any state may follow.
+        state, action, group: (P,) indices.
+        successors: (P, K) states padded with −1, or `None` if any state may follow.
     """
 
     task: Task
@@ -78,14 +78,14 @@ class Layout:
                 "List at least one, or rule the action out with `allowed`."
             )
         if (unlike := (listed != listed[self.leader[self.group]]).any(axis=1)).any():
-            row = unlike.argmax()
+            pair = unlike.argmax()
             raise TaskError(
-                f"{self.name(row)} is tied to {self.name(self.leader[self.group[row]])}, but their successors "
-                "are padded in different slots. Repeat a state in place of the −1, or untie the rows."
+                f"{self.name(pair)} is tied to {self.name(self.leader[self.group[pair]])}, but their successors "
+                "are padded in different slots. Repeat a state in place of the −1, or untie the pairs."
             )
 
     @property
-    def n_rows(self) -> int:
+    def n_pairs(self) -> int:
         return len(self.state)
 
     @property
@@ -98,44 +98,44 @@ class Layout:
         return len(self.states) if self.successors is None else self.successors.shape[1]
 
     @cached_property
-    def row_of(self) -> Ints:
-        """(S, A) row indices, −1 for a pair that is no row."""
-        return self.to_pairs(np.arange(self.n_rows), -1)
+    def pair_of(self) -> Ints:
+        """(S, A) pair indices, −1 for a terminal state or a forbidden action."""
+        return self.to_table(np.arange(self.n_pairs), -1)
 
     @cached_property
     def _duplicates(self) -> tuple[Ints, Bools]:
         assert self.successors is not None
         merged = np.tile(np.arange(self.width), (self.n_groups, 1))
-        ambiguous = np.zeros(self.n_rows, dtype=bool)
+        ambiguous = np.zeros(self.n_pairs, dtype=bool)
         ordered = np.sort(self.successors, axis=1)
-        rows = np.flatnonzero(((np.diff(ordered, axis=1) == 0) & (ordered[:, 1:] >= 0)).any(axis=1))
-        listed, group, members = self.successors[rows], self.group[rows], np.bincount(self.group)
-        for earlier in reversed(range(self.width) if len(rows) else ()):
+        pairs = np.flatnonzero(((np.diff(ordered, axis=1) == 0) & (ordered[:, 1:] >= 0)).any(axis=1))
+        listed, group, members = self.successors[pairs], self.group[pairs], np.bincount(self.group)
+        for earlier in reversed(range(self.width) if len(pairs) else ()):
             same = (listed[:, earlier + 1 :] == listed[:, [earlier]]) & (listed[:, [earlier]] >= 0)
             agreeing = np.zeros((self.n_groups, same.shape[1]), dtype=int)
             np.add.at(agreeing, group, same)
             everywhere = agreeing == members[:, None]
             merged[:, earlier + 1 :][everywhere] = earlier
-            ambiguous[rows] |= (same & ~everywhere[group]).any(axis=1)
+            ambiguous[pairs] |= (same & ~everywhere[group]).any(axis=1)
         return merged, ambiguous
 
     def merged(self, group: Ints, slot: Ints) -> Ints:
-        """Slots that hold the same state in every row of their group are one outcome, the first of them."""
+        """Slots that hold the same state in every pair of their group are one outcome, the first of them."""
         return slot if self.successors is None else self._duplicates[0][group, slot]
 
     @property
     def ambiguous(self) -> Bools:
-        """(R,) rows that list a state twice in slots that other rows of their group tell apart."""
-        return np.zeros(self.n_rows, dtype=bool) if self.successors is None else self._duplicates[1]
+        """(P,) pairs that list a state twice in slots that other pairs of their group tell apart."""
+        return np.zeros(self.n_pairs, dtype=bool) if self.successors is None else self._duplicates[1]
 
     @cached_property
     def leader(self) -> Ints:
-        """(G,) each group's first row."""
+        """(G,) each group's first pair."""
         return np.unique(self.group, return_index=True)[1]
 
     @cached_property
     def speaker(self) -> Ints:
-        """(G,) the row whose prior stands for its group's: the first that is not ambiguous, if there is one."""
+        """(G,) the pair whose prior stands for its group's: the first that is not ambiguous, if there is one."""
         order = np.lexsort((self.ambiguous, self.group))
         return order[np.searchsorted(self.group[order], np.arange(self.n_groups))]
 
@@ -155,49 +155,49 @@ class Layout:
             return np.full(self.n_groups, self.width)
         return np.bincount(self.outcomes()[0])
 
-    def next_state(self, row: Ints, slot: Ints) -> Ints:
-        """The state that each (row, slot) leads to; −1 for "ended"."""
+    def next_state(self, pair: Ints, slot: Ints) -> Ints:
+        """The state that each (pair, slot) leads to; −1 for "ended"."""
         ended = slot == self.width
-        return np.where(ended, -1, slot if self.successors is None else self.successors[row, slot * ~ended])
+        return np.where(ended, -1, slot if self.successors is None else self.successors[pair, slot * ~ended])
 
-    def first_rows(self, mask: Bools) -> Ints:
-        """(..., S) each state's first row in a (..., R) mask that holds one for every live state; −1 if terminal."""
+    def first_pairs(self, mask: Bools) -> Ints:
+        """(..., S) each state's first pair in a (..., P) mask that holds one for every live state; −1 if terminal."""
         live, starts = np.unique(self.state, return_index=True)
-        rows = np.full((*mask.shape[:-1], len(self.states)), -1)
-        rows[..., live] = np.minimum.reduceat(np.where(mask, np.arange(self.n_rows), self.n_rows), starts, axis=-1)
-        return rows
+        pairs = np.full((*mask.shape[:-1], len(self.states)), -1)
+        pairs[..., live] = np.minimum.reduceat(np.where(mask, np.arange(self.n_pairs), self.n_pairs), starts, axis=-1)
+        return pairs
 
     def best(self, Q: Floats) -> Floats:
-        """(..., S) the largest of each state's (..., R) values; 0 if terminal."""
+        """(..., S) the largest of each state's (..., P) values; 0 if terminal."""
         live, starts = np.unique(self.state, return_index=True)
         V = np.zeros((*Q.shape[:-1], len(self.states)))
         V[..., live] = np.maximum.reduceat(Q, starts, axis=-1)
         return V
 
-    def to_pairs(self, values: Any, fill: float) -> Any:
-        """Spread (R, ...) values over an (S, A, ...) array."""
+    def to_table(self, values: Any, fill: float) -> Any:
+        """Spread (P, ...) values over an (S, A, ...) array."""
         table = np.full((len(self.states), len(self.actions), *values.shape[1:]), fill, dtype=values.dtype)
         table[self.state, self.action] = values
         return table
 
-    def name(self, row: Any) -> str:
+    def name(self, pair: Any) -> str:
         """For example "state 3, action 'keep'"."""
-        return f"state {self.states[self.state[row]]!r}, action {self.actions[self.action[row]]!r}"
+        return f"state {self.states[self.state[pair]]!r}, action {self.actions[self.action[pair]]!r}"
 
     def place(self, index: tuple[int, ...]) -> str:
-        """Name a row, or an entry of an (R, K) array."""
+        """Name a pair, or an entry of a (P, K) array."""
         if len(index) == 1:
             return self.name(index[0])
         slot = f"next state {self.states[index[1]]!r}" if self.successors is None else f"slot {index[1]}"
         return f"{self.name(index[0])}, {slot}"
 
     def check_entries(self, name: str) -> None:
-        """Refuse an (R, K) array that would be too large."""
+        """Refuse a (P, K) array that would be too large."""
         if self.successors is None:
-            limits.DENSE_ENTRIES.check(self.n_rows * self.width, f"{name} would have", limits.SPARSER)
+            limits.DENSE_ENTRIES.check(self.n_pairs * self.width, f"{name} would have", limits.SPARSER)
 
-    def rows_of(self, array: Floats, name: str, error: type[InputError]) -> Floats:
-        """The (R, K) rows of an (S, A, K) array, or of a (G, K) one if rows are tied."""
+    def by_pair(self, array: Floats, name: str, error: type[InputError]) -> Floats:
+        """The (P, K) pairs of an (S, A, K) array, or of a (G, K) one if pairs are tied."""
         full = (len(self.states), len(self.actions), self.width)
         if array.shape[-1:] == full[-1:]:
             self.check_entries(name)
@@ -211,12 +211,12 @@ class Layout:
             shapes += f", or {grouped}, with one row for each id in `tied`"
         raise error(f"{name} has shape {array.shape}. This task needs shape {shapes}.")
 
-    def transition_rows(self, T: Floats, name: str, error: type[InputError]) -> Floats:
-        """`rows_of` for probabilities: each row must be a distribution over its possible slots."""
-        rows = checks.distributions(self.rows_of(T, name, error), name, error, self.place)
-        if self.successors is not None and (bad := (rows > 0) & (self.successors < 0)).any():
+    def transitions_by_pair(self, T: Floats, name: str, error: type[InputError]) -> Floats:
+        """`by_pair` for probabilities: each pair must be a distribution over its possible slots."""
+        pairs = checks.distributions(self.by_pair(T, name, error), name, error, self.place)
+        if self.successors is not None and (bad := (pairs > 0) & (self.successors < 0)).any():
             raise error(
                 f"{name} gives probability to {self.place(checks.first(bad))}, which `successors` pads with −1. "
                 "Set it to 0, or list the state."
             )
-        return rows
+        return pairs

@@ -1,4 +1,4 @@
-"""Between the forms in which users give a policy and the probability of each row."""
+"""Between the forms in which users give a policy and the probability of each pair."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,13 +13,13 @@ from pbppl.problem.layout import Layout
 from pbppl.task import Task
 
 
-def action_indices(layout: Layout, rows: Ints) -> Ints:
-    """From the row chosen in each state to its action; −1 stays −1."""
-    return np.where(rows >= 0, layout.action[rows], -1)
+def action_indices(layout: Layout, pairs: Ints) -> Ints:
+    """From the pair chosen in each state to its action; −1 stays −1."""
+    return np.where(pairs >= 0, layout.action[pairs], -1)
 
 
 def logged_frequencies(layout: Layout, visits: Floats) -> Floats:
-    """(R,) how often each row was taken in its state; uniform in a state that was never visited."""
+    """(P,) how often each pair was taken in its state; uniform in a state that was never visited."""
     S = len(layout.states)
     weight = visits + (sum_by(layout.state, visits, S) == 0)[layout.state]
     return weight / sum_by(layout.state, weight, S)[layout.state]
@@ -32,10 +32,10 @@ def by_label(policy: Any) -> Any:
     return policy
 
 
-def row_probabilities(layout: Layout, policy: Any, *, partial: bool = False) -> Floats:
-    """(R,) from action indices, (S, A) probabilities, a label mapping or a fit. Terminal states are ignored.
+def pair_probabilities(layout: Layout, policy: Any, *, partial: bool = False) -> Floats:
+    """(P,) from action indices, (S, A) probabilities, a label mapping or a fit. Terminal states are ignored.
 
-    If `partial`, a mapping may leave states out, and their rows get 0.
+    If `partial`, a mapping may leave states out, and their pairs get 0.
     """
     policy, live = by_label(policy), np.flatnonzero(~layout.terminal)
     table = _from_mapping(layout, policy) if hasattr(policy, "items") else _from_array(layout, policy)
@@ -49,7 +49,7 @@ def row_probabilities(layout: Layout, policy: Any, *, partial: bool = False) -> 
     table[live] = checks.distributions(
         table[live], "The policy", PolicyError, lambda index: f"state {layout.states[live[index[0]]]!r}"
     )
-    if (bad := (table > 0) & (layout.row_of < 0) & ~layout.terminal[:, None]).any():
+    if (bad := (table > 0) & (layout.pair_of < 0) & ~layout.terminal[:, None]).any():
         state, action = checks.first(bad)
         raise PolicyError(
             f"The policy takes action {layout.actions[action]!r} in state {layout.states[state]!r}, where it "

@@ -7,8 +7,8 @@ from functools import cached_property
 from scipy.sparse import csr_array
 
 from pbppl.arrays import Bools, Floats, sum_by
+from pbppl.data import Log
 from pbppl.errors import LogError, TaskError
-from pbppl.log import Log
 from pbppl.problem import infer
 from pbppl.problem.layout import Layout
 from pbppl.problem.rewards import Rewards, resolve_rewards, value_range
@@ -28,10 +28,10 @@ class Problem:
 
     Attributes:
         counts: (G, K + 1) outcomes of each group. The last column counts "ended".
-        visits: (R,) steps logged in each row itself, before tied rows are pooled.
+        visits: (P,) steps logged in each pair itself, before tied pairs are pooled.
         start_source: Where the start distribution came from, in words.
-        unpooled: How many steps add no counts, since their tied row lists a successor twice.
-        fixed_sizes: Whether each row's sample size was fixed in advance.
+        unpooled: How many steps add no counts, since their tied pair lists a successor twice.
+        fixed_sizes: Whether each pair's sample size was fixed in advance.
         notes: What was assumed or left out, each with its mend.
     """
 
@@ -50,7 +50,7 @@ class Problem:
 
     @cached_property
     def pooled_visits(self) -> Floats:
-        """(R,) the number of steps that inform each row: its group's."""
+        """(P,) the number of steps that inform each pair: its group's."""
         return self.counts.sum(axis=1)[self.layout.group]
 
     @cached_property
@@ -112,10 +112,10 @@ def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), others: Sequen
     return Problem(
         layout=layout,
         counts=steps.counts(layout),
-        visits=sum_by(steps.row, steps.weight, layout.n_rows),
+        visits=sum_by(steps.pair, steps.weight, layout.n_pairs),
         rewards=resolve_rewards(layout, log, steps),
         start_source=start_source,
-        unpooled=int(steps.weight[layout.ambiguous[steps.row]].sum()),
+        unpooled=int(steps.weight[layout.ambiguous[steps.pair]].sum()),
         fixed_sizes=log.fixed_sizes,
         notes=tuple(notes),
     )

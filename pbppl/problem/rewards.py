@@ -1,4 +1,4 @@
-"""The reward of every outcome of every row, declared or estimated from the log."""
+"""The reward of every outcome of every pair, declared or estimated from the log."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,8 +8,8 @@ from scipy.sparse import csr_array
 
 from pbppl import checks
 from pbppl.arrays import Bools, Floats, Ints, sum_by
+from pbppl.data import Log
 from pbppl.errors import LogError, TaskError
-from pbppl.log import Log
 from pbppl.problem.layout import Layout
 from pbppl.problem.steps import Steps
 from pbppl.task import Task
@@ -17,14 +17,14 @@ from pbppl.task import Task
 
 @dataclass(frozen=True, eq=False)
 class Rewards:
-    """Rewards in the smallest of three forms, so that no R × S array is built unasked.
+    """Rewards in the smallest of three forms, so that no P × S array is built unasked.
 
     Attributes:
-        by: What `values` is indexed by: "row" (R,), "next state" (S,) or "outcome" (R, K).
-        ended: (R,) the reward of the outcome "ended".
+        by: What `values` is indexed by: "pair" (P,), "next state" (S,) or "outcome" (P, K).
+        ended: (P,) the reward of the outcome "ended".
         bounds: The lowest and highest reward that is declared possible, or failing that, logged.
         unseen: For logged rewards, a mask of the `values` that no step informs.
-        se, dof: For logged means by row, the scale and degrees of freedom of their Student-t posterior.
+        se, dof: For logged means by pair, the scale and degrees of freedom of their Student-t posterior.
     """
 
     layout: Layout
@@ -41,24 +41,24 @@ class Rewards:
         """Whether the rewards are estimates."""
         return self.unseen is not None
 
-    def at(self, row: Ints, slot: Ints, values: Floats | None = None) -> Floats:
-        """The reward of each (row, slot). `values` may hold (n, ...) draws, with `slot` then (n, E)."""
+    def at(self, pair: Ints, slot: Ints, values: Floats | None = None) -> Floats:
+        """The reward of each (pair, slot). `values` may hold (n, ...) draws, with `slot` then (n, E)."""
         values = self.values if values is None else values
-        if self.by == "row":
-            return values[..., row]
+        if self.by == "pair":
+            return values[..., pair]
         ended = slot == self.layout.width
         if self.by == "outcome":
-            paid = self.values[row, slot * ~ended]
+            paid = self.values[pair, slot * ~ended]
         else:
-            paid = np.take_along_axis(values, self.layout.next_state(row, slot * ~ended), axis=-1)
-        return np.where(ended, self.ended[row], paid)
+            paid = np.take_along_axis(values, self.layout.next_state(pair, slot * ~ended), axis=-1)
+        return np.where(ended, self.ended[pair], paid)
 
     @cached_property
     def uniform_mean(self) -> Floats:
-        """(R,) the mean reward when the next state is uniform. Only for a layout without successors."""
+        """(P,) the mean reward when the next state is uniform. Only for a layout without successors."""
         if self.by == "next state":
-            return np.full(self.layout.n_rows, self.values.mean())
-        return self.values if self.by == "row" else self.values.mean(axis=1)
+            return np.full(self.layout.n_pairs, self.values.mean())
+        return self.values if self.by == "pair" else self.values.mean(axis=1)
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
         """(n, ...) posterior draws of `values`. One that was never logged is uniform within `bounds`."""
@@ -92,8 +92,8 @@ def declared_rewards(layout: Layout) -> Rewards:
         if core.ndim == 3:
             layout.check_entries("reward")
         values = task.reward[layout.state, layout.action]
-    if values.ndim == 2 and layout.successors is not None:  # Padding takes a reward that the row really has.
-        real = values[np.arange(layout.n_rows), (layout.successors >= 0).argmax(axis=1)]
+    if values.ndim == 2 and layout.successors is not None:  # Padding takes a reward that the pair really has.
+        real = values[np.arange(layout.n_pairs), (layout.successors >= 0).argmax(axis=1)]
         values = np.where(layout.successors >= 0, values, real[:, None])
     bounds = task.reward_range or (float(values.min()), float(values.max()))
     if (bad := (values < bounds[0]) | (values > bounds[1])).any():
@@ -105,18 +105,18 @@ def declared_rewards(layout: Layout) -> Rewards:
     if values.ndim == 2 and (values == values[:, :1]).all():
         values = values[:, 0]
     if values.ndim == 1:
-        values = np.broadcast_to(values, layout.n_rows).copy()
-        return Rewards(layout, "row", values, values, bounds)
+        values = np.broadcast_to(values, layout.n_pairs).copy()
+        return Rewards(layout, "pair", values, values, bounds)
     if layout.successors is None and (values == values[0]).all():
-        return Rewards(layout, "next state", values[0].copy(), np.zeros(layout.n_rows), bounds)
-    return Rewards(layout, "outcome", values, np.zeros(layout.n_rows), bounds)
+        return Rewards(layout, "next state", values[0].copy(), np.zeros(layout.n_pairs), bounds)
+    return Rewards(layout, "outcome", values, np.zeros(layout.n_pairs), bounds)
 
 
 def resolve_rewards(layout: Layout, log: Log, steps: Steps) -> Rewards:
     """The task's rewards if it has any, and else the log's."""
     if layout.task.reward is not None:
         rewards = declared_rewards(layout)
-        if rewards.by == "row":
+        if rewards.by == "pair":
             return rewards
         _refuse_hidden_differences(rewards)
         return replace(rewards, ended=_declared_endings(rewards, log, steps))
@@ -133,7 +133,7 @@ def resolve_rewards(layout: Layout, log: Log, steps: Steps) -> Rewards:
                 f"{log.place(int(steps.record[bad.argmax()]))} has reward {extreme[bad.argmax()]:g}, outside "
                 f"the task's reward_range {bounds}. Widen the range, or correct the log."
             )
-    return _by_next_state(layout, steps, steps.reward, bounds) or _by_row(layout, steps, steps.reward, bounds)
+    return _by_next_state(layout, steps, steps.reward, bounds) or _by_pair(layout, steps, steps.reward, bounds)
 
 
 def _refuse_hidden_differences(rewards: Rewards) -> None:
@@ -149,44 +149,44 @@ def _refuse_hidden_differences(rewards: Rewards) -> None:
 
 
 def _declared_endings(rewards: Rewards, log: Log, steps: Steps) -> Floats:
-    """A row's "ended" pays the mean declared reward of the slots that its group's ended steps entered."""
+    """A pair's "ended" pays the mean declared reward of the slots that its group's ended steps entered."""
     layout = rewards.layout
-    row, slot = steps.row[steps.ended], steps.slot[steps.ended]
+    pair, slot = steps.pair[steps.ended], steps.slot[steps.ended]
     if (slot < 0).any():
         raise LogError(
             f"{log.place(int(steps.record[steps.ended][slot.argmin()]))} ends its episode without a next state, "
             "but the task's reward depends on the next state. Log that state, or give `reward` shape (S, A)."
         )
-    entered = csr_array((np.ones(len(row)), (layout.group[row], slot)), shape=(layout.n_groups, layout.width))
+    entered = csr_array((np.ones(len(pair)), (layout.group[pair], slot)), shape=(layout.n_groups, layout.width))
     entered = entered[layout.group].tocoo()
-    total = sum_by(entered.row, entered.data * rewards.at(entered.row, entered.col), layout.n_rows)
+    total = sum_by(entered.row, entered.data * rewards.at(entered.row, entered.col), layout.n_pairs)
     return total / np.maximum(entered.sum(axis=1), 1)
 
 
 def _by_next_state(layout: Layout, steps: Steps, reward: Floats, bounds: tuple[float, float]) -> Rewards | None:
     """Rewards that are a function of the outcome, if the log shows them to be. "Ended" is one more outcome."""
     S = len(layout.states)
-    entered = np.where(steps.ended, S, layout.next_state(steps.row, np.maximum(steps.slot, 0)))
+    entered = np.where(steps.ended, S, layout.next_state(steps.pair, np.maximum(steps.slot, 0)))
     values = np.full(S + 1, bounds[0])
     values[entered] = reward
     if (values[entered] != reward).any() or not np.array_equal(*steps.extremes):
         return None
     seen, source = np.bincount(entered, minlength=S + 1) > 0, np.zeros(S + 1, dtype=int)
-    source[entered] = steps.row
-    # With no state entered from two rows, any rewards at all would pass for such a function.
-    if (source[entered] == steps.row).all():
+    source[entered] = steps.pair
+    # With no state entered from two pairs, any rewards at all would pass for such a function.
+    if (source[entered] == steps.pair).all():
         return None
-    return Rewards(layout, "next state", values[:S], np.full(layout.n_rows, values[S]), bounds, ~seen[:S])
+    return Rewards(layout, "next state", values[:S], np.full(layout.n_pairs, values[S]), bounds, ~seen[:S])
 
 
-def _by_row(layout: Layout, steps: Steps, reward: Floats, bounds: tuple[float, float]) -> Rewards:
-    """Each row's mean. Its variance is shrunk towards the pooled one by two imaginary observations."""
-    n = sum_by(steps.row, steps.weight, layout.n_rows)
-    mean = np.where(n > 0, sum_by(steps.row, steps.weight * reward, layout.n_rows) / np.maximum(n, 1), bounds[0])
+def _by_pair(layout: Layout, steps: Steps, reward: Floats, bounds: tuple[float, float]) -> Rewards:
+    """Each pair's mean. Its variance is shrunk towards the pooled one by two imaginary observations."""
+    n = sum_by(steps.pair, steps.weight, layout.n_pairs)
+    mean = np.where(n > 0, sum_by(steps.pair, steps.weight * reward, layout.n_pairs) / np.maximum(n, 1), bounds[0])
     within = 0 if steps.spread is None else steps.spread[:, 2]
-    squares = sum_by(steps.row, steps.weight * ((reward - mean[steps.row]) ** 2 + within), layout.n_rows)
+    squares = sum_by(steps.pair, steps.weight * ((reward - mean[steps.pair]) ** 2 + within), layout.n_pairs)
     repeats = np.maximum(n - 1, 0)
     pooled = squares.sum() / repeats.sum() if repeats.any() else reward.var()
     dof = repeats + 2
     se = np.sqrt((squares + 2 * pooled) / dof / np.maximum(n, 1))
-    return Rewards(layout, "row", mean, mean, bounds, n == 0, se, dof)
+    return Rewards(layout, "pair", mean, mean, bounds, n == 0, se, dof)

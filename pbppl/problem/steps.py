@@ -1,4 +1,4 @@
-"""A log's records as rows and slots of a layout."""
+"""A log's records as pairs and slots of a layout."""
 
 from dataclasses import dataclass
 
@@ -6,17 +6,17 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pbppl.arrays import Bools, Floats, Ints
+from pbppl.data import Log
+from pbppl.data.bulk import strides
 from pbppl.errors import LogError
 from pbppl.labels import listing, plural
-from pbppl.log import Log
-from pbppl.log.bulk import strides
 from pbppl.problem.infer import align
 from pbppl.problem.layout import Layout
 
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """The records that fall on a row, in time order.
+    """The records that fall on a pair, in time order.
 
     Attributes:
         record: Their positions in the log.
@@ -27,7 +27,7 @@ class Steps:
     """
 
     record: Ints
-    row: Ints
+    pair: Ints
     slot: Ints
     ended: Bools
     weight: Ints
@@ -40,7 +40,7 @@ class Steps:
     ) -> "Steps":
         """Place a log's records. Those that contradict the task raise, and those left out are noted."""
         state, action, next_state = align(log, layout.states, layout.actions)
-        row = layout.row_of[state, action]
+        pair = layout.pair_of[state, action]
         enters_terminal = np.append(layout.terminal, False)[next_state]
         after_end = layout.terminal[state]
         if (bad := after_end & ~enters_terminal & (next_state >= 0)).any():
@@ -52,7 +52,7 @@ class Steps:
         for unused, reason, mend in (
             (after_end, "from a terminal state", "Take the state out of `terminal`"),
             (
-                (row < 0) & ~after_end,
+                (pair < 0) & ~after_end,
                 "with an action that is not allowed there",
                 "Allow the action in `allowed`",
             ),
@@ -62,7 +62,7 @@ class Steps:
                     f"Left out of {whose}: {plural(log.weights[unused].sum(), 'transition')} {reason} "
                     f"(the first at {log.place(int(unused.argmax()))}). {mend} to use them."
                 )
-        record = np.flatnonzero(row >= 0)
+        record = np.flatnonzero(pair >= 0)
         if not (len(record) or may_be_empty):
             raise LogError(
                 f"Nothing is left of {whose}: every step is from a terminal state or takes an action that "
@@ -70,8 +70,8 @@ class Steps:
             )
         return cls(
             record=record,
-            row=row[record],
-            slot=_slots(log, layout, record, row[record], next_state[record]),
+            pair=pair[record],
+            slot=_slots(log, layout, record, pair[record], next_state[record]),
             ended=(log.terminated & ~enters_terminal)[record],
             weight=log.weights[record],
             reward=None if log.reward is None else log.reward[record],
@@ -85,26 +85,26 @@ class Steps:
         return (self.reward, self.reward) if self.spread is None else (self.spread[:, 0], self.spread[:, 1])
 
     def counts(self, layout: Layout) -> csr_array:
-        """(G, K + 1) how often each group had each outcome. Ambiguous rows add nothing."""
-        told = ~layout.ambiguous[self.row]
+        """(G, K + 1) how often each group had each outcome. Ambiguous pairs add nothing."""
+        told = ~layout.ambiguous[self.pair]
         outcome = np.where(self.ended, layout.width, self.slot)[told]
         shape = (layout.n_groups, layout.width + 1)
-        return csr_array((self.weight[told].astype(float), (layout.group[self.row[told]], outcome)), shape=shape)
+        return csr_array((self.weight[told].astype(float), (layout.group[self.pair[told]], outcome)), shape=shape)
 
 
-def _slots(log: Log, layout: Layout, record: Ints, row: Ints, next_state: Ints) -> Ints:
+def _slots(log: Log, layout: Layout, record: Ints, pair: Ints, next_state: Ints) -> Ints:
     if layout.successors is None:
         return next_state
-    slot = np.empty(len(row), dtype=np.int32)
-    for part in strides(len(row)):
-        hits = layout.successors[row[part]] == next_state[part, None]
+    slot = np.empty(len(pair), dtype=np.int32)
+    for part in strides(len(pair)):
+        hits = layout.successors[pair[part]] == next_state[part, None]
         slot[part] = np.where(hits.any(axis=1) & (next_state[part] >= 0), hits.argmax(axis=1), -1)
     if (bad := (slot < 0) & (next_state >= 0)).any():
         i = int(bad.argmax())
-        listed = layout.successors[row[i]]
+        listed = layout.successors[pair[i]]
         raise LogError(
-            f"{log.place(int(record[i]))} goes from {layout.name(row[i])} to {layout.states[next_state[i]]!r}, "
-            f"which is outside that row's successors: {listing(map(repr, layout.states.take(listed[listed >= 0])))}. "
+            f"{log.place(int(record[i]))} goes from {layout.name(pair[i])} to {layout.states[next_state[i]]!r}, "
+            f"which is outside that pair's successors: {listing(map(repr, layout.states.take(listed[listed >= 0])))}. "
             f"Add the state to `successors`, or correct the log ({bad.sum():,} like it in all)."
         )
     return slot

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pbppl.data.column import objects
+from pbppl.data.encoding import labels_like
+from pbppl.data.sources import Table, open_table
 from pbppl.errors import LogError
 from pbppl.labels import Labels
-from pbppl.log.column import objects
-from pbppl.log.encoding import labels_like
-from pbppl.log.sources import Table, open_table
 from pbppl.problem.infer import align
 from pbppl.results.analysis import Analysis
 
 
 def actions_for(analysis: Analysis, source: Any, columns: str | Sequence[str] | None) -> pd.DataFrame:
     """The columns `action`, `seen` and `basis`, with one row for each of the source's."""
-    layout, log, rows = analysis.problem.layout, analysis.record.fitted_log, analysis.record.rows
+    layout, log, pairs = analysis.problem.layout, analysis.record.fitted_log, analysis.record.pairs
     source = source.to_frame("state") if isinstance(source, pd.Series) else source
     given = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
     table = open_table(source, given or [*log.state_columns, "state"])
@@ -27,11 +27,13 @@ def actions_for(analysis: Analysis, source: Any, columns: str | Sequence[str] | 
     state = np.append(layout.states.find_all(labels), -1)[codes]
 
     # Each of these has one more entry, for a state that the task does not have.
-    seen = np.zeros(len(rows) + 1, dtype=bool)
+    seen = np.zeros(len(pairs) + 1, dtype=bool)
     left, _, entered = align(log, layout.states, layout.actions)
     seen[left] = seen[entered[entered >= 0]] = True
-    basis = np.append(np.where(rows < 0, "terminal", analysis.basis[rows]), "unknown state")
-    action = np.where(np.append(rows >= 0, False) & (seen | (basis != "none")), np.append(layout.action[rows], -1), -1)
+    basis = np.append(np.where(pairs < 0, "terminal", analysis.basis[pairs]), "unknown state")
+    action = np.where(
+        np.append(pairs >= 0, False) & (seen | (basis != "none")), np.append(layout.action[pairs], -1), -1
+    )
     index = source.index if isinstance(source, pd.DataFrame) else None
     chosen = pd.Series(objects([*layout.actions, None])[action[state]], index, dtype=object)
     return chosen.to_frame("action").assign(seen=seen[state], basis=basis[state])

@@ -55,13 +55,13 @@ class Analysis:
         self.record = record
         self.problem = record.problem
         self.belief = record.posterior.belief
-        self.transitions = self.belief.world
-        #: The rows that the policy takes, one for each state that is not terminal.
-        self.chosen: Ints = record.rows[record.rows >= 0]
-        self.policy = sum_by(self.chosen, np.ones(len(self.chosen)), self.problem.layout.n_rows)
+        self.transitions = self.belief.transitions
+        #: The pairs that the policy takes, one for each state that is not terminal.
+        self.chosen: Ints = record.pairs[record.pairs >= 0]
+        self.policy = sum_by(self.chosen, np.ones(len(self.chosen)), self.problem.layout.n_pairs)
 
     def values(self, *policies: Floats) -> Floats:
-        """(policies, draws, S) the values of (R,) policies."""
+        """(policies, draws, S) the values of (P,) policies."""
         models = self.transitions.models(self.record.draws, self.record.seed, "Evaluating")
         return np.concatenate([[policy_values(mdp, policy) for policy in policies] for _, mdp in models], axis=1)
 
@@ -101,24 +101,24 @@ class Analysis:
 
     @cached_property
     def p_best(self) -> Floats:
-        """(R,) the share of draws in which each row is optimal, alone or tied."""
-        wins = sum(batch.sum(axis=0) for batch in self.belief.optimal_rows(self.record.draws, self.record.seed))
+        """(P,) the share of draws in which each pair is optimal, alone or tied."""
+        wins = sum(batch.sum(axis=0) for batch in self.belief.optimal_pairs(self.record.draws, self.record.seed))
         return np.asarray(wins) / self.record.draws
 
     @cached_property
     def usage(self) -> Floats:
-        """(R,) the share of the policy's discounted steps that it takes in each row, in the mean model."""
+        """(P,) the share of the policy's discounted steps that it takes in each pair, in the mean model."""
         visits = occupancy(self.transitions.mean_model(), self.policy, self.problem.task.start)
         return visits / (visits.sum() or 1)
 
     @cached_property
     def basis(self) -> np.ndarray:
-        """(R,) what each row's transitions rest on: "data", "prior" or "none"."""
+        """(P,) what each pair's transitions rest on: "data", "prior" or "none"."""
         return np.where(self.problem.pooled_visits > 0, "data", np.where(self.belief.informed, "prior", "none"))
 
     @cached_property
     def lam(self) -> float:
-        """The mean trust over visited rows."""
+        """The mean trust over visited pairs."""
         visited = self.problem.pooled_visits > 0
         trust = self.belief.trust[visited if visited.any() else slice(None)]
         return float(np.clip(trust.mean(), trust.min(), trust.max()))

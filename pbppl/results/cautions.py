@@ -7,7 +7,7 @@ from pbppl.planning.chain import policy_values
 from pbppl.results.analysis import Analysis
 from pbppl.results.formatting import amounts, percent
 
-#: The share of the policy's steps on unvisited rows from which a warning is due.
+#: The share of the policy's steps on unvisited pairs from which a warning is due.
 _LEANING = 0.02
 
 
@@ -19,10 +19,10 @@ def all_warnings(analysis: Analysis) -> list[str]:
 
 
 def _states_on(analysis: Analysis, basis: str) -> tuple[float, str]:
-    """The share of the policy's steps on rows of this basis, and their states, the busiest first."""
-    layout, rows = analysis.problem.layout, analysis.chosen[analysis.basis[analysis.chosen] == basis]
-    rows = rows[np.argsort(-analysis.usage[rows], kind="stable")]
-    return analysis.usage[rows].sum(), listing(map(repr, layout.states.take(layout.state[rows])), 4)
+    """The share of the policy's steps on pairs of this basis, and their states, the busiest first."""
+    layout, pairs = analysis.problem.layout, analysis.chosen[analysis.basis[analysis.chosen] == basis]
+    pairs = pairs[np.argsort(-analysis.usage[pairs], kind="stable")]
+    return analysis.usage[pairs].sum(), listing(map(repr, layout.states.take(layout.state[pairs])), 4)
 
 
 def _unseen_transitions(analysis: Analysis) -> str | None:
@@ -43,7 +43,7 @@ def _unseen_transitions(analysis: Analysis) -> str | None:
         return None
     fields = {
         "successors": "the states that can follow in `successors`",
-        "tied": "rows that behave alike in `tied`",
+        "tied": "pairs that behave alike in `tied`",
     }
     missing = [advice for name, advice in fields.items() if getattr(task, name) is None]
     mend = f"Declare {' and '.join(missing)}, or add" if missing else "Add"

@@ -20,9 +20,9 @@ _TAKEN = ("V", "J", "state", "action", "next_state", "slot", "chain", "draw")
 
 
 def target_variable(belief: Belief, n: int, seed: int, include: bool | None = None, most: int = _SMALL) -> Variables:
-    """The draws of `T` or `Q`, with NaN where a pair is no row."""
+    """The draws of `T` or `Q`, with NaN in terminal states and for forbidden actions."""
     layout = belief.problem.layout
-    shape = (n, *layout.row_of.shape, *(() if isinstance(belief, QValues) else (layout.width,)))
+    shape = (n, *layout.pair_of.shape, *(() if isinstance(belief, QValues) else (layout.width,)))
     if not (include or (include is None and math.prod(shape) <= most)):
         return {}
     if isinstance(belief, QValues):
@@ -41,19 +41,19 @@ def latent_variables(posterior: Posterior) -> Variables:
     return variables
 
 
-def prior_variables(prior: Posterior, rows: Ints, n: int, seed: int) -> Variables:
+def prior_variables(prior: Posterior, pairs: Ints, n: int, seed: int) -> Variables:
     """The prior's sites, and if it is on `T`, the value `J` that it expects of the fitted policy."""
     belief, layout = prior.belief, prior.problem.layout
     variables = latent_variables(prior) | target_variable(belief, n, seed, most=_SMALL // 10)
     if not isinstance(belief, QValues):
-        policy = 1.0 * np.isin(np.arange(layout.n_rows), rows)
-        values = [policy_values(mdp, policy) for _, mdp in belief.world.models(n, seed, "Drawing from the prior")]
+        policy = 1.0 * np.isin(np.arange(layout.n_pairs), pairs)
+        values = [policy_values(mdp, policy) for _, mdp in belief.transitions.models(n, seed, "Drawing from the prior")]
         variables["J"] = ([], np.concatenate(values) @ layout.task.start)
     return variables
 
 
 def observations(belief: Belief, n: int, seed: int) -> tuple[str, Any, Any, Any, Any]:
-    """What was observed: its name, its (N,) rows and values, and its (n, N) log likelihoods and replicates.
+    """What was observed: its name, its (N,) pairs and values, and its (n, N) log likelihoods and replicates.
 
     Of a long log a subset is taken, which is the same for every prior.
     """
@@ -63,17 +63,18 @@ def observations(belief: Belief, n: int, seed: int) -> tuple[str, Any, Any, Any,
         return np.sort(np.random.default_rng(0).choice(total, min(total, MOST_OBSERVATIONS), replace=False))
 
     if isinstance(belief, QValues):
-        rows = np.flatnonzero(belief.targets.precision)
-        rows = rows[subset(len(rows))]
-        y, precision = belief.targets.value[rows], belief.targets.precision[rows]
-        Q = np.concatenate([batch[:, rows] for batch in belief.draws(n, seed)])
+        pairs = np.flatnonzero(belief.targets.precision)
+        pairs = pairs[subset(len(pairs))]
+        y, precision = belief.targets.value[pairs], belief.targets.precision[pairs]
+        Q = np.concatenate([batch[:, pairs] for batch in belief.draws(n, seed)])
         likelihood = 0.5 * (np.log(precision / (2 * np.pi)) - precision * (y - Q) ** 2)
-        return "target", rows, y, likelihood, Q + rng.standard_normal(Q.shape) * precision**-0.5
+        return "target", pairs, y, likelihood, Q + rng.standard_normal(Q.shape) * precision**-0.5
     seen = problem.counts.tocoo()
     cell = np.searchsorted(np.cumsum(seen.data), subset(int(seen.data.sum())), side="right")
     group, slot = seen.row[cell], seen.col[cell]
     batches = [
-        (T.at(group, slot, layout.width), T.draw(group, rng)) for T, _ in belief.world.models(n, seed, "Predicting")
+        (T.at(group, slot, layout.width), T.draw(group, rng))
+        for T, _ in belief.transitions.models(n, seed, "Predicting")
     ]
     chance, replicates = (np.concatenate(part) for part in zip(*batches, strict=True))
     likelihood = np.log(np.maximum(chance, 1e-300))

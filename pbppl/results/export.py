@@ -52,15 +52,15 @@ def to_arviz(analysis: Analysis, groups: Collection[str], include_target: bool |
         stats = {"diverging": np.zeros(record.draws, dtype=bool), **(sampling.stats if sampling else {})}
         tree["sample_stats"] = chained({name: ([], draws) for name, draws in stats.items()})
     if set(groups) & set(GROUPS[3:]):
-        name, rows, observed, likelihood, replicates = observations(analysis.belief, record.draws, record.seed)
-        pairs = {
-            f"logged_{kind}": ("observation", np.array(labels[kind])[getattr(layout, kind)[rows]])
+        name, pairs, observed, likelihood, replicates = observations(analysis.belief, record.draws, record.seed)
+        logged = {
+            f"logged_{kind}": ("observation", np.array(labels[kind])[getattr(layout, kind)[pairs]])
             for kind in ("state", "action")
         }
         about = {
             "log_likelihood": chained({name: (["observation"], likelihood)}),
             "posterior_predictive": chained({name: (["observation"], replicates)}),
-            "observed_data": dataset({name: ("observation", observed)}).assign_coords(pairs),
+            "observed_data": dataset({name: ("observation", observed)}).assign_coords(logged),
         }
         tree |= {group: data for group, data in about.items() if group in groups}
     container = xarray.DataTree.from_dict(tree)

@@ -1,4 +1,4 @@
-"""The short lists of a report: the decisions that change, and the rows where the prior is wrong."""
+"""The short lists of a report: the decisions that change, and the pairs where the prior is wrong."""
 
 import numpy as np
 
@@ -22,34 +22,34 @@ def changed_decisions(analysis: Analysis, most: int) -> tuple[list[dict[str, str
     V = policy_values(mdp, baseline)[0]
     impact = occupancy(mdp, analysis.policy, layout.task.start) * (mdp.backup(V) - V[layout.state])
     changed = analysis.chosen[baseline[analysis.chosen] < 1 - 1e-9]
-    rows = changed[np.argsort(-np.abs(impact[changed]), kind="stable")][:most]
+    pairs = changed[np.argsort(-np.abs(impact[changed]), kind="stable")][:most]
     others = baseline * (1 - analysis.policy)
-    dropped = layout.first_rows(others == layout.best(others)[layout.state])[layout.state[rows]]
-    shown = amounts(impact[rows].tolist(), np.abs(impact[rows]).max(initial=0) / 2)
+    dropped = layout.first_pairs(others == layout.best(others)[layout.state])[layout.state[pairs]]
+    shown = amounts(impact[pairs].tolist(), np.abs(impact[pairs]).max(initial=0) / 2)
     basis = {"data": "the log", "prior": "the prior alone", "none": "nothing"}
     decisions = [
         {
-            "State": text(layout.states[layout.state[row]]),
-            "Recommended": text(layout.actions[layout.action[row]]),
+            "State": text(layout.states[layout.state[pair]]),
+            "Recommended": text(layout.actions[layout.action[pair]]),
             "In place of": f"{text(layout.actions[layout.action[now]])} ({percent(baseline[now])})",
             "Impact": amount,
-            "Rests on": basis[analysis.basis[row]],
+            "Rests on": basis[analysis.basis[pair]],
         }
-        for row, now, amount in zip(rows, dropped, shown, strict=True)
+        for pair, now, amount in zip(pairs, dropped, shown, strict=True)
     ]
     return decisions, len(changed)
 
 
-def worst_rows(analysis: Analysis, most: int) -> list[dict[str, str]]:
-    """The visited rows that the prior fits worst: the least trusted, and among equals the most surprising."""
+def worst_pairs(analysis: Analysis, most: int) -> list[dict[str, str]]:
+    """The visited pairs that the prior fits worst: the least trusted, and among equals the most surprising."""
     problem, belief, layout = analysis.problem, analysis.belief, analysis.problem.layout
     n = problem.pooled_visits
     if isinstance(belief, QValues):
-        rows = np.flatnonzero(n)
-        gap = np.abs(belief.targets.value - belief.mean)[rows] * np.sqrt(belief.targets.precision[rows])
+        pairs = np.flatnonzero(n)
+        gap = np.abs(belief.targets.value - belief.mean)[pairs] * np.sqrt(belief.targets.precision[pairs])
 
         def finding(i: int) -> str:
-            return f"The log points to a value of {belief.targets.value[rows[i]]:.3g}."
+            return f"The log points to a value of {belief.targets.value[pairs[i]]:.3g}."
 
     else:
         prior = analysis.transitions.prior_mean()
@@ -60,20 +60,20 @@ def worst_rows(analysis: Analysis, most: int) -> list[dict[str, str]]:
         surprise = np.abs(observed - expected) * np.sqrt(visits) * informed
         cell = np.lexsort((-surprise, group))[prior.bounds[:-1]]
         cell = cell[surprise[cell] > 0]
-        rows, gap = layout.leader[group[cell]], surprise[cell]
+        pairs, gap = layout.leader[group[cell]], surprise[cell]
 
         def finding(i: int) -> str:
-            state = int(layout.next_state(rows[[i]], slot[cell[[i]]])[0])
+            state = int(layout.next_state(pairs[[i]], slot[cell[[i]]])[0])
             outcome = "An ending" if state < 0 else f"Next state {text(layout.states[state])}"
             return f"{outcome}: {percent(expected[cell[i]])} in the prior, {percent(observed[cell[i]])} in the log."
 
     return [
         {
-            "State": text(layout.states[layout.state[rows[i]]]),
-            "Action": text(layout.actions[layout.action[rows[i]]]),
-            "Visits": f"{n[rows[i]]:,.0f}",
-            "Trust": f"{belief.trust[rows[i]]:.2f}",
+            "State": text(layout.states[layout.state[pairs[i]]]),
+            "Action": text(layout.actions[layout.action[pairs[i]]]),
+            "Visits": f"{n[pairs[i]]:,.0f}",
+            "Trust": f"{belief.trust[pairs[i]]:.2f}",
             "Largest miss": finding(i),
         }
-        for i in np.lexsort((-gap, belief.trust[rows].round(2)))[:most]
+        for i in np.lexsort((-gap, belief.trust[pairs].round(2)))[:most]
     ]

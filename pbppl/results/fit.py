@@ -12,7 +12,7 @@ import pandas as pd
 from pbppl import checks
 from pbppl.arrays import Floats, Ints
 from pbppl.guarantees import Guarantee
-from pbppl.problem import action_indices, row_probabilities
+from pbppl.problem import action_indices, pair_probabilities
 from pbppl.results import plots
 from pbppl.results.acting import actions_for
 from pbppl.results.analysis import Analysis, Estimate, Improvement
@@ -52,16 +52,16 @@ class Fit:
     @property
     def policy(self) -> Ints:
         """(S,) indices into ``task.actions``, −1 in terminal states."""
-        return action_indices(self._layout, self._record.rows)
+        return action_indices(self._layout, self._record.pairs)
 
     @property
     def trust(self) -> Floats:
-        """(S, A) the posterior mean λ of each row; NaN in terminal states and for forbidden actions."""
-        return self._layout.to_pairs(self._analysis.belief.trust, np.nan)
+        """(S, A) the posterior mean λ of each pair; NaN in terminal states and for forbidden actions."""
+        return self._layout.to_table(self._analysis.belief.trust, np.nan)
 
     @property
     def lam(self) -> float:
-        """The mean of `trust` over visited rows; 0 without a prior."""
+        """The mean of `trust` over visited pairs; 0 without a prior."""
         return self._analysis.lam
 
     @property
@@ -111,27 +111,27 @@ class Fit:
         """One row for each state that is not terminal.
 
         The columns are `state`; the chosen `action`; the state's posterior mean `value`; and for that
-        action, the `visits` that inform it (pooled over tied rows), its `trust`, the posterior probability
+        action, the `visits` that inform it (pooled over tied pairs), its `trust`, the posterior probability
         `p_best` that it is optimal, and its `basis`: "data", "prior" or "none".
         """
         analysis, layout = self._analysis, self._layout
-        rows = analysis.chosen
+        pairs = analysis.chosen
         return pd.DataFrame(
             {
-                "state": layout.states.take(layout.state[rows]),
-                "action": layout.actions.take(layout.action[rows]),
-                "value": analysis.V.mean(axis=0)[layout.state[rows]],
-                "visits": analysis.problem.pooled_visits[rows].astype(int),
-                "trust": analysis.belief.trust[rows],
-                "p_best": analysis.p_best[rows],
-                "basis": analysis.basis[rows],
+                "state": layout.states.take(layout.state[pairs]),
+                "action": layout.actions.take(layout.action[pairs]),
+                "value": analysis.V.mean(axis=0)[layout.state[pairs]],
+                "visits": analysis.problem.pooled_visits[pairs].astype(int),
+                "trust": analysis.belief.trust[pairs],
+                "p_best": analysis.p_best[pairs],
+                "basis": analysis.basis[pairs],
             }
         )
 
     def act(self, frame: Any, *, columns: str | Sequence[str] | None = None, details: bool = False) -> Any:
         """The action for each row of a data frame of states, as a Series with the frame's index.
 
-        It is missing for a terminal state, and for one that was never seen and that neither a prior nor a tied row
+        It is missing for a terminal state, and for one that was never seen and that neither a prior nor a tied pair
         speaks for.
 
         Args:
@@ -157,13 +157,13 @@ class Fit:
         """
         if policy is None:
             return self._analysis.value
-        return self._analysis.estimate(self._analysis.values(row_probabilities(self._layout, policy))[0])
+        return self._analysis.estimate(self._analysis.values(pair_probabilities(self._layout, policy))[0])
 
     def sample_policies(self, n: int, seed: int = 0) -> Ints:
         """(n, S) action indices of the paper's stochastic policy: draw a model, and act optimally in it."""
         n, seed = checks.count(n, "n"), checks.count(seed, "seed", least=0)
-        rows = [self._layout.first_rows(batch) for batch in self._analysis.belief.optimal_rows(n, seed)]
-        return action_indices(self._layout, np.concatenate(rows))
+        pairs = [self._layout.first_pairs(batch) for batch in self._analysis.belief.optimal_pairs(n, seed)]
+        return action_indices(self._layout, np.concatenate(pairs))
 
     def to_arviz(self, *, groups: Collection[str] = GROUPS, include_target: bool | None = None) -> Any:
         """The fit in the installed ArviZ's own container.

@@ -30,14 +30,14 @@ def _ticks(axis: Any, labels: Sequence[Label], most: int, **style: Any) -> None:
 
 
 def _map(analysis: Analysis, ax: Any, values: Floats, colours: str, title: str, **scale: Any) -> Any:
-    """(R,) values over states and actions. NaN is grey, and a pair that is no row is white."""
+    """(P,) values over states and actions. NaN is grey, and a terminal state or a forbidden action is white."""
     from matplotlib import colormaps
 
     layout, ax = analysis.problem.layout, _axes(ax)
-    rows = layout.to_pairs(np.ones(layout.n_rows), np.nan).T
+    pairs = layout.to_table(np.ones(layout.n_pairs), np.nan).T
     style = {"aspect": "auto", "interpolation": "none"}
-    ax.imshow(rows, cmap="Greys", vmin=0, vmax=4.5, **style)
-    image = ax.imshow(layout.to_pairs(values, np.nan).T, cmap=colormaps[colours], **style, **scale)
+    ax.imshow(pairs, cmap="Greys", vmin=0, vmax=4.5, **style)
+    image = ax.imshow(layout.to_table(values, np.nan).T, cmap=colormaps[colours], **style, **scale)
     ax.figure.colorbar(image, ax=ax, label=title, pad=0.02)
     _ticks(ax.xaxis, layout.states, 16)
     _ticks(ax.yaxis, layout.actions, 13)
@@ -61,8 +61,8 @@ def policy(analysis: Analysis, ax: Any) -> Any:
     total = np.bincount(layout.state, visits)[layout.state]
     share = np.where(total > 0, visits / np.maximum(total, 1), np.nan)
     ax = _map(analysis, ax, share, "Blues", "Share of logged actions", vmin=0, vmax=1)
-    size, rows = np.clip(1500 / len(layout.states), 2.5, 45), analysis.chosen
-    ax.scatter(layout.state[rows], layout.action[rows], size, _ORANGE, linewidths=0, label="Recommended action")
+    size, pairs = np.clip(1500 / len(layout.states), 2.5, 45), analysis.chosen
+    ax.scatter(layout.state[pairs], layout.action[pairs], size, _ORANGE, linewidths=0, label="Recommended action")
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, markerscale=(30 / size) ** 0.5, borderpad=0)
     return ax
 
@@ -84,24 +84,24 @@ def bound(analysis: Analysis, ax: Any) -> Any:
     else:
         ax.text(0.5, 0.5, "The bound is −∞ at every λ.", ha="center", transform=ax.transAxes)
     ax.set_xticks(range(len(curve)), [f"{lam:g}" for lam in curve])
-    ax.set(xlabel="Trust λ, the same for all rows", ylabel="Change from the best λ", xlim=(-0.4, len(curve) - 0.6))
+    ax.set(xlabel="Trust λ, the same for all pairs", ylabel="Change from the best λ", xlim=(-0.4, len(curve) - 0.6))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
 
 def forest(entries: Mapping[str, Analysis], ax: Any) -> Any:
     """Each entry's estimate, interval and guarantee, and under them the baseline as the first entry sees it."""
-    rows: list[tuple[str, Estimate, float | None]] = [
+    pairs: list[tuple[str, Estimate, float | None]] = [
         (name if len(entries) > 1 else "this policy", a.value, a.record.guarantee().lower)
         for name, a in entries.items()
     ]
     first = next(iter(entries.values()))
     if first.record.baseline is not None:
-        rows.append(("(baseline)", first.baseline_value, None))
-    ax = _axes(ax, forest_height(len(rows)))
-    low, high = min(row[1].interval[0] for row in rows), max(row[1].interval[1] for row in rows)
+        pairs.append(("(baseline)", first.baseline_value, None))
+    ax = _axes(ax, forest_height(len(pairs)))
+    low, high = min(pair[1].interval[0] for pair in pairs), max(pair[1].interval[1] for pair in pairs)
     edge = low - 2 * ((high - low) or abs(low) or 1)  # A guarantee further down would squash the intervals.
-    for y, (_, value, lower) in enumerate(rows):
+    for y, (_, value, lower) in enumerate(pairs):
         colour = _BLUE if y < len(entries) else _GREY
         ax.plot(value.interval, [y, y], color=colour, lw=2.5, label="Credible interval" * (y == 0))
         ax.plot(value.mean, y, "o", color=colour, label="Estimate" * (y == 0))
@@ -110,12 +110,12 @@ def forest(entries: Mapping[str, Analysis], ax: Any) -> Any:
             ax.plot(max(lower, edge), y, "<" if lower < edge else "D", color=_ORANGE, label=label)
             if lower < edge:
                 ax.annotate(f"{lower:.4g}, off the scale", (edge, y), (8, 0), textcoords="offset points", va="center")
-    ax.set_yticks(range(len(rows)), [printable(row[0], 24) for row in rows], parse_math=False)
-    ax.set(xlabel="Value from the start", ylim=(len(rows) - 0.5, -0.5))
+    ax.set_yticks(range(len(pairs)), [printable(pair[0], 24) for pair in pairs], parse_math=False)
+    ax.set(xlabel="Value from the start", ylim=(len(pairs) - 0.5, -0.5))
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, borderpad=0)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
 
-def forest_height(rows: int) -> float:
-    return 1.0 + 0.35 * rows
+def forest_height(pairs: int) -> float:
+    return 1.0 + 0.35 * pairs

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from pbppl.arrays import Floats, Ints
 from pbppl.bounds import Score
+from pbppl.data import Log
 from pbppl.guarantees import Guarantee
 from pbppl.guarantees.checks import Check
-from pbppl.log import Log
 from pbppl.posterior import Posterior
 from pbppl.problem import Problem
 from pbppl.results.draws import Variables
@@ -18,14 +18,14 @@ class Record:
     """A fit's posterior, policy and options. What is costly is a function, which keeps its result.
 
     Attributes:
-        rows: (S,) the row chosen in each state, −1 in terminal states.
+        pairs: (S,) the pair chosen in each state, −1 in terminal states.
         curve: Gives the score at each λ of the global grid.
         prior: The prior's description, or `None` without one.
         prior_draws: Gives draws from the prior as declared.
         lam: How λ was set: "local", "global" or the number given.
         log_summary, transitions: What was read, in words, and how many transitions.
         fitted_log: The part of the log that the policy was chosen with.
-        baseline: The (R,) policy to improve on, and what it is in words; or `None`.
+        baseline: The (P,) policy to improve on, and what it is in words; or `None`.
         guarantee: Gives the lower bound on the policy's value.
         gain: Gives the lower bound on its improvement over the baseline, or `None`.
         checks: Gives the tests of the log itself.
@@ -34,7 +34,7 @@ class Record:
     """
 
     posterior: Posterior
-    rows: Ints
+    pairs: Ints
     score: Score
     curve: Callable[[], dict[float, Score]]
     prior: str | None

@@ -136,16 +136,18 @@ def _prior(analysis: Analysis) -> str:
 def _trust(analysis: Analysis) -> str:
     record, trust = analysis.record, analysis.belief.trust[analysis.problem.pooled_visits > 0]
     if record.lam == "local" and len(trust):
-        return f"λ = {analysis.lam:.2f} on average, from {trust.min():.2f} to {trust.max():.2f} by row (evidence bound)"
+        return (
+            f"λ = {analysis.lam:.2f} on average, from {trust.min():.2f} to {trust.max():.2f} by pair (evidence bound)"
+        )
     how = "as given" if isinstance(record.lam, float) else "chosen"
-    return f"λ = {analysis.lam:.3g} for all rows, {how} ({record.bound} objective {record.score.objective:,.4g})"
+    return f"λ = {analysis.lam:.3g} for all pairs, {how} ({record.bound} objective {record.score.objective:,.4g})"
 
 
 def _coverage(analysis: Analysis) -> str:
     problem = analysis.problem
-    own, pooled, rows = (problem.visits > 0).sum(), (problem.pooled_visits > 0).sum(), problem.layout.n_rows
-    tied = f"; {percent(pooled / rows)} once tied rows share their data" * (problem.task.tied is not None)
-    return f"{own:,} of {rows:,} state-action pairs visited ({percent(own / rows)}){tied}"
+    own, pooled, pairs = (problem.visits > 0).sum(), (problem.pooled_visits > 0).sum(), problem.layout.n_pairs
+    tied = f"; {percent(pooled / pairs)} once tied pairs share their data" * (problem.task.tied is not None)
+    return f"{own:,} of {pairs:,} state-action pairs visited ({percent(own / pairs)}){tied}"
 
 
 def _no_data(analysis: Analysis) -> str:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from pbppl import checks
+from pbppl.data import Log
+from pbppl.data.split import Ordering
 from pbppl.errors import PolicyError
 from pbppl.guarantees import Guarantee
 from pbppl.labels import Labels, plain, plural
-from pbppl.log import Log
-from pbppl.log.split import Ordering
-from pbppl.problem import resolve, row_probabilities
+from pbppl.problem import pair_probabilities, resolve
 from pbppl.problem.policies import by_label
 from pbppl.results import Fit
 from pbppl.selection.assurance import Assurance
@@ -52,10 +52,10 @@ def certify(log: Log, task: Task, policy: Any, *, delta: float = 0.05, split: st
             "Certify it on new data, or read `fit.guarantee`."
         )
     layout, ordering = problem.layout, Ordering.of(log, split, seed)
-    rows = row_probabilities(layout, labelled, partial=task.shape[0] is None)
-    guarantee = Assurance(task, problem.task, layout, ordering, seed).fixed(rows, delta)
+    pairs = pair_probabilities(layout, labelled, partial=task.shape[0] is None)
+    guarantee = Assurance(task, problem.task, layout, ordering, seed).fixed(pairs, delta)
     notes = [*problem.notes, *ordering.notes]
-    if undecided := int((~layout.terminal).sum()) - len(np.unique(layout.state[rows > 0])):
+    if undecided := int((~layout.terminal).sum()) - len(np.unique(layout.state[pairs > 0])):
         notes.append(
             f"The policy has no action in {plural(undecided, 'state')} of the log, which count as the worst. "
             "Give it one there."

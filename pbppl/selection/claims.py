@@ -10,7 +10,7 @@ from pbppl.errors import OptionError
 from pbppl.guarantees import Guarantee
 from pbppl.planning.chain import policy_values
 from pbppl.posterior import Belief
-from pbppl.problem import Problem, row_probabilities
+from pbppl.problem import Problem, pair_probabilities
 from pbppl.problem.policies import logged_frequencies
 from pbppl.results import Fit
 from pbppl.selection.assurance import Assurance
@@ -18,7 +18,7 @@ from pbppl.selection.assurance import Assurance
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """An (R,) policy to improve on. `source` is "logged", "given", or "fit" for one that may have seen the log."""
+    """A (P,) policy to improve on. `source` is "logged", "given", or "fit" for one that may have seen the log."""
 
     policy: Floats
     source: str
@@ -28,7 +28,7 @@ class Baseline:
         if baseline is None:
             return None
         if not isinstance(baseline, str):
-            return cls(row_probabilities(problem.layout, baseline), "fit" if isinstance(baseline, Fit) else "given")
+            return cls(pair_probabilities(problem.layout, baseline), "fit" if isinstance(baseline, Fit) else "given")
         if baseline != "logged":
             raise OptionError(f"baseline must be 'logged', a policy or None, but is {baseline!r}.")
         return cls(logged_frequencies(problem.layout, problem.visits), "logged")
@@ -45,7 +45,7 @@ class Claims:
 
     assurance: Assurance
     belief: Belief
-    rows: Ints
+    pairs: Ints
     baseline: Baseline | None
     delta: float
 
@@ -66,11 +66,11 @@ class Claims:
         return None if negated.lower is None else ours + negated.lower
 
     def _ours(self, delta: float) -> Guarantee:
-        return self._fitted(1.0 * np.isin(np.arange(self.belief.problem.layout.n_rows), self.rows), delta, 1)
+        return self._fitted(1.0 * np.isin(np.arange(self.belief.problem.layout.n_pairs), self.pairs), delta, 1)
 
     def _fitted(self, policy: Floats, delta: float, sign: int) -> Guarantee:
         """Our policy, or with `sign` −1 the logged one: both were made from the fitted part of the log."""
         if self.assurance.cut is None:
             return self.assurance.any(policy, delta, sign, deterministic=sign > 0)
-        values = policy_values(self.belief.world.mean_model(reference=False), policy)[0]
+        values = policy_values(self.belief.transitions.mean_model(reference=False), policy)[0]
         return self.assurance.held_out(policy, delta, sign, values)

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from pbppl.data import Log
 from pbppl.errors import InputError, OptionError, PriorError
 from pbppl.labels import suggestion
-from pbppl.log import Log
 from pbppl.posterior import QValues
 from pbppl.priors.base import Prior
 from pbppl.priors.model import as_prior

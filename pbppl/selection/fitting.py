@@ -32,12 +32,12 @@ _PRIOR_DRAWS = 200
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """A prior as read, the posterior chosen for it, and the (S,) rows of its policy."""
+    """A prior as read, the posterior chosen for it, and the (S,) pairs of its policy."""
 
     prior: Any
     bound: Criterion
     selection: Selection
-    rows: Ints
+    pairs: Ints
     notes: tuple[str, ...]
 
 
@@ -55,7 +55,7 @@ def choose(problem: Problem, model: Prior | None, options: Options, *, alone: bo
     grid = family.usable(bound.grid, notes) if model else (0.0,)
     chosen = maximise(bound, family, grid, lam if model else "global", delta=delta, draws=draws, seed=seed)
     if options.engine in ("nuts", "svi") and chosen.posterior.sampling is None:
-        from pbppl.inference.forced import resample
+        from pbppl.inference.resampling import resample
 
         sampled, score = resample(family, chosen.posterior, chosen.levels, options.engine, draws, seed), chosen.score
         if bound.reference == "uniform" and sampled.sampling:
@@ -73,14 +73,14 @@ def fit_study(study: Study, model: Prior | None, options: Options, rivals: int =
     choice = choose(study.problem, model, options, alone=rivals == 1)
     posterior, draws = choice.selection.posterior, choice.selection.posterior.draws(options.draws)
     assurance = study.assurance(choice.prior if model else None)
-    claims = Claims(assurance, posterior.belief, choice.rows, baseline, options.delta / rivals)
+    claims = Claims(assurance, posterior.belief, choice.pairs, baseline, options.delta / rivals)
     lam, caution = options.lam_for(choice.bound) if model else 0.0, options.caution_for(choice.bound)
     shown = vars(options) | {"lam": lam, "caution": caution, "draws": draws, "baseline": baseline and baseline.source}
     return Fit(
         Analysis(
             Record(
                 posterior=posterior,
-                rows=choice.rows,
+                pairs=choice.pairs,
                 score=choice.selection.score,
                 curve=choice.selection.curve,
                 prior=model.describe() if model else None,
@@ -112,7 +112,7 @@ def _prior_draws(choice: Choice, n: int, seed: int) -> Callable[[], Variables]:
         problem = choice.selection.posterior.problem
         empty = replace(problem, counts=csr_array(problem.counts.shape), visits=0 * problem.visits)
         prior = family_of(choice.prior, empty, 1.0, "auto", n, seed).at(1.0)
-        return prior_variables(prior, choice.rows, prior.draws(n), seed)
+        return prior_variables(prior, choice.pairs, prior.draws(n), seed)
 
     return draw
 

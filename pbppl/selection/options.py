@@ -69,7 +69,7 @@ class Options:
 
     def lam_for(self, bound: Criterion) -> str | float:
         if self.lam == "local" and not bound.local:
-            raise OptionError(f"{bound.name} has one λ for all rows. Use lam='global', or bound='evidence'.")
+            raise OptionError(f"{bound.name} has one λ for all pairs. Use lam='global', or bound='evidence'.")
         return self.lam if self.lam is not None else "local" if bound.local else "global"
 
     def caution_for(self, bound: Criterion) -> float:

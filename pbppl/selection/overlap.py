@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from pbppl.arrays import Ints
+from pbppl.data import Log
+from pbppl.data.reduction import reduce_logs
 from pbppl.errors import PriorError
 from pbppl.labels import plural
-from pbppl.log import Log
-from pbppl.log.reduction import reduce_logs
 
 #: A shared run counts as a copy once chance would repeat it less often than e to the minus this.
 _SURPRISE = 40.0

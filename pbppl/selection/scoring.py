@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pbppl.log import Log
+from pbppl.data import Log
 from pbppl.planning.chain import policy_values
 from pbppl.posterior import Belief, DirichletMixture, Transitions
 from pbppl.priors.base import Prior
@@ -47,14 +47,14 @@ def cross_validated_value(study: Study, model: Prior | None, options: Options) -
     """The mean over folds of the value, in one fold's model, of the policy fitted to the others."""
     task, values = study.problem.task, []
     for fitted, held in _folds(study.fitted_log.pruned(), np.random.default_rng([options.seed, 3])):
-        rows = choose(resolve(task, fitted), model, options).rows
+        pairs = choose(resolve(task, fitted), model, options).pairs
         mdp = DirichletMixture.of_log(resolve(task, held)).mean_model(reference=False)
-        values.append(policy_values(mdp, mdp.choosing(rows))[0] @ task.start)
+        values.append(policy_values(mdp, mdp.choosing(pairs))[0] @ task.start)
     return float(np.mean(values))
 
 
 def _folds(log: Log, rng: np.random.Generator) -> Iterator[tuple[Log, Log]]:
-    """Each pair's transitions are dealt out in turn, so that every fold covers as many rows as it can.
+    """Each pair's transitions are dealt out in turn, so that every fold covers as many pairs as it can.
     Counts that are too many to list are dealt at random.
     """
     if len(log) > max(len(log.state), _MOST_LISTED):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pbppl.bounds import Bound
-from pbppl.log import Log
+from pbppl.data import Log
 from pbppl.priors.model import as_prior
 from pbppl.results import Fit
 from pbppl.selection.fitting import fit_study
@@ -40,9 +40,9 @@ def select(
             resolved task.
         bound: ``"evidence"``; ``"paper"`` for Theorem 2 or 3, by the site, of Fard and Pineau (2010); or your
             own `Bound`.
-        lam: ``"local"`` gives each row its own trust λ, ``"global"`` chooses one for all, and a number
+        lam: ``"local"`` gives each pair its own trust λ, ``"global"`` chooses one for all, and a number
             fixes it. Local by default for the evidence bound, and global for the others.
-        caution: How much the plan fears rows that the log tried little. 0 plans on the posterior mean.
+        caution: How much the plan fears pairs that the log tried little. 0 plans on the posterior mean.
             1 by default, and 0 for the paper's bound.
         baseline: What to improve on: ``"logged"`` for the log's action frequencies, which estimate current
             practice; a policy; or `None`.

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pbppl.log import Log
-from pbppl.log.split import Cut, Ordering
+from pbppl.data import Log
+from pbppl.data.split import Cut, Ordering
 from pbppl.priors.base import Prior
 from pbppl.problem import Problem, resolve
 from pbppl.selection.assurance import Assurance
@@ -66,5 +66,5 @@ class Study:
         if self.cut is not None:
             parts.append(f"{len(self.cut.later):,} held out for the guarantee")
         if self.whole.unpooled:
-            parts.append(f"{self.whole.unpooled:,} add no counts, as their tied row lists a successor twice")
+            parts.append(f"{self.whole.unpooled:,} add no counts, as their tied pair lists a successor twice")
         return "; ".join(parts)

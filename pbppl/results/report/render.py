@@ -13,7 +13,7 @@ import pandas as pd
 from pbppl.results import plots
 from pbppl.results.analysis import Analysis
 from pbppl.results.cautions import all_warnings
-from pbppl.results.findings import changed_decisions, worst_rows
+from pbppl.results.findings import changed_decisions, worst_pairs
 from pbppl.results.formatting import amounts, rounded_down
 from pbppl.results.ranking import ranking_note, ranking_rows
 from pbppl.results.summary import sections
@@ -80,7 +80,7 @@ def page(entries: Mapping[str, Analysis], table: pd.DataFrame | None, subject: s
         ranking=_ranking(table),
         forest=_picture(partial(plots.forest, entries), plots.forest_height(len(entries) + 1)),
         priors=[
-            (name, worst_rows(analysis, 5), _picture(partial(plots.trust, analysis)))
+            (name, worst_pairs(analysis, 5), _picture(partial(plots.trust, analysis)))
             for name, analysis in priors.items()
         ],
         figures=[(title, _picture(draw)) for title, draw in figures],

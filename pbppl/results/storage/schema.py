@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from pbppl.bounds import Score
+from pbppl.data import Log
+from pbppl.data.origin import Origin
 from pbppl.guarantees import Guarantee
 from pbppl.guarantees.checks import Check
 from pbppl.labels import Labels
-from pbppl.log import Log
-from pbppl.log.origin import Origin
 from pbppl.planning.linear import SMALL
-from pbppl.posterior import Belief, Cells, DirichletMixture, Ensemble, Ladder, Posterior, QValues, Sampling
+from pbppl.posterior import Belief, Cells, DirichletMixture, Ensemble, Posterior, QValues, Sampling, Tempering
 from pbppl.posterior.values import Targets
 from pbppl.problem import Problem, resolve
 from pbppl.results.analysis import Analysis
@@ -35,9 +35,9 @@ _TASK = (
 _LOG = ("state", "action", "next_state", "reward", "terminated", "episode", "count")
 #: The first files of this version lack these.
 _LOG_EXTRAS = ("state_columns", "reduced", "spread")
-_VALUES = ("row_trust", "weights", "centre", "spread", "slope", "factor")
+_VALUES = ("weights", "centre", "spread", "slope", "factor")
 _GUARANTEE = ("lower", "delta", "method", "assumptions", "vacuous", "reason", "per_state")
-_RECORD = ("rows", "prior", "bound", "lam", "delta", "draws", "seed", "log_summary", "transitions")
+_RECORD = ("prior", "bound", "lam", "delta", "draws", "seed", "log_summary", "transitions")
 
 
 def _pick(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
@@ -53,6 +53,7 @@ def to_tree(analysis: Analysis) -> dict[str, Any]:
     record, posterior, log = analysis.record, analysis.record.posterior, analysis.record.fitted_log.pruned()
     sampling = posterior.sampling
     return _pick(record, _RECORD) | {
+        "rows": record.pairs,
         "task": _pick(record.problem.task, _TASK),
         "start_source": record.problem.start_source,
         "log": _pick(log, ("states", "actions", *_LOG, *_LOG_EXTRAS)),
@@ -95,6 +96,7 @@ def from_tree(tree: dict[str, Any]) -> Analysis:
     log_checks, (likelihood, kl, kl_se) = tuple(Check(*check) for check in tree["checks"]), tree["terms"]
     record = Record(
         **_pick(tree, _RECORD),
+        pairs=tree["rows"],
         posterior=Posterior(_belief(tree["belief"], problem), likelihood, kl, kl_se, sampling),
         score=Score(*tree["score"]),
         curve=curve.copy,
@@ -116,22 +118,22 @@ def from_tree(tree: dict[str, Any]) -> Analysis:
 
 def _belief_tree(belief: Belief) -> dict[str, Any]:
     if isinstance(belief, QValues):
-        return {"kind": "Q", "targets": list(belief.targets), **_pick(belief, _VALUES)}
+        return {"kind": "Q", "targets": list(belief.targets), "row_trust": belief.trust, **_pick(belief, _VALUES)}
     assert isinstance(belief, DirichletMixture | Ensemble)
     members = belief.members if isinstance(belief, Ensemble) else [belief]
     return {
         "kind": "T",
         "cells": [members[0].cells.group, members[0].cells.slot],
-        "ladder": list(members[0].ladder),
-        "row_trust": belief.row_trust if isinstance(belief, Ensemble) else None,
+        "ladder": list(members[0].tempering),
+        "row_trust": belief.pair_trust if isinstance(belief, Ensemble) else None,
         **{name: np.stack([getattr(member, name) for member in members]) for name in ("alpha", "flat", "weights")},
     }
 
 
 def _belief(tree: dict[str, Any], problem: Problem) -> Belief:
     if tree["kind"] == "Q":
-        return QValues(problem, Targets(*tree["targets"]), **_pick(tree, _VALUES))
-    cells, ladder = Cells(problem, *tree["cells"]), Ladder(*tree["ladder"])
+        return QValues(problem, Targets(*tree["targets"]), tree["row_trust"], **_pick(tree, _VALUES))
+    cells, tempering = Cells(problem, *tree["cells"]), Tempering(*tree["ladder"])
     each = zip(tree["alpha"], tree["flat"], tree["weights"], strict=True)
-    members = [DirichletMixture(cells, alpha, flat, ladder, weights) for alpha, flat, weights in each]
+    members = [DirichletMixture(cells, alpha, flat, tempering, weights) for alpha, flat, weights in each]
     return members[0] if tree["row_trust"] is None else Ensemble(members, tree["row_trust"])

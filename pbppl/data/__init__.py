@@ -1,0 +1,6 @@
+"""What was observed: the `Log`, and the readers that make one."""
+
+from pbppl.data.log import Log
+from pbppl.data.reading import read_log
+
+__all__ = ["Log", "read_log"]

@@ -1,0 +1,65 @@
+"""The sources of rows, each behind one small interface. A file's format is told by its content."""
+
+import os
+import re
+from collections.abc import Collection
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from pbppl.data.sources.delimited import DelimitedTable
+from pbppl.data.sources.episodes import MinariTable, minari_folder
+from pbppl.data.sources.excel import ExcelTable
+from pbppl.data.sources.files import File
+from pbppl.data.sources.frames import ArrowTable, FrameTable, ParquetTable, arrow_errors
+from pbppl.data.sources.jsonl import JsonTable
+from pbppl.data.sources.parted import DaskFrame, ParquetFolder, PartedTable
+from pbppl.data.sources.table import Table
+from pbppl.errors import LogError
+
+__all__ = ["PartedTable", "Table", "open_table"]
+
+
+def open_table(source: Any, expected: Collection[str]) -> Table:
+    """The table behind a path or an object. The `expected` column names help to find a file's header."""
+    if isinstance(source, str | os.PathLike):
+        return _from_path(os.fsdecode(source), expected)
+    if isinstance(source, pd.DataFrame):
+        return FrameTable(source)
+    # Told by name, so that no optional library is imported for a source that is not its own.
+    kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(source).__mro__}
+    if ("dask", "DataFrame") in kinds:
+        return DaskFrame(source)
+    if ("minari", "MinariDataset") in kinds:
+        return MinariTable(source)
+    if ("polars", "LazyFrame") in kinds:
+        return ArrowTable(source.collect().to_arrow(), "the data frame")
+    if ("polars", "DataFrame") in kinds:
+        return ArrowTable(source.to_arrow(), "the data frame")
+    if hasattr(source, "__arrow_c_stream__") and not isinstance(source, pd.Series):
+        with arrow_errors(f"The {type(source).__name__}"):
+            return ArrowTable(pa.table(source))
+    raise LogError(
+        f"Rows can't be read from a {type(source).__name__}. Pass a path; a pandas, Polars, Dask or Arrow table; "
+        "or a Minari dataset. For arrays, use Log.from_arrays."
+    )
+
+
+def _from_path(path: str, expected: Collection[str]) -> Table:
+    if os.path.isdir(folder := os.path.expanduser(path)):
+        dataset = minari_folder(Path(folder))
+        return ParquetFolder(path) if dataset is None else MinariTable(dataset)
+    named = None if os.path.exists(folder) else re.fullmatch(r"(?i)(.*\.(?:xls[xmb]?|ods))#(.+)", path)
+    file = File(named[1] if named else path)
+    if file.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return ExcelTable(file, expected, named[2] if named else None)
+    if file.head.startswith(b"PAR1") and (b"\0" in file.head or path.lower().endswith(".parquet")):
+        return ParquetTable(file)
+    with closing(file.blocks(1 << 12)) as blocks:
+        start = next(blocks, b"").lstrip()
+    if re.match(rb'\{\s*["}]|\[\s*\{', start) or (start and re.search(r"(?i)\.(jsonl?|ndjson)(\.\w+)?$", path)):
+        return JsonTable(file, array=start.startswith(b"["))
+    return DelimitedTable(file, expected)

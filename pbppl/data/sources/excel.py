@@ -1,0 +1,62 @@
+"""Excel and OpenDocument workbooks."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pbppl.data.column import Column
+from pbppl.data.origin import Origin
+from pbppl.data.sources.files import File
+from pbppl.data.sources.table import NO_HINTS, SEARCHED, Hints, Table, find_header
+from pbppl.errors import LogError, MissingExtra
+from pbppl.labels import listing, plain, suggestion
+
+
+class ExcelTable(Table):
+    """The sheet that is named, or else the one with the expected columns. Rows are numbered as Excel shows them."""
+
+    def __init__(self, file: File, expected: Collection[str], sheet: str | None) -> None:
+        sheets = _sheets(file, sheet)
+        found = {name: find_header(rows[:SEARCHED], expected) for name, rows in sheets.items() if rows}
+        if not found:
+            raise LogError(f"{file.name} is empty. It needs a row of column names, and rows below that.")
+        sheet = max(found, key=lambda name: found[name][0])
+        (hits, _), index = found[sheet]
+        if hits > 1 and len(rivals := [name for name in found if found[name][0][0] == hits]) > 1:
+            raise LogError(
+                f"{file.name} has the same columns on several sheets: {listing(map(repr, rivals))}. "
+                f"Name one, as in {f'{file.name}#{rivals[0]}'!r}. Logs can then be joined with +."
+            )
+        super().__init__(f"{file.name}, sheet {sheet!r}", (str(plain(cell)).strip() for cell in sheets[sheet][index]))
+        self.rows, self.skipped = sheets[sheet][index + 1 :], {"above the header": index}
+        numbers = range(index + 2, index + 2 + len(self.rows))
+        self.origin = Origin(self.name, "row", numbers, file.identity and f"{file.identity}:{sheet}")
+
+    def read(self, names: Sequence[str], hints: Hints = NO_HINTS) -> dict[str, Column]:
+        cells = {name: [row[i] for row in self.rows] for i, name in enumerate(self.header) if name in names}
+        return {name: replace(Column.of(cells[name], name, self.origin), typed=False) for name in names}
+
+
+def _sheets(file: File, wanted: str | None) -> dict[str, list[list[Any]]]:
+    try:
+        from python_calamine import CalamineWorkbook
+    except ImportError as cause:
+        raise MissingExtra(f"Reading the workbook {file.name}", "python-calamine", "excel") from cause
+    try:
+        with file.open() as stream:  # By content, since the name may not end as the format expects.
+            book = CalamineWorkbook.from_filelike(stream)
+        names = [name for name in book.sheet_names if wanted in (None, name)]
+        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+    except (KeyboardInterrupt, MemoryError):
+        raise
+    except BaseException as cause:  # A panic in the library is no Exception.
+        raise LogError(
+            f"{file.name} can't be read as a workbook ({cause}). If it is a zip archive, unpack it. "
+            "Otherwise save it again, without a password."
+        ) from cause
+    if wanted is not None and not sheets:
+        raise LogError(
+            f"{file.name} has no sheet {wanted!r}.{suggestion(wanted, book.sheet_names)} "
+            f"Name one of {listing(map(repr, book.sheet_names))}."
+        )
+    return sheets
