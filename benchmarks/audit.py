@@ -19,8 +19,9 @@ from common import FIRST_SEED, mapped, print_table, random_mdp
 from pbppl import Log, Task, certify, priors, select
 from pbppl.data.split import Ordering
 from pbppl.domains import Domain
+from pbppl.guarantees.certifier import Certifier
 from pbppl.problem import resolve
-from pbppl.selection.assurance import Assurance
+from pbppl.problem.study import Study
 
 #: From δ to a bound and the value that it must not exceed.
 Claim = Callable[[float], tuple[float, float]]
@@ -226,8 +227,8 @@ def sorted_by_length(seed: int) -> Trial:
 
     def as_filed(delta: float) -> tuple[float, float]:
         problem = resolve(task, log)
-        assurance = Assurance(task, problem.task, problem.layout, Ordering(log, False, seed, ()), seed)
-        return assurance.fixed(np.array([1.0, 0, 0, 1]), delta).lower, 0.5
+        study = Study(task, log, problem, problem, Ordering(log, False, seed, ()))
+        return Certifier(study).fixed(np.array([1.0, 0, 0, 1]), delta).lower, 0.5
 
     return Trial(certified(log, task, [0, 1, 0], 0.5, seed), as_filed)
 

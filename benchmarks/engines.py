@@ -51,7 +51,7 @@ def speed(logs: int = 3) -> None:
         began = time.perf_counter()
         fit = pbppl.select(pbppl.Log.from_counts(counts), CHAIN.task, hierarchy, lam=1, draws=2000)
         ours = rate(
-            {name: draws.reshape(4, -1) for name, draws in fit._record.posterior.sampling.latents.items()}, began
+            {name: draws.reshape(4, -1) for name, draws in fit._assessment.posterior.sampling.latents.items()}, began
         )
         began = time.perf_counter()
         with jax.enable_x64(True):

@@ -11,10 +11,10 @@ from scipy.sparse import csr_matrix
 import pbppl
 from common import FIRST_SEED, print_table
 from large import sparse_log, sparse_problem
+from pbppl.learning import learn
+from pbppl.options import Options
 from pbppl.priors.model import as_prior
 from pbppl.problem import Layout, resolve
-from pbppl.selection.fitting import choose
-from pbppl.selection.options import Options
 
 
 def least_times(*jobs: Callable[[], object], rounds: int = 5) -> list[float]:
@@ -47,7 +47,7 @@ def row(name: str, task: pbppl.Task, T: np.ndarray, log: pbppl.Log, strength: fl
     problem, model = resolve(task, log), as_prior(prior)
     ours, fitting, whole, *theirs = least_times(
         lambda: pbppl.solve(task, T),
-        lambda: choose(problem, model, Options()),
+        lambda: learn(problem, model, Options()),
         lambda: pbppl.select(log, task, prior),
         *solvers,
     )

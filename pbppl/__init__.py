@@ -1,6 +1,7 @@
 """A better policy from a log of past decisions and a NumPyro prior, by PAC-Bayesian model selection."""
 
 from pbppl import domains, paper, priors
+from pbppl.api import certify, compare, select
 from pbppl.bounds import Bound, Candidate
 from pbppl.data import Log, read_log
 from pbppl.errors import InputError
@@ -8,7 +9,6 @@ from pbppl.inference.divergence import kl_divergence
 from pbppl.planning import evaluate, solve
 from pbppl.priors.tempering import temper
 from pbppl.results import Comparison, Fit, load
-from pbppl.selection import certify, compare, select
 from pbppl.task import Task
 
 __version__ = "0.1.0"

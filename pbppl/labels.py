@@ -73,6 +73,11 @@ def plural(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
+def percent(share: float) -> str:
+    """A share in whole percent, which never rounds to none or to all."""
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 - 1e-9 else f"{share:.0%}"
+
+
 def suggestion(name: str, known: Sequence[str]) -> str:
     """A sentence offering the known names nearest to `name`, or nothing if none is near."""
     folded = {candidate.strip().casefold(): candidate for candidate in known[:10_000]}

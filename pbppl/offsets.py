@@ -22,7 +22,8 @@ def successors_by_offsets(offsets: Mapping[Any, Any], states: Labels, actions: L
         moves[action] = _move(move, f"offsets for {label!r}", states)
     if missing := [label for action, label in enumerate(actions) if action not in moves]:
         raise TaskError(f"offsets has no moves for action {listing(map(repr, missing))}. Give some for every action.")
-    S, K = len(states), max(len(by) for by, _, _ in moves.values())
+    S = len(states)
+    K = max(len(by) for by, _, _ in moves.values())
     limits.SPARSE_ENTRIES.check(S * len(actions) * K, "successors would have", "Use fewer offsets, or fewer states.")
     successors = np.full((S, len(actions), K), -1)
     for action, (by, origin, wrap) in moves.items():

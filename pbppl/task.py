@@ -133,12 +133,23 @@ class Task:
                 return array.shape[0], array.shape[1]
         return len(self.states) if self.states else None, len(self.actions) if self.actions else None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle would spread a broadcast reward out."""
+        stored = None if self.reward is None else checks.unbroadcast(self.reward)
+        return _unpickled, (vars(self) | {"reward": stored}, np.shape(self.reward))  # type: ignore[arg-type]
+
     def __repr__(self) -> str:
         def brief(value: Any) -> Any:
             return len(value) if isinstance(value, Labels) else getattr(value, "shape", value)
 
         given = ((field.name, getattr(self, field.name)) for field in fields(self))
         return f"Task({', '.join(f'{name}={brief(value)!r}' for name, value in given if value is not None)})"
+
+
+def _unpickled(stored: dict[str, Any], reward_shape: tuple[int, ...]) -> Task:
+    task = object.__new__(Task)
+    vars(task).update(stored, reward=np.broadcast_to(stored["reward"], reward_shape) if reward_shape else None)
+    return task
 
 
 def _labels(value: Any, name: str) -> Labels | None:
@@ -216,7 +227,8 @@ def _check_shapes(task: Task) -> None:
     S, A = task.shape
     if S is None or A is None:
         return
-    S, A = len(task.states or range(S)), len(task.actions or range(A))
+    S = len(task.states or range(S))
+    A = len(task.actions or range(A))
     check_size(S, A, task.allowed)
     K = S if task.successors is None else task.successors.shape[2]
     for name in ("successors", "reward", "allowed", "tied"):
@@ -260,7 +272,8 @@ def _start(start: Any, states: Labels) -> Floats:
     ):
         pairs = [(plain(start), 1.0)]
     else:
-        pairs, weights = [], checks.floats(start, "start", TaskError)
+        pairs = []
+        weights = checks.floats(start, "start", TaskError)
         if weights.shape != (len(states),):
             raise TaskError(
                 f"start has shape {weights.shape}, but the task has {len(states)} states. "

@@ -7,7 +7,7 @@ import numpy as np
 
 from pbppl.arrays import Floats
 from pbppl.bounds.empirical import td_error
-from pbppl.posterior import Posterior, QValues
+from pbppl.posterior import Posterior
 from pbppl.task import Task
 
 
@@ -44,7 +44,7 @@ class Candidate:
     @property
     def site(self) -> str:
         """What q is a distribution over: "T" or "Q"."""
-        return "Q" if isinstance(self._belief, QValues) else "T"
+        return self._belief.site
 
     @property
     def task(self) -> Task:

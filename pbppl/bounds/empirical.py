@@ -1,6 +1,6 @@
 """The two empirical terms of the paper's bounds, each a mean over a posterior's draws."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,7 @@ from pbppl.arrays import Floats, Ints
 from pbppl.planning import Outcomes, empirical_mdp, optimal_plan
 from pbppl.planning.chain import policy_values
 from pbppl.planning.dense import DenseBuilder
-from pbppl.posterior import Belief, Cells, QValues
+from pbppl.posterior import Belief, Cells
 from pbppl.posterior.base import LONGEST
 from pbppl.posterior.cells import LISTED
 from pbppl.posterior.coupled import nested_concentrations, nested_means, probabilities
@@ -24,20 +24,11 @@ LEAST_SHARE = 0.8
 def td_error(belief: Belief, draws: int, seed: int) -> float:
     """E_q ‖Q − B̂Q‖∞. A drawn model's Q is its optimal one. Theorem 3's proof needs bounded Q, so it is clipped."""
     problem, mdp, total = belief.problem, empirical_mdp(belief.problem), 0.0
-    for batch in _q_values(belief, draws, seed):
+    for batch in belief.q_draws(draws, seed):
         Q = np.clip(batch, *problem.value_range or (-np.inf, np.inf))
         backed_up = mdp.reward + mdp.gamma * (mdp.moves @ problem.layout.best(Q).T).T
         total += float(np.abs(Q - backed_up).max(axis=1).sum())
     return total / draws
-
-
-def _q_values(belief: Belief, draws: int, seed: int) -> Iterator[Floats]:
-    if isinstance(belief, QValues):
-        return belief.draws(draws, seed)
-    return (
-        optimal_plan(mdp).Q.reshape(mdp.copies, -1)
-        for _, mdp in belief.transitions.models(draws, seed, "Solving draws")
-    )
 
 
 def empirical_values(family: Sequence[Belief], draws: int, seed: int, least_share: float = LEAST_SHARE) -> Floats:

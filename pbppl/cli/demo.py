@@ -3,8 +3,8 @@
 import argparse
 
 from pbppl import domains
+from pbppl.api import select
 from pbppl.cli.outputs import open_folder, show, write_files
-from pbppl.selection import select
 
 #: Each demo's domain, prior and log size.
 DEMOS = {

@@ -15,7 +15,7 @@ from pbppl.errors import OptionError
 from pbppl.guarantees import Guarantee
 from pbppl.labels import Label, text
 from pbppl.results import Comparison, Fit
-from pbppl.results.files import write_atomically
+from pbppl.results.storage.container import write_atomically
 
 #: Holds a digest of each file that pbppl wrote to a folder, so that it replaces only those.
 _RECEIPT = ".pbppl.json"
@@ -23,7 +23,8 @@ _RECEIPT = ".pbppl.json"
 
 def as_json(fit: Fit) -> dict[str, Any]:
     """A fit's main results. A number that is not finite becomes null."""
-    task, value = fit.task, fit.evaluate()
+    task = fit.task
+    value = fit.evaluate()
     assert task.states is not None
     assert task.actions is not None
     pairs = zip(task.states, fit.policy, strict=True)

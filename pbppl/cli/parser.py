@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from importlib.metadata import version
 
-from pbppl.cli import certify, demo, report, select
+from pbppl.cli import commands, demo
 from pbppl.data.reading import LAST
 from pbppl.inference.engines import ENGINES
 
@@ -16,10 +16,10 @@ def build_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"pbppl {version('pbppl')}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    parsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    command = commands.add_parser("select", help="fit a log and print the policy", allow_abbrev=False)
-    command.set_defaults(run=select.run)
+    command = parsers.add_parser("select", help="fit a log and print the policy", allow_abbrev=False)
+    command.set_defaults(run=commands.run_select)
     _log_flags(command)
     add = command.add_argument_group("the prior").add_argument
     add(
@@ -29,7 +29,7 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="SPEC",
         help="file.py:function, or another log; several make a comparison",
     )
-    add("--strength", type=float, help="pseudo-counts a row for a prior that is a log (default 10)")
+    add("--strength", type=float, help="pseudo-counts a pair for a prior that is a log (default 10)")
     add(
         "--prior-where",
         action="append",
@@ -40,10 +40,10 @@ def build_parser() -> argparse.ArgumentParser:
     _fit_flags(command)
     _output_flags(command)
 
-    command = commands.add_parser(
+    command = parsers.add_parser(
         "certify", help="bound the value of a policy chosen without this log", allow_abbrev=False
     )
-    command.set_defaults(run=certify.run)
+    command.set_defaults(run=commands.run_certify)
     _log_flags(command)
     command.add_argument(
         "--policy", required=True, metavar="FILE", help="a CSV file of state, action and perhaps probability"
@@ -51,12 +51,12 @@ def build_parser() -> argparse.ArgumentParser:
     _guarantee_flags(command.add_argument_group("the guarantee", argument_default=argparse.SUPPRESS).add_argument)
     command.add_argument("--json", action="store_true", help="print one JSON object in place of the summary")
 
-    command = commands.add_parser("report", help="write the report of a saved result", allow_abbrev=False)
-    command.set_defaults(run=report.run)
+    command = parsers.add_parser("report", help="write the report of a saved result", allow_abbrev=False)
+    command.set_defaults(run=commands.run_report)
     command.add_argument("saved", metavar="SAVED", help="a file from .save, or the fit.nc of --out")
     command.add_argument("--out", metavar="DIR", help="write report.html to this folder (default: beside SAVED)")
 
-    command = commands.add_parser("demo", help="fit a simulated log of a built-in domain", allow_abbrev=False)
+    command = parsers.add_parser("demo", help="fit a simulated log of a built-in domain", allow_abbrev=False)
     command.set_defaults(run=demo.run)
     command.add_argument(
         "name",
@@ -115,7 +115,7 @@ def _fit_flags(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("the fit", argument_default=argparse.SUPPRESS).add_argument
     add("--bound", choices=["evidence", "paper"], help="what chooses the trust (default evidence)")
     add("--lam", type=_number_or_word, help="local, global, or a trust from 0 to 1")
-    add("--caution", type=float, help="how much to fear rows that were tried little (default 1; 0 plans on the mean)")
+    add("--caution", type=float, help="how much to fear pairs that were tried little (default 1; 0 plans on the mean)")
     add("--baseline", help="logged (the default), none, or a policy's CSV file")
     add("--holdout", type=float, help="the share of the log kept for the guarantee (default 0)")
     _guarantee_flags(add)

@@ -87,7 +87,8 @@ class Domain:
         """
         if [n, steps, episodes].count(None) != 2:
             raise OptionError("Give exactly one of n (samples a pair), steps and episodes.")
-        rng, simulator = np.random.default_rng(checks.count(seed, "seed", least=0)), self._simulator
+        rng = np.random.default_rng(checks.count(seed, "seed", least=0))
+        simulator = self._simulator
         if n is not None:
             if policy is not None:
                 raise OptionError("With n, every pair is sampled and no policy acts. Give steps or episodes.")

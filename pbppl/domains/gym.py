@@ -30,7 +30,8 @@ def from_gymnasium(env: Any, *, gamma: float = 0.99) -> Domain:
             f"{type(inner).__name__} has no transition table `P` and start distribution. "
             "Pass a tabular environment, such as gymnasium.make('FrozenLake-v1')."
         )
-    S, A = len(inner.P), len(inner.P[0])
+    S = len(inner.P)
+    A = len(inner.P[0])
     T, paid, ending = np.zeros((3, S, A, S))
     for state, action in np.ndindex(S, A):
         for probability, next_state, reward, terminated in inner.P[state][action]:
@@ -38,7 +39,8 @@ def from_gymnasium(env: Any, *, gamma: float = 0.99) -> Domain:
             paid[state, action, next_state] += probability * reward
             ending[state, action, next_state] += probability * terminated
     start = np.asarray(inner.initial_state_distrib, dtype=float)
-    going_on, reached = (T - ending).sum(axis=1) > 1e-12, start > 0
+    going_on = (T - ending).sum(axis=1) > 1e-12
+    reached = start > 0
     while (more := going_on[reached].any(axis=0) & ~reached).any():
         reached |= more
     terminal = ending[reached].sum(axis=(0, 1)) > 0

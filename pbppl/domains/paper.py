@@ -90,7 +90,8 @@ def _drawn(world: object) -> list[str]:
 
 def _puddle(lines: list[str]) -> tuple[Task, Floats]:
     cells = np.array([list(line) for line in lines])
-    S, places = cells.size, np.argwhere(cells != "")
+    S = cells.size
+    places = np.argwhere(cells != "")
     moved = [np.ravel_multi_index((places + heading).T, cells.shape, mode="clip") for heading in _HEADINGS.values()]
     intended = np.eye(S)[np.transpose(moved)]
     T = 0.7 * intended + 0.3 * intended.mean(axis=1, keepdims=True)

@@ -44,7 +44,8 @@ def _river(stream: float, turbulence: float) -> Floats:
     T = np.zeros((_SIDE, _SIDE, len(_MOVES), _SIDE, _SIDE))
     for x, y, (action, (dx, dy)) in product(range(_SIDE), range(_SIDE), enumerate(_MOVES.values())):
         speed = stream * y / _SIDE
-        centre, reach = x + dx + speed, turbulence - speed
+        centre = x + dx + speed
+        reach = turbulence - speed
         # The chance that the uniform draw rounds to each x or less.
         at_most = np.clip((np.arange(_SIDE) + 0.5 - centre + reach) / (2 * reach), 0, 1).round(14)
         T[x, y, action, :, np.clip(y + dy, 0, _SIDE - 1)] = np.diff(at_most, prepend=0)

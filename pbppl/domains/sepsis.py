@@ -11,7 +11,9 @@ from pbppl.domains.domain import Domain
 from pbppl.errors import MissingExtra
 from pbppl.task import Task
 
-_DEATH, _SURVIVAL, _ABSORBING = 713, 714, 715
+_DEATH = 713
+_SURVIVAL = 714
+_ABSORBING = 715
 
 
 def icu_sepsis() -> Domain:
@@ -32,7 +34,9 @@ def icu_sepsis() -> Domain:
         raise MissingExtra("ICU-Sepsis", "icu-sepsis", "sepsis")
     assets = Path(spec.origin).parent / "envs" / "assets"
     with np.load(assets / "dynamics.npz") as tables:
-        T, start, clinicians = checks.frozen(tables["tx_mat"]), tables["d_0"], tables["expert_policy"]
+        T = checks.frozen(tables["tx_mat"])
+        start = tables["d_0"]
+        clinicians = tables["expert_policy"]
     allowed = np.zeros(clinicians.shape, dtype=bool)
     for state, line in enumerate((assets / "admissible_actions.txt").read_text().splitlines()[1:]):
         allowed[state, [int(action) for action in line.split()]] = True

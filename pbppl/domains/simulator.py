@@ -21,8 +21,10 @@ class _Lottery:
     """Draws a column from any pair of a sparse matrix of probabilities."""
 
     def __init__(self, matrix: csr_array) -> None:
-        self.column, self.last = matrix.indices, matrix.indptr[1:] - 1
-        pair, running = run_ids(matrix.indptr), np.cumsum(matrix.data)
+        self.column = matrix.indices
+        self.last = matrix.indptr[1:] - 1
+        pair = run_ids(matrix.indptr)
+        running = np.cumsum(matrix.data)
         # Pair r's entries divide the interval from r to r + 1.
         self.edges = pair + np.minimum(running - np.append(0, running)[matrix.indptr[pair]], 1)
 
@@ -38,7 +40,9 @@ class Simulator:
     """Logs from a layout's true transitions."""
 
     def __init__(self, layout: Layout, T: Floats) -> None:
-        self.layout, self.rewards, self.T = layout, declared_rewards(layout), T
+        self.layout = layout
+        self.rewards = declared_rewards(layout)
+        self.T = T
         self.matrix = csr_array(layout.transitions_by_pair(T, "T", TaskError))
         self.outcome = _Lottery(self.matrix)
         self.start = _Lottery(
@@ -63,11 +67,15 @@ class Simulator:
 
     def run(self, policy: Floats, steps: int, rng: np.random.Generator) -> Log:
         """One run of this many steps, restarted whenever it enters a terminal state."""
-        layout, acting = self.layout, self._acting(policy)
-        records, state, episode = [], -1, -1
+        layout = self.layout
+        acting = self._acting(policy)
+        records = []
+        state = -1
+        episode = -1
         for restart, act, move in rng.random((steps, 3)).tolist():
             if state < 0 or layout.terminal[state]:
-                state, episode = self.start.draw_one(0, restart), episode + 1
+                state = self.start.draw_one(0, restart)
+                episode = episode + 1
             pair = acting.draw_one(state, act)
             slot = self.outcome.draw_one(pair, move)
             records.append((pair, slot, episode))
@@ -76,18 +84,21 @@ class Simulator:
 
     def episodes(self, policy: Floats, n: int, rng: np.random.Generator) -> Log:
         """n whole episodes, simulated side by side and then listed one after another."""
-        layout, acting = self.layout, self._acting(policy)
+        layout = self.layout
+        acting = self._acting(policy)
         mdp = known_transitions(self.rewards, self.T)
         if closed_states(follow(mdp, policy)).any():
             raise OptionError("Under this policy some episodes never end. Give steps in place of episodes.")
-        episode, state = np.arange(n), self.start.draw(np.zeros(n, dtype=int), rng)
+        episode = np.arange(n)
+        state = self.start.draw(np.zeros(n, dtype=int), rng)
         records = []
         while len(episode):
             pair = acting.draw(state, rng)
             slot = self.outcome.draw(pair, rng)
             records.append(np.stack([pair, slot, episode]))
             state = layout.next_state(pair, slot)
-            episode, state = episode[~layout.terminal[state]], state[~layout.terminal[state]]
+            episode = episode[~layout.terminal[state]]
+            state = state[~layout.terminal[state]]
         steps = np.concatenate(records, axis=1)
         return self._log(*steps[:, np.argsort(steps[2], kind="stable")])
 

@@ -27,20 +27,27 @@ def worst_means(
     """
     m = len(least)
     n = sum_by(owner, count, m)
-    p, excess, budget = count / n[owner], np.maximum(X - least[owner], 0), radius / np.maximum(n, 1)
+    p = count / n[owner]
+    excess = np.maximum(X - least[owner], 0)
+    budget = radius / np.maximum(n, 1)
     scale = sum_by(owner, p * excess, m)
     centre = np.log(np.where(scale > 0, scale, 1))
-    low, high = centre - 32, centre + 16
-    log_t, step = centre if guess is None else np.clip(guess, low, high), np.zeros(m)
+    low = centre - 32
+    high = centre + 16
+    log_t = centre if guess is None else np.clip(guess, low, high)
+    step = np.zeros(m)
     for _ in range(40):
         log_t = log_t + step
         ratio = excess / np.exp(log_t)[owner]
         near = 1 / (1 + ratio)
         gain = sum_by(owner, p * np.log1p(ratio), m) - budget
-        first, second = np.maximum(sum_by(owner, p * near, m), 1e-300), sum_by(owner, p * near**2, m)
+        first = np.maximum(sum_by(owner, p * near, m), 1e-300)
+        second = sum_by(owner, p * near**2, m)
         # The bound rises with t while the worst p sums to more than 1. Newton's method, kept within a bracket.
-        surplus, slope = gain + np.log(first), np.minimum(first - second / first, -1e-300)
-        low, high = np.where(surplus > 0, log_t, low), np.where(surplus > 0, high, log_t)
+        surplus = gain + np.log(first)
+        slope = np.minimum(first - second / first, -1e-300)
+        low = np.where(surplus > 0, log_t, low)
+        high = np.where(surplus > 0, high, log_t)
         newton = log_t - np.clip(surplus, 8 * slope, -8 * slope) / slope
         nearer_half = np.abs(newton - log_t) <= (high - low) / 2  # A longer step could bounce between the ends.
         step = np.where(nearer_half, newton, (low + high) / 2) - log_t
@@ -63,11 +70,16 @@ def bellman_guarantee(sample: Sample, policy: Floats, radii: Radii) -> Values:
     Value iteration crawls when γ is near 1, so Newton's method proposes each V. Whatever it proposes,
     V − max(V − LV) / (1 − γ) is below the fixed point, and only that is returned.
     """
-    declared, layout = sample.declared, sample.declared.layout
-    S, pairs, low = len(layout.states), np.flatnonzero(policy), declared.low
-    state, entries = layout.state[pairs], sample.entries(pairs)
+    declared = sample.declared
+    layout = sample.declared.layout
+    S = len(layout.states)
+    pairs = np.flatnonzero(policy)
+    low = declared.low
+    state = layout.state[pairs]
+    entries = sample.entries(pairs)
     shrink = _SHRINK if declared.gamma == 1 else 1.0
-    modulus, live = shrink * declared.gamma, ~layout.terminal
+    modulus = shrink * declared.gamma
+    live = ~layout.terminal
     V = best = low * live
     log_t = None
     for _ in range(50):

@@ -29,13 +29,14 @@ def check_log(log: Log, layout: Layout) -> tuple[Check, ...]:
     """Drift between the log's halves, and dependence on the previous state. Counts have no order to test."""
     if log.episode is None:
         return ()
-    steps = Steps.of(log, layout, [])
+    steps = Steps.of(log, layout)
     outcome = 2 * (steps.slot.astype(np.int64) + 1) + steps.ended
     if steps.reward is not None:
         mean = sum_by(steps.pair, steps.reward, 0)[steps.pair] / np.bincount(steps.pair)[steps.pair]
         outcome = 2 * outcome + (steps.reward > mean + 1e-9 * np.abs(mean))
     order = np.argsort(log.episode, kind="stable")
-    before, after = order[:-1], order[1:]
+    before = order[:-1]
+    after = order[1:]
     follows = (log.episode[before] == log.episode[after]) & (log.next_state[before] == log.state[after])
     previous = np.full(len(order), -1)
     previous[after[follows]] = log.state[before[follows]]
@@ -79,14 +80,19 @@ def _categories(table: Ints, value: Ints, rare: int) -> tuple[Ints, Floats]:
 
 def pearson(table: Ints, x: Ints, y: Ints, rare: int = _RARE) -> tuple[Floats, Floats, Floats]:
     """Each table's χ² for x against y, with its exact mean and variance given the margins (Haldane and Dawson)."""
-    (pair, P), (column, C) = _categories(table, x, rare), _categories(table, y, rare)
+    (pair, P) = _categories(table, x, rare)
+    (column, C) = _categories(table, y, rare)
     cell = _categories(pair, column, 0)[1]
     N = 1.0 * np.bincount(table)
-    r, c, statistic = sum_by(table, 1 / P, 0), sum_by(table, 1 / C, 0), N * (sum_by(table, cell / (P * C), 0) - 1)
+    r = sum_by(table, 1 / P, 0)
+    c = sum_by(table, 1 / C, 0)
+    statistic = N * (sum_by(table, cell / (P * C), 0) - 1)
     usable = np.where((N >= 4) & (r > 1.5) & (c > 1.5), 1.0, 0.0)
     N = np.maximum(N, 4)
-    nu, mu = (r - 1) * (N - r) / (N - 1), (c - 1) * (N - c) / (N - 1)
-    sigma, tau = (N * sum_by(table, P**-2, 0) - r**2) / (N - 2), (N * sum_by(table, C**-2, 0) - c**2) / (N - 2)
+    nu = (r - 1) * (N - r) / (N - 1)
+    mu = (c - 1) * (N - c) / (N - 1)
+    sigma = (N * sum_by(table, P**-2, 0) - r**2) / (N - 2)
+    tau = (N * sum_by(table, C**-2, 0) - c**2) / (N - 2)
     variance = 2 * N / (N - 3) * (nu - sigma) * (mu - tau) + N**2 / (N - 1) * sigma * tau
     return usable * statistic, usable * (r - 1) * (c - 1) * N / (N - 1), usable * variance
 

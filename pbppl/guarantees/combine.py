@@ -70,7 +70,8 @@ def for_any_policy(
     `deterministic` is whether the way of choosing always gives such a policy.
     `centre` is the (S,) pairs that the prior alone would choose.
     """
-    declared, layout = sample.declared, sample.declared.layout
+    declared = sample.declared
+    layout = sample.declared.layout
     if not all(declared.closed):
         raise Undeclared(
             "The policy was chosen with this log, from states and actions that the log supplied. "
@@ -78,7 +79,8 @@ def for_any_policy(
         )
     if not (deterministic or declared.known_rewards):
         raise Undeclared("A policy estimated from the log needs known rewards. Declare `reward`, or set `holdout`.")
-    log_share, found = np.log(delta / (deterministic + declared.known_rewards)), []
+    log_share = np.log(delta / (deterministic + declared.known_rewards))
+    found = []
     if deterministic:
         live = ~layout.terminal
         differs = None if centre is None else policy[centre[live]] == 0
@@ -90,7 +92,8 @@ def for_any_policy(
 
 
 def _bellman(sample: Sample, policy: Floats, radius: radii.Radii, delta: float) -> Guarantee:
-    declared, values = sample.declared, bellman_guarantee(sample, policy, radius)
+    declared = sample.declared
+    values = bellman_guarantee(sample, policy, radius)
     nothing = replace(sample.take(np.zeros(0, dtype=int)), firsts=sample.firsts[:0])
     vacuous = values.start <= bellman_guarantee(nothing, policy, radius).start + 1e-4 * declared.width
     return Guarantee(values.start, delta, "bellman", _assumptions(sample), bool(vacuous), per_state=values.states)

@@ -100,10 +100,12 @@ class DeclaredTask:
     def least(self, V: Floats) -> tuple[Floats, Ints]:
         """(P,) the least possible r + γV, and the state that gives it, or −1 if it does not depend on V."""
         slot = self._adversary.worst(V)
-        least, state = self._adversary.worth(slot, V), self.layout.next_state(np.arange(len(slot)), slot)
+        least = self._adversary.worth(slot, V)
+        state = self.layout.next_state(np.arange(len(slot)), slot)
         if not self.closed[0]:
             unseen = self.reward_range[0] + self.gamma * self.low
-            least, state = np.minimum(least, unseen), np.where(unseen < least, -1, state)
+            state = np.where(unseen < least, -1, state)
+            least = np.minimum(least, unseen)
         return np.maximum(least, self.low), np.where(least < self.low, -1, state)
 
 
@@ -139,11 +141,13 @@ def _logged_reward_range(task: Task) -> tuple[float, float]:
 
 
 def _return_range(rewards: Rewards, reward_range: tuple[float, float], ends: bool, sign: int) -> tuple[float, float]:
-    task, (least, most) = rewards.layout.task, reward_range
+    task = rewards.layout.task
+    (least, most) = reward_range
     if task.return_range is not None:
         return _signed(task.return_range, sign)
     if ends:
-        least, most = min(least, 0), max(most, 0)
+        least = min(least, 0)
+        most = max(most, 0)
     if task.gamma < 1:
         return least / (1 - task.gamma), most / (1 - task.gamma)
     if task.reward is not None and _paid_only_at_the_end(rewards):

@@ -39,9 +39,11 @@ class Forecast:
         """From an earlier log. `supply` is the stacks' known (G,) heights, or else their size relative to its."""
         layout = earlier.declared.layout
         if isinstance(supply, np.ndarray):
-            heights, dispersion = supply, 0.0
+            heights = supply
+            dispersion = 0.0
         else:
-            heights, dispersion = (earlier.heights + 0.5) * supply, 1 + supply
+            heights = (earlier.heights + 0.5) * supply
+            dispersion = 1 + supply
         moves, reward = _empirical_chain(earlier, policy)
         start = earlier.declared.start
         if start is None:
@@ -61,7 +63,8 @@ class Forecast:
         """
         if not self.dispersion:
             return np.zeros(len(group))
-        size, p = self.heights[group] / (self.dispersion - 1), 1 / self.dispersion
+        size = self.heights[group] / (self.dispersion - 1)
+        p = 1 / self.dispersion
         at_least = ENDLESS + (1 - ENDLESS) * np.where(height > 0, betainc(np.maximum(height, 1), size, 1 - p), 1)
         just = gammaln(height + size) - gammaln(size) - gammaln(height + 1) + size * np.log(p) + height * np.log1p(-p)
         return np.where(exact, np.log(1 - ENDLESS) + just, np.log(at_least))
@@ -74,8 +77,10 @@ def empirical_values(sample: Sample, policy: Floats) -> Floats:
 
 def _empirical_chain(sample: Sample, policy: Floats) -> tuple[csr_array, Floats]:
     """Discounted moves and rewards. A pair without data ends the run, with a middling value."""
-    declared, pairs = sample.declared, np.flatnonzero(policy)
-    S, entries = len(declared.layout.states), sample.entries(pairs)
+    declared = sample.declared
+    pairs = np.flatnonzero(policy)
+    S = len(declared.layout.states)
+    entries = sample.entries(pairs)
     state = declared.layout.state[pairs][entries.owner]
     p = policy[pairs][entries.owner] * entries.times / sum_by(entries.owner, entries.times, len(pairs))[entries.owner]
     middling = declared.low + declared.width / 2

@@ -30,7 +30,9 @@ def portfolio_radius(n: Floats | int, log_delta: Floats | float) -> Floats:
 
 def fixed_policy(sample: Sample, policy: Floats, log_delta: float) -> Radii:
     """The first radius: δ is shared among the pairs that a (P,) policy takes, and the start."""
-    declared, n, taken = sample.declared, sample.heights[sample.declared.layout.group], np.flatnonzero(policy)
+    declared = sample.declared
+    n = sample.heights[sample.declared.layout.group]
+    taken = np.flatnonzero(policy)
     estimated = declared.start is None
     if declared.closed[0]:
         # A state that looked terminal in this log has no policy here, but its pairs count all the same.
@@ -41,7 +43,8 @@ def fixed_policy(sample: Sample, policy: Floats, log_delta: float) -> Radii:
         found = np.sort(np.unique(sample.stack, return_index=True)[1])
         pairs = sample.stack[found][np.isin(sample.stack[found], taken)]
         j = estimated + 1.0 + np.arange(len(pairs))
-        share, start_share = np.zeros(len(n)), -np.log(2)
+        share = np.zeros(len(n))
+        start_share = -np.log(2)
         share[pairs] = -np.log(j * (j + 1))
     return Radii(
         portfolio_radius(n, log_delta + share), float(portfolio_radius(len(sample.firsts), log_delta + start_share))
@@ -54,7 +57,8 @@ def log_policy_mass(choices: Ints, differs: Bools | None) -> float:
     uniform = -np.log(choices).sum()
     if differs is None:
         return float(uniform - np.log(2))
-    S, k = (choices > 1).sum(), differs.sum()
+    S = (choices > 1).sum()
+    k = differs.sum()
     subsets = gammaln(S + 1) - gammaln(k + 1) - gammaln(S - k + 1)
     centred = -np.log((k + 1) * (k + 2)) - subsets - np.log(choices[differs] - 1).sum()
     return float(np.logaddexp(uniform, centred) - np.log(2))
@@ -75,8 +79,12 @@ def any_policy(sample: Sample, prior: DirichletPrior | None, log_delta: float) -
 
     β = ln(G/δ) + the greatest log likelihood − the log marginal likelihood.
     """
-    declared, steps, n = sample.declared, sample.distinct, sample.heights
-    layout, G, (slot, ended) = declared.layout, len(n), np.divmod(steps.code, 2)
+    declared = sample.declared
+    steps = sample.distinct
+    n = sample.heights
+    layout = declared.layout
+    G = len(n)
+    (slot, ended) = np.divmod(steps.code, 2)
     best = sum_by(steps.stack, xlogy(steps.weight, steps.weight / n[steps.stack]), G)
     going_on = csr_array((steps.weight * (1.0 - ended), (steps.stack, slot)), shape=(G, layout.width))
     going_on.eliminate_zeros()
@@ -95,12 +103,17 @@ def any_policy(sample: Sample, prior: DirichletPrior | None, log_delta: float) -
 
 def _log_marginal(counts: csr_array, n_outcomes: Ints, prior: DirichletPrior | None) -> Floats:
     """(G,) under fixed weights on λ: half on the reference, and half spread over the rest of the grid."""
-    seen, n = counts.tocoo(), counts.sum(axis=1)
-    G, visited = len(n), n > 0
+    seen = counts.tocoo()
+    n = counts.sum(axis=1)
+    G = len(n)
+    visited = n > 0
     if prior is None or not seen.nnz:
-        grid, alpha, strength = np.zeros(1), np.zeros(seen.nnz), np.zeros(G)
+        grid = np.zeros(1)
+        alpha = np.zeros(seen.nnz)
+        strength = np.zeros(G)
     else:
-        grid, alpha = np.array(Evidence.grid), prior.alpha[seen.row, seen.col]
+        grid = np.array(Evidence.grid)
+        alpha = prior.alpha[seen.row, seen.col]
         strength = prior.alpha.sum(axis=1)
     levels = np.zeros((len(grid), G))
     for level, lam in zip(levels, grid, strict=True):

@@ -40,9 +40,12 @@ class Replay:
     """
 
     def __init__(self, sample: Sample, policy: Floats, forecast: Forecast | None, rng: np.random.Generator) -> None:
-        self.sample, self.policy, self.forecast = sample.in_order(rng), policy, forecast
+        self.sample = sample.in_order(rng)
+        self.policy = policy
+        self.forecast = forecast
         self.declared = declared = sample.declared
-        layout, gamma = declared.layout, declared.gamma
+        layout = declared.layout
+        gamma = declared.gamma
         ends = declared.may_end or layout.terminal.any()
         self.shift = 0.0 if gamma == 1 else min(declared.reward_range[0], 0 if ends else np.inf)
         self.base = declared.low if gamma == 1 else self.shift / (1 - gamma)
@@ -54,7 +57,8 @@ class Replay:
 
         self.order = np.argsort(self.sample.stack, kind="stable")
         self.bounds = run_bounds(self.sample.stack, layout.n_groups)
-        self.top, self.bottom = self.bounds[:-1].tolist(), self.bounds[1:].tolist()
+        self.top = self.bounds[:-1].tolist()
+        self.bottom = self.bounds[1:].tolist()
         #: Each visit that bore on a stack's height: its run, stack, top before and after, and whether it ran out.
         self.visits: list[tuple[int, int, int, int, bool]] = []
         self.spent: set[int] = set()
@@ -66,7 +70,8 @@ class Replay:
             pairs.append(pair)
             edges.append(float(policy[pair]) + (edges[-1] if edges else 0))
         self.outcome = self._outcome_reader()
-        self.chances, self.firsts = _uniforms(rng), iter(self.sample.firsts.tolist())
+        self.chances = _uniforms(rng)
+        self.firsts = iter(self.sample.firsts.tolist())
         self.start_edges = None if declared.start is None else np.cumsum(declared.start).tolist()
         self.used = self.failures = 0
         self._set_values(
@@ -75,7 +80,8 @@ class Replay:
 
     def _outcome_reader(self) -> Callable[[int, int], tuple[float, int]]:
         """From a pair and a position in its stack to the shifted reward, and the next state or −1."""
-        layout, sample = self.declared.layout, self.sample
+        layout = self.declared.layout
+        sample = self.sample
         if layout.task.tied is None:
             reward, state = sample.outcomes(sample.stack[self.order], self.order)
             outcomes = list(zip((reward - self.shift).tolist(), state.tolist(), strict=True))
@@ -120,7 +126,8 @@ class Replay:
         if self.forecast is None or not self.visits:
             return np.zeros(runs)
         run, group, before, after, short = np.array(self.visits).T
-        bottom, chance = self.bounds[group], self.forecast.log_chance
+        bottom = self.bounds[group]
+        chance = self.forecast.log_chance
         cost = chance(group, before - bottom, short < 0) - chance(group, after - bottom, short > 0)
         return np.cumsum(sum_by(run, cost, runs))[:runs]
 
@@ -132,9 +139,14 @@ class Replay:
         return state
 
     def _run(self, run: int) -> float:
-        gamma, W, top, chances, margin = self.declared.gamma, self.W, self.top, self.chances, self.margin
+        gamma = self.declared.gamma
+        W = self.W
+        top = self.top
+        chances = self.chances
+        margin = self.margin
         state = self._first_state()
-        paid, control = 0.0, self.start_term[state]
+        paid = 0.0
+        control = self.start_term[state]
         if self.declared.layout.terminal[state]:
             return self._total(self.after_end, True) + control
         if self.forecast is None and self.start_edges is not None and not self.choices[state][0]:
@@ -157,12 +169,14 @@ class Replay:
                     self.spent.add(group)
             if last == first:
                 break
-            top[group], self.used = last, self.used + 1
+            top[group] = last
+            self.used = self.used + 1
             reward, state = self.outcome(pair, first)
             if last > first + 1:
                 # The outcome followed is one of several alike, so their mean less its own worth has mean 0.
                 worths = [r + gamma * W[s] for r, s in (self.outcome(pair, i) for i in range(first, last))]
-                mean, room = sum(worths) / len(worths), margin + control + paid * (gamma < 1)
+                mean = sum(worths) / len(worths)
+                room = margin + control + paid * (gamma < 1)
                 reach = max(worths) - mean
                 control += (mean - worths[0]) * (1 if reach <= room else max(room, 0) / max(reach, 1e-300))
             paid += reward

@@ -48,7 +48,7 @@ class Sample:
     def of(cls, declared: DeclaredTask, log: Log, earlier: Log | None = None) -> "Sample":
         """An episode that began in the `earlier` part of the same log does not start again in this one."""
         layout = declared.layout
-        steps = Steps.of(log, layout, [], may_be_empty=True)
+        steps = Steps.of(log, layout, may_be_empty=True)
         told = ~layout.ambiguous[steps.pair]
         slot = np.maximum(steps.slot, 0)
         if declared.rewards.by == "pair":  # Where an ended step led then changes nothing.
@@ -67,7 +67,8 @@ class Sample:
                     f"The logged reward {declared.sign * worst[outside.argmax()]:g} can't be within the task's "
                     "`return_range`. Widen it."
                 )
-        stack, code = layout.group[steps.pair[told]], (2 * slot.astype(np.int64) + steps.ended)[told]
+        stack = layout.group[steps.pair[told]]
+        code = (2 * slot.astype(np.int64) + steps.ended)[told]
         return cls(declared, stack, code, reward, steps.weight[told], firsts, not log.fixed_sizes, not log.reduced)
 
     def take(self, steps: Ints) -> "Sample":
@@ -100,14 +101,16 @@ class Sample:
 
     def outcomes(self, pairs: Ints, steps: Ints) -> tuple[Floats, Ints]:
         """The reward and next state that each pair would have with each step's outcome; −1 if the episode is over."""
-        layout, (slot, ended) = self.declared.layout, np.divmod(self.code[steps], 2)
+        layout = self.declared.layout
+        (slot, ended) = np.divmod(self.code[steps], 2)
         state = layout.next_state(pairs, slot)
         reward = self.declared.rewards.at(pairs, slot) if self.reward is None else self.reward[steps]
         return reward, np.where((ended == 1) | layout.terminal[state], -1, state)
 
     def entries(self, pairs: Ints) -> Entries:
         """The distinct outcomes of each of these pairs."""
-        distinct, layout = self.distinct, self.declared.layout
+        distinct = self.distinct
+        layout = self.declared.layout
         steps, bounds = take_runs(run_bounds(distinct.stack, layout.n_groups), layout.group[pairs])
         owner = run_ids(bounds)
         return Entries(owner, *distinct.outcomes(pairs[owner], steps), distinct.weight[steps].astype(float))

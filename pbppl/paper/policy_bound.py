@@ -53,7 +53,7 @@ class Setting:
         other = as_prior(prior).source_log()
         problem = resolve(task, log, others=[] if other is None else [other])
         without_log(problem.task)  # It refuses what the paper rules out.
-        doubts, notes = Theorem2(k).check(problem), list(problem.notes)
+        doubts, notes = Theorem2(k).check(problem), list(problem.warnings)
         dirichlet_prior(prior, problem, notes)
         if other is not None:
             doubts.append(

@@ -43,7 +43,8 @@ class Adversary:
 
     def worst(self, V: Floats) -> Ints:
         """(N,) the slot at which X is least."""
-        layout, rewards = self.rewards.layout, self.rewards
+        layout = self.rewards.layout
+        rewards = self.rewards
         X = layout.task.gamma * V + (rewards.values if rewards.by == "next state" else 0)
         if self._successors is not None:
             X = np.append(X, np.inf)[self._successors]
@@ -56,7 +57,8 @@ class Adversary:
 
     def placed(self, slot: Ints, mdp: MDP, at: Ints) -> MDP:
         """The whole MDP, once the adversary has chosen its slots. Its pairs are `at` these sorted places in `mdp`."""
-        next_state, reward = self.rewards.layout.next_state(self.pairs, slot), mdp.reward.copy()
+        next_state = self.rewards.layout.next_state(self.pairs, slot)
+        reward = mdp.reward.copy()
         reward[at] += self.share * self.rewards.at(self.pairs, slot)
         entries = self.share * (next_state >= 0), np.maximum(next_state, 0), run_bounds(at, len(reward))
         return replace(mdp, moves=mdp.moves + compact(*entries, mdp.n_states), reward=reward)

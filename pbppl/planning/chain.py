@@ -11,14 +11,18 @@ from pbppl.planning.mdp import MDP
 
 def follow(mdp: MDP, policy: Floats) -> MDP:
     """The MDP with exactly one pair for each state, terminal or not: the (P,) policy's mix of its pairs."""
-    pairs, S = np.flatnonzero(policy), mdp.n_states
-    state, chance, taken = mdp.state[pairs], policy[pairs], mdp.moves[pairs]
+    pairs = np.flatnonzero(policy)
+    S = mdp.n_states
+    state = mdp.state[pairs]
+    chance = policy[pairs]
+    taken = mdp.moves[pairs]
     # A state's pairs are laid end to end, since an entry may be stored more than once.
     data = taken.data if (chance == 1).all() else taken.data * np.repeat(chance, np.diff(taken.indptr))
     moves = compact(data, taken.indices, taken.indptr[run_bounds(state, S)], S)
     rest, reward = (sum_by(state, chance * values[pairs], S) for values in (mdp.rest, mdp.reward))
     if mdp.nearby is not None:
-        moves, rest = moves + diags_array(rest) @ mdp.nearby, rest * (1 - mdp.nearby.sum(axis=1))
+        moves = moves + diags_array(rest) @ mdp.nearby
+        rest = rest * (1 - mdp.nearby.sum(axis=1))
     return MDP(mdp.gamma, np.arange(S), moves, rest, reward, mdp.copies)
 
 

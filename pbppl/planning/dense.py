@@ -50,7 +50,9 @@ class DenseBatch:
 
     def _improve(self, policies: Ints) -> Ints:
         """Policy iteration, on only the models whose policy still changes."""
-        result, batch, which = np.empty_like(policies), self, np.arange(policies.shape[1])
+        result = np.empty_like(policies)
+        batch = self
+        which = np.arange(policies.shape[1])
         for rounds in count():
             V = batch.values(policies)
             Q = batch.backup(V)
@@ -61,7 +63,8 @@ class DenseBatch:
             if kept.all():
                 break
             changed = np.flatnonzero(~kept.all(axis=0))
-            policies, which = np.where(kept, policies, greedy)[:, changed], which[changed]
+            policies = np.where(kept, policies, greedy)[:, changed]
+            which = which[changed]
             batch = DenseBatch(*(array[..., changed] for array in (batch.moves, batch.discount, batch.reward)))
         return result
 
@@ -71,10 +74,14 @@ class DenseBuilder:
 
     def __init__(self, rewards: Rewards, bounds: Ints, slot: Ints) -> None:
         layout = rewards.layout
-        self._gamma, (S, A), E = layout.task.gamma, layout.pair_of.shape, len(slot)
+        self._gamma = layout.task.gamma
+        (S, A) = layout.pair_of.shape
+        E = len(slot)
         entry, pair_bounds = take_runs(bounds, layout.group)
-        pair, slot = run_ids(pair_bounds), slot[entry]
-        place, next_state = layout.state[pair] * A + layout.action[pair], layout.next_state(pair, slot)
+        pair = run_ids(pair_bounds)
+        slot = slot[entry]
+        place = layout.state[pair] * A + layout.action[pair]
+        next_state = layout.next_state(pair, slot)
         paid = rewards.at(pair, slot)
         self._total = csr_array((np.ones(len(entry)), (place, entry)), shape=(S * A, E))
         self._paid = csr_array((paid, (place, entry)), shape=(S * A, E))

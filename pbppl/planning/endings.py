@@ -31,8 +31,10 @@ class Endless(Exception):
 
 def _graph(mdp: MDP) -> csr_array:
     """Edges among the S states, then the P pairs, then one node for "any state" and one for the end."""
-    S, P = mdp.n_states, len(mdp.state)
-    anywhere, end = S + P, S + P + 1
+    S = mdp.n_states
+    P = len(mdp.state)
+    anywhere = S + P
+    end = S + P + 1
     moved = mdp.moves.data > 0
     leaking = np.flatnonzero(mdp.moves.sum(axis=1) + mdp.rest < 1 - _LEAK)
     edges = [
@@ -51,7 +53,8 @@ def closed_states(chain: MDP) -> Bools:
     """(S,) the states of a one-pair-a-state chain that it returns to for ever."""
     graph = _graph(chain)
     n, component = connected_components(graph, connection="strong")
-    tail, head = component[run_ids(graph.indptr)], component[graph.indices]
+    tail = component[run_ids(graph.indptr)]
+    head = component[graph.indices]
     closed = np.ones(n, dtype=bool)
     closed[tail[tail != head]] = False
     return closed[component[: chain.n_states]]
@@ -59,7 +62,8 @@ def closed_states(chain: MDP) -> Bools:
 
 def routes(mdp: MDP, goals: Bools | None = None) -> tuple[Bools, Ints]:
     """Which states can reach the end or one of the (S,) goals, and a pair that starts a shortest way there."""
-    graph, S = _graph(mdp), mdp.n_states
+    graph = _graph(mdp)
+    S = mdp.n_states
     end = graph.shape[0] - 1
     if goals is not None:
         states = np.flatnonzero(goals).astype(np.int32)

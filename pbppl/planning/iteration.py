@@ -56,7 +56,8 @@ class _PolicyIteration:
         return np.repeat(self.slack * relative * scale, len(V) // self.mdp.copies)
 
     def backup(self, V: Floats) -> Floats:
-        Q, caution = self.mdp.backup(V), self.caution
+        Q = self.mdp.backup(V)
+        caution = self.caution
         if caution is not None:
             Q[caution.pairs] += caution.share * caution.worth(caution.worst(V), V)
         return Q
@@ -85,7 +86,8 @@ class _PolicyIteration:
             # In a smaller problem a round's overhead is worth more sweeps.
             for _ in range(6 + 1_000_000 // (chain.moves.nnz + 10_000)):
                 V = chain.backup(V)
-            pairs, before = self.switch(pairs, self.backup(V), V), pairs
+            before = pairs
+            pairs = self.switch(pairs, self.backup(V), V)
             if (pairs == before).all():
                 break
         return pairs, V
@@ -95,7 +97,9 @@ class _PolicyIteration:
         chain, caution = self._facing(pairs)
         if caution is None:
             return chain_values(chain, V)
-        slot, state, tried = caution.worst(V), self.mdp.state[caution.pairs], set()
+        slot = caution.worst(V)
+        state = self.mdp.state[caution.pairs]
+        tried = set()
         while (choice := hash(slot.tobytes())) not in tried:
             tried.add(choice)
             V = chain_values(caution.placed(slot, chain, state), V)

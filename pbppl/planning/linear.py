@@ -75,5 +75,6 @@ def _iterative(
                 return x
             if not error < previous / 10:
                 return None
-            previous, wanted = error, np.clip(RESIDUAL * np.abs(x).max() / error / 10, 1e-10, 1e-2)
+            previous = error
+            wanted = np.clip(RESIDUAL * np.abs(x).max() / error / 10, 1e-10, 1e-2)
             x = x + error * solver(operator, residual / error, rtol=wanted)[0]

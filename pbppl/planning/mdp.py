@@ -126,7 +126,8 @@ class Outcomes:
     def at(self, group: Ints, slot: Ints, width: int) -> Floats:
         """(n, N) the probability of each (group, slot). Slot `width` is "ended"."""
         wanted, which = np.unique(group.astype(np.int64) * (width + 1) + slot, return_inverse=True)
-        keys, n = run_ids(self.bounds) * (width + 1) + self.slot, len(self.probability)
+        keys = run_ids(self.bounds) * (width + 1) + self.slot
+        n = len(self.probability)
         place = np.searchsorted(wanted, keys)
         found = np.append(wanted, -1)[place] == keys
         cells = (np.arange(n)[:, None] * len(wanted) + place)[found]
@@ -135,7 +136,8 @@ class Outcomes:
 
     def draw(self, group: Ints, rng: np.random.Generator) -> Ints:
         """(n, N) a slot from each of these groups, in models that have no `rest`."""
-        n, G = len(self.probability), len(self.bounds) - 1
+        n = len(self.probability)
+        G = len(self.bounds) - 1
         copy = np.arange(n)[:, None]
         # Each group sums to 1, so the running total over all models passes group g of model i at i · G + g.
         entry = np.searchsorted(np.cumsum(self.probability), copy * G + group + rng.random((n, len(group))))
@@ -144,19 +146,27 @@ class Outcomes:
 
     def dense(self, width: int) -> Floats:
         """(n, G, K) probabilities of models that have no `rest`, leaving out "ended"."""
-        n, G = len(self.probability), len(self.bounds) - 1
+        n = len(self.probability)
+        G = len(self.bounds) - 1
         cells = (np.arange(n)[:, None] * G + run_ids(self.bounds)) * (width + 1) + self.slot
         return sum_by(cells.ravel(), self.probability.ravel(), n * G * (width + 1)).reshape(n, G, -1)[..., :-1]
 
     def mdp(self, rewards: Rewards, *, reward_draws: Floats | None = None) -> MDP:
         """The MDPs with these probabilities."""
-        layout, group = rewards.layout, rewards.layout.group
-        n, P, S = len(self.probability), layout.n_pairs, len(layout.states)
-        bounds, slot, probability = self.bounds, self.slot, self.probability
+        layout = rewards.layout
+        group = rewards.layout.group
+        n = len(self.probability)
+        P = layout.n_pairs
+        S = len(layout.states)
+        bounds = self.bounds
+        slot = self.slot
+        probability = self.probability
         if not np.array_equal(group, np.arange(len(bounds) - 1)):
             entries, bounds = take_runs(bounds, group)
-            slot, probability = slot[:, entries], probability[:, entries]
-        pair, copy = run_ids(bounds), np.arange(n)[:, None]
+            slot = slot[:, entries]
+            probability = probability[:, entries]
+        pair = run_ids(bounds)
+        copy = np.arange(n)[:, None]
         values = rewards.values[None] if reward_draws is None else reward_draws
         values = np.broadcast_to(values, (n, *rewards.values.shape))
         paid = probability * rewards.at(pair, slot, values)
@@ -165,7 +175,8 @@ class Outcomes:
         if rest.any():
             reward += rest * rewards.uniform_mean
         next_state = layout.next_state(pair, slot)
-        data, columns = probability * (next_state >= 0), copy * S + np.maximum(next_state, 0)
+        data = probability * (next_state >= 0)
+        columns = copy * S + np.maximum(next_state, 0)
         starts = np.append(copy * len(pair) + bounds[:-1], n * len(pair))
         moves = compact(data.ravel(), columns.ravel(), starts, n * S)
         return MDP(layout.task.gamma, (copy * S + layout.state).ravel(), moves, rest, reward, n)
@@ -173,19 +184,22 @@ class Outcomes:
 
 def known_transitions(rewards: Rewards, T: Floats) -> MDP:
     """The MDP of a user's transition array, which is checked."""
-    layout, S = rewards.layout, len(rewards.layout.states)
+    layout = rewards.layout
+    S = len(rewards.layout.states)
     if layout.successors is None:
         pairs = layout.by_pair(T, "T", TaskError)
         stored = np.flatnonzero(pairs != 0)
         pair, slot = np.divmod(stored, S)
-        chance, bounds = pairs.take(stored), run_bounds(pair, len(pairs))
+        chance = pairs.take(stored)
+        bounds = run_bounds(pair, len(pairs))
         total = sum_by(pair, chance, len(pairs))
         # Checking the nonzero entries is far quicker. Any fault is then placed by the full check.
         if not ((chance > 0).all() and (np.abs(total - 1) <= SUM_TOLERANCE).all()):
             layout.transitions_by_pair(T, "T", TaskError)
         moves = compact(chance / total[pair], slot, bounds, S)
     else:
-        pairs, total = layout.transitions_by_pair(T, "T", TaskError), np.ones(1)
+        pairs = layout.transitions_by_pair(T, "T", TaskError)
+        total = np.ones(1)
         bounds = layout.width * np.arange(len(pairs) + 1)
         moves = compact(pairs.ravel(), np.maximum(layout.successors, 0).ravel(), bounds, S)
     reward = rewards.values

@@ -1,10 +1,11 @@
 """Posteriors as plain NumPy data: each can plan and draw."""
 
-from pbppl.posterior.base import Belief, Posterior, Sampling, Transitions
+from pbppl.posterior.base import Belief, Posterior, Sampling
 from pbppl.posterior.cells import Cells
 from pbppl.posterior.dirichlet import DirichletMixture
 from pbppl.posterior.ensemble import Ensemble
 from pbppl.posterior.tempering import Tempering
+from pbppl.posterior.transitions import Transitions
 from pbppl.posterior.values import QValues
 
 __all__ = [

@@ -1,26 +1,53 @@
 """What every posterior offers."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from pbppl.arrays import Bools, Floats, Ints
-from pbppl.planning import MDP, Outcomes, optimal_plan
-from pbppl.planning.endings import Endless
 from pbppl.planning.linear import SMALL
-from pbppl.posterior.cautious import cautious_model
-from pbppl.posterior.cells import Cells
 from pbppl.problem import Problem
-from pbppl.progress import progress
 
 #: At γ = 1 a drawn model may trap a policy for good. This discount ends such a run after about 1e9 steps.
 LONGEST = 1 - 1e-9
+#: The most observations that get a log likelihood and a prediction.
+MOST_OBSERVATIONS = 2000
+#: The target site is exported unasked if all its draws together have at most this many entries.
+MOST_ENTRIES = 2_000_000
+_TAKEN = ("V", "J", "state", "action", "next_state", "slot", "chain", "draw")
+
+#: Draws by name: the dimensions after the first, and an array with its draws first.
+Variables: TypeAlias = dict[str, tuple[list[str], Any]]
+
+
+class Observations(NamedTuple):
+    """N things that were observed: their (N,) pairs and values, and their (n, N) log likelihoods and replicates."""
+
+    name: str
+    pairs: Ints
+    observed: Any
+    log_likelihood: Floats
+    replicates: Any
+
+
+def exported(total: int) -> Ints:
+    """Which of so many observations are exported. The subset is the same for every prior."""
+    return np.sort(np.random.default_rng(0).choice(total, min(total, MOST_OBSERVATIONS), replace=False))
 
 
 class Belief(ABC):
-    """A distribution over a problem's transitions, or over its optimal Q-values."""
+    """A distribution over a problem's transitions, or over its optimal Q-values.
+
+    Attributes:
+        site: The name of the prior's site that it is about.
+    """
+
+    site: ClassVar[str]
 
     @property
     @abstractmethod
@@ -38,8 +65,8 @@ class Belief(ABC):
 
     @property
     @abstractmethod
-    def transitions(self) -> "Transitions":
-        """The distribution over transitions in which policies are evaluated."""
+    def transitions(self) -> Any:
+        """The `Transitions` in which policies are evaluated."""
 
     @abstractmethod
     def plan(self, caution: float) -> Ints:
@@ -52,6 +79,38 @@ class Belief(ABC):
     @abstractmethod
     def _pair_draws(self, total: int, seed: int) -> Floats:
         """(total, P, K) draws of `T`, or (total, P) of `Q`."""
+
+    @abstractmethod
+    def q_draws(self, total: int, seed: int) -> Iterator[Floats]:
+        """In batches of shape (n, P), draws of the optimal Q-values."""
+
+    @abstractmethod
+    def observations(self, n: int, seed: int) -> Observations:
+        """What the site's likelihood is about, under n draws."""
+
+    @abstractmethod
+    def misfits(self) -> tuple[Ints, Floats, Callable[[int], str]]:
+        """N visited pairs, how far each is from the prior in standard errors, and the words for the i-th miss."""
+
+    def predictive(self, held_out: csr_array | None) -> float:
+        """The mean log probability of (G, K + 1) held-out counts, or else of one left out; NaN if it has none."""
+        return np.nan
+
+    @property
+    def site_dims(self) -> dict[str, int]:
+        """The name and length of each axis of the site."""
+        layout = self.problem.layout
+        return {"state": len(layout.states), "action": len(layout.actions)}
+
+    def site_variable(self, n: int, seed: int, most: float = MOST_ENTRIES) -> Variables:
+        """The site's draws, unless they have more than `most` entries."""
+        if n * math.prod(self.site_dims.values()) > most:
+            return {}
+        return {self.site: (list(self.site_dims), self.site_draws(n, seed))}
+
+    def prior_variables(self, policy: Floats, n: int, seed: int) -> Variables:
+        """What to export of it when it stands for a prior, given the (P,) policy that was learned."""
+        return self.site_variable(n, seed, MOST_ENTRIES // 10)
 
     def site_draws(self, total: int, seed: int) -> Floats:
         """(total, S, A, K) draws of `T`, or (total, S, A) of `Q`, with NaN if forbidden or terminal."""
@@ -68,78 +127,6 @@ def default_draws(problem: Problem, size: int) -> int:
     """How many draws of `size` numbers each can be made and solved in a few seconds."""
     work = size + min(len(problem.layout.states), SMALL) ** 2
     return 4 * int(np.clip(1e7 / work, 10, 250))
-
-
-class Transitions(Belief):
-    """A distribution over a problem's transition probabilities."""
-
-    cells: Cells
-
-    @property
-    def transitions(self) -> "Transitions":
-        return self
-
-    @property
-    @abstractmethod
-    def size(self) -> int:
-        """How many numbers one draw takes."""
-
-    @abstractmethod
-    def parts(self, caution: float, *, reference: bool = True) -> tuple[Floats, Floats, Floats]:
-        """The mean after the imaginary visits of `caution`: (E,) probabilities of the cells, the (G,) probability that
-        is spread over all outcomes alike, and the (G,) probability of the imaginary outcome.
-        """
-
-    def mean(self, *, reference: bool = True) -> Outcomes:
-        """Without the `reference`, a pair that has data or prior weight holds only the outcomes that those name."""
-        return self.cells.outcomes(*self.parts(0, reference=reference)[:2])
-
-    @abstractmethod
-    def prior_mean(self) -> Outcomes:
-        """The mean of the untempered prior, given the latent sites' posterior. It is 0 where the prior says nothing."""
-
-    @abstractmethod
-    def left_out(self) -> tuple[Floats, Floats]:
-        """Each distinct observation's count, and its probability had one of them been left out: 1 / E[1/T]."""
-
-    @abstractmethod
-    def sample(self, draws: range, total: int, rng: np.random.Generator) -> Outcomes:
-        """These draws out of a `total`."""
-
-    def mean_model(self, *, reference: bool = True) -> MDP:
-        """The MDP of the `mean`."""
-        mdp = self.mean(reference=reference).mdp(self.problem.rewards)
-        return replace(mdp, gamma=min(mdp.gamma, LONGEST))
-
-    def plan(self, caution: float) -> Ints:
-        try:
-            return optimal_plan(*cautious_model(self.cells, *self.parts(caution), caution)).pairs
-        except Endless as endless:
-            raise endless.explained(self.problem.layout.states, "the best policy") from None
-
-    def optimal_pairs(self, total: int, seed: int) -> Iterator[Bools]:
-        for _, mdp in self.models(total, seed, "Solving draws"):
-            yield optimal_plan(mdp).optimal.reshape(mdp.copies, -1)
-
-    def _pair_draws(self, total: int, seed: int) -> Floats:
-        layout = self.problem.layout
-        return np.concatenate([T.dense(layout.width) for T, _ in self.models(total, seed, "Drawing")])[:, layout.group]
-
-    def chunks(self, total: int) -> list[range]:
-        """Runs of draws that are solved together and fit in memory."""
-        S = len(self.problem.layout.states)
-        step = 1 if S > SMALL else max(1, 2_000_000 // (self.size + S * S))
-        return [range(first, min(first + step, total)) for first in range(0, total, step)]
-
-    def models(self, total: int, seed: int, description: str) -> Iterator[tuple[Outcomes, MDP]]:
-        """Draws of the transitions and rewards, in batches. One `total` and `seed` always give the same."""
-        rng, rewards = np.random.default_rng(seed), self.problem.rewards
-        with progress(description, total) as bar:
-            for draws in self.chunks(total):
-                outcomes = self.sample(draws, total, rng)
-                mdp = outcomes.mdp(rewards, reward_draws=rewards.sample(len(draws), rng))
-                yield outcomes, replace(mdp, gamma=min(mdp.gamma, LONGEST))
-                bar.update(len(draws))
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +169,18 @@ class Posterior:
     @property
     def problem(self) -> Problem:
         return self.belief.problem
+
+    @property
+    def engine(self) -> str:
+        return self.sampling.engine if self.sampling else "exact"
+
+    def latent_variables(self) -> Variables:
+        """The prior's own sites. A name that is taken gets "_site", and a slash, which netCDF forbids, a lookalike."""
+        variables: Variables = {}
+        for name, draws in (self.sampling.latents if self.sampling else {}).items():
+            name = f"{name}_site" if name in _TAKEN else name.replace("/", "\N{DIVISION SLASH}")
+            variables[name] = ([f"{name}_dim_{axis}" for axis in range(draws.ndim - 1)], draws)
+        return variables
 
     def draws(self, asked: int | None) -> int:
         """How many draws stand for this posterior: one for each draw of the latent sites, if there are any."""

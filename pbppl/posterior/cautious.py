@@ -33,7 +33,8 @@ def cautious_model(
         evenly: (G,) what the reference spreads over all outcomes alike.
         placed: (G,) what the imaginary visits put on the worst.
     """
-    problem, layout = cells.problem, cells.problem.layout
+    problem = cells.problem
+    layout = cells.problem.layout
     if caution and layout.successors is None and layout.task.tied is None:
         ending = (cells.slot == layout.width) * (evenly / cells.n_outcomes)[cells.group]
         rest = evenly * layout.width / cells.n_outcomes
@@ -48,7 +49,9 @@ def cautious_model(
 
 def _kept_near(mdp: MDP, problem: Problem, extent: float) -> MDP:
     """Move the even remainder towards the k states that any action was seen to lead to: 1/(k + 1) to each."""
-    layout, rewards, S = problem.layout, problem.rewards, mdp.n_states
+    layout = problem.layout
+    rewards = problem.rewards
+    S = mdp.n_states
     seen = problem.counts[:, :S].tocoo()
     nearby = csr_array((seen.data, (layout.state[seen.row], seen.col)), shape=(S, S))
     nearby.data = extent / (np.diff(nearby.indptr) + 1)[run_ids(nearby.indptr)]

@@ -70,7 +70,9 @@ class Cells:
         """(E,) the entries of a (G, K + 1) matrix that the cells cover."""
         if not _is_sparse(self.problem):
             return matrix.toarray()[self.group, self.slot].astype(float, copy=False)
-        entries, values, width = matrix.tocoo(), np.zeros(len(self.group)), matrix.shape[1]
+        entries = matrix.tocoo()
+        values = np.zeros(len(self.group))
+        width = matrix.shape[1]
         wanted = entries.row.astype(np.int64) * width + entries.col
         values[np.searchsorted(self.group * width + self.slot, wanted)] = entries.data
         return values

@@ -38,7 +38,8 @@ def nested_means(
     to them, since gamma variates add. Either way, differences between the means are far less noisy
     than with independent draws.
     """
-    drawn, variates = np.zeros(len(cells.slot)), np.zeros((len(cells.slot), n))
+    drawn = np.zeros(len(cells.slot))
+    variates = np.zeros((len(cells.slot), n))
     values = log_T = None
     for wanted in concentrations:
         if values is not None and _may_reweight(drawn, wanted, cells, share):
@@ -48,7 +49,9 @@ def nested_means(
                 yield float(weights @ values)
                 continue
         _add_gammas(variates, wanted - drawn, rng)
-        drawn, values, log_T = wanted, f(variates), None
+        drawn = wanted
+        values = f(variates)
+        log_T = None
         yield float(values.mean())
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from pbppl.arrays import Bools, Floats
 from pbppl.planning import Outcomes
-from pbppl.posterior.base import Transitions
 from pbppl.posterior.cautious import imaginary_visits
 from pbppl.posterior.cells import Cells
 from pbppl.posterior.sampling import draw_size, normalised, unnormalised
 from pbppl.posterior.tempering import Tempering
+from pbppl.posterior.transitions import Transitions
 from pbppl.problem import Problem
 
 
@@ -54,7 +54,8 @@ class DirichletMixture(Transitions):
     @classmethod
     def of_log(cls, problem: Problem) -> "DirichletMixture":
         """The posterior with no prior: the counts and the uniform reference."""
-        cells, ones = Cells.covering(problem, problem.counts), np.ones(problem.layout.n_groups)
+        cells = Cells.covering(problem, problem.counts)
+        ones = np.ones(problem.layout.n_groups)
         return cls(cells, 0 * cells.counts, ones, Tempering.tempered([0], 1), ones[:, None])
 
     @property
@@ -62,15 +63,16 @@ class DirichletMixture(Transitions):
         """(G, J) the evenly spread pseudo-counts at each level."""
         return self.flat[:, None] * self.tempering.prior + self.tempering.reference
 
-    def parts(self, caution: float, *, reference: bool = True) -> tuple[Floats, Floats, Floats]:
+    def parts(self, caution: float, *, with_reference: bool = True) -> tuple[Floats, Floats, Floats]:
         cells = self.cells
         named = cells.n[:, None] + self.strength[:, None] * self.tempering.prior
         even = self.even
         imaginary = imaginary_visits(cells.n, even, caution)
-        if not reference:
+        if not with_reference:
             even = 1.0 * (named == 0)
         each = self.weights / (named + even + imaginary)
-        per_count, per_alpha = each.sum(axis=1), each @ self.tempering.prior
+        per_count = each.sum(axis=1)
+        per_alpha = each @ self.tempering.prior
         probability = per_count[cells.group] * cells.counts + per_alpha[cells.group] * self.alpha
         return probability, (each * even).sum(axis=1), (each * imaginary).sum(axis=1)
 
@@ -81,8 +83,10 @@ class DirichletMixture(Transitions):
         )
 
     def left_out(self) -> tuple[Floats, Floats]:
-        cells, seen = self.cells, self.cells.counts > 0
-        group, trusted = cells.group[seen], self.tempering.prior
+        cells = self.cells
+        seen = self.cells.counts > 0
+        group = cells.group[seen]
+        trusted = self.tempering.prior
         own = (
             (cells.counts[seen] - 1)[:, None]
             + self.alpha[seen, None] * trusted

@@ -7,8 +7,8 @@ import numpy as np
 
 from pbppl.arrays import Bools, Floats
 from pbppl.planning import Outcomes
-from pbppl.posterior.base import Transitions
 from pbppl.posterior.dirichlet import DirichletMixture
+from pbppl.posterior.transitions import Transitions
 from pbppl.problem import Problem
 
 
@@ -44,10 +44,10 @@ class Ensemble(Transitions):
     def size(self) -> int:
         return self.members[0].size
 
-    def parts(self, caution: float, *, reference: bool = True) -> tuple[Floats, Floats, Floats]:
+    def parts(self, caution: float, *, with_reference: bool = True) -> tuple[Floats, Floats, Floats]:
         totals = [np.zeros(1)] * 3
         for member in self.members:
-            totals = [a + b for a, b in zip(totals, member.parts(caution, reference=reference), strict=True)]
+            totals = [a + b for a, b in zip(totals, member.parts(caution, with_reference=with_reference), strict=True)]
         named, evenly, placed = (total / len(self.members) for total in totals)
         return named, evenly, placed
 
@@ -61,5 +61,6 @@ class Ensemble(Transitions):
 
     def sample(self, draws: range, total: int, rng: np.random.Generator) -> Outcomes:
         each = [self.members[i].sample(range(1), 1, rng) for i in members_drawn(draws, total, len(self.members), rng)]
-        slot, probability = np.concatenate([o.slot for o in each]), np.concatenate([o.probability for o in each])
+        slot = np.concatenate([o.slot for o in each])
+        probability = np.concatenate([o.probability for o in each])
         return Outcomes(each[0].bounds, slot, probability)

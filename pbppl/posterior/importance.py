@@ -26,7 +26,9 @@ def effective_share(drawn: Floats, wanted: Floats, group: Ints) -> float:
     It is known before drawing, and sees the rare large weights that a sample misses.
     """
     used = (drawn > 0) | (wanted > 0)
-    drawn, wanted, group = drawn[used], wanted[used], group[used]
+    drawn = drawn[used]
+    wanted = wanted[used]
+    group = group[used]
     if (drawn == 0).any() or (2 * wanted <= drawn).any():
         return 0.0
 

@@ -50,7 +50,8 @@ def unnormalised(cells: Cells, stored: Floats, even: Floats, rng: np.random.Gene
 
 def normalised(logs: Outcomes) -> Outcomes:
     """Probabilities, from the logs of gamma variates."""
-    starts, lengths = logs.bounds[:-1], np.diff(logs.bounds)
+    starts = logs.bounds[:-1]
+    lengths = np.diff(logs.bounds)
     largest = np.maximum.reduceat(logs.probability, starts, axis=1)
     weights = np.exp(logs.probability - np.repeat(largest, lengths, axis=1))
     weights /= np.repeat(np.add.reduceat(weights, starts, axis=1), lengths, axis=1)

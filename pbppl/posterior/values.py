@@ -1,6 +1,6 @@
 """The posterior over optimal Q-values."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,9 +9,10 @@ import numpy as np
 
 from pbppl.arrays import Bools, Floats, Ints
 from pbppl.planning import MDP, Plan, empirical_mdp, optimal_plan
-from pbppl.posterior.base import LONGEST, Belief, Transitions
+from pbppl.posterior.base import LONGEST, Belief, Observations, exported
 from pbppl.posterior.dirichlet import DirichletMixture
 from pbppl.posterior.ensemble import members_drawn
+from pbppl.posterior.transitions import Transitions
 from pbppl.problem import Problem
 
 
@@ -24,7 +25,8 @@ class Targets(NamedTuple):
 
 def settle(empirical: MDP, share: Floats, offset: Floats) -> Plan:
     """The solution of Q = offset + share · B̂Q, which is the Bellman equation of another MDP."""
-    moves, gamma = empirical.moves.multiply(share[:, None]).tocsr(), min(empirical.gamma, LONGEST)
+    moves = empirical.moves.multiply(share[:, None]).tocsr()
+    gamma = min(empirical.gamma, LONGEST)
     return optimal_plan(replace(empirical, gamma=gamma, moves=moves, reward=offset + share * empirical.reward))
 
 
@@ -41,6 +43,8 @@ class QValues(Belief):
         weights, centre, spread: (H, P, J).
         slope, factor: (P, J) and (P, P) if the pairs are correlated, and else `None`.
     """
+
+    site = "Q"
 
     of: Problem
     targets: Targets
@@ -87,7 +91,8 @@ class QValues(Belief):
         That is passed on to the pairs that lead there. Otherwise a step that goes nowhere would look
         better than one into the unknown, and the policy would stand still.
         """
-        unvisited, sd = self.targets.precision == 0, self.sd
+        unvisited = self.targets.precision == 0
+        sd = self.sd
         if not unvisited.any():
             return self.problem.layout.first_pairs(self._greedy(self.mean))
         share = np.minimum(sd**2 * self.targets.precision, 1)  # How fast a mean follows its target.
@@ -98,10 +103,12 @@ class QValues(Belief):
         layout = self.problem.layout
         return layout.best(Q)[..., layout.state] - 1e-12 * np.abs(Q) <= Q
 
-    def draws(self, total: int, seed: int) -> Iterator[Floats]:
+    def q_draws(self, total: int, seed: int) -> Iterator[Floats]:
         """In batches of shape (n, P). Posteriors with one seed share their random numbers."""
-        rng, (H, P, J) = np.random.default_rng(seed), self.weights.shape
-        step, pair = max(1, 2_000_000 // (P * J)), np.arange(P)
+        rng = np.random.default_rng(seed)
+        (H, P, J) = self.weights.shape
+        step = max(1, 2_000_000 // (P * J))
+        pair = np.arange(P)
         for first in range(0, total, step):
             member = np.array(members_drawn(range(first, min(first + step, total)), total, H, rng))
             level = (rng.random((len(member), P, 1)) > np.cumsum(self.weights[member], axis=2)[..., :-1]).sum(axis=2)
@@ -112,7 +119,22 @@ class QValues(Belief):
             yield Q
 
     def _pair_draws(self, total: int, seed: int) -> Floats:
-        return np.concatenate(list(self.draws(total, seed)))
+        return np.concatenate(list(self.q_draws(total, seed)))
 
     def optimal_pairs(self, total: int, seed: int) -> Iterator[Bools]:
-        return map(self._greedy, self.draws(total, seed))
+        return map(self._greedy, self.q_draws(total, seed))
+
+    def observations(self, n: int, seed: int) -> Observations:
+        pairs = np.flatnonzero(self.targets.precision)
+        pairs = pairs[exported(len(pairs))]
+        observed = self.targets.value[pairs]
+        precision = self.targets.precision[pairs]
+        Q = np.concatenate([batch[:, pairs] for batch in self.q_draws(n, seed)])
+        likelihood = 0.5 * (np.log(precision / (2 * np.pi)) - precision * (observed - Q) ** 2)
+        noise = np.random.default_rng([seed, 4]).standard_normal(Q.shape)
+        return Observations("target", pairs, observed, likelihood, Q + noise * precision**-0.5)
+
+    def misfits(self) -> tuple[Ints, Floats, Callable[[int], str]]:
+        pairs = np.flatnonzero(self.problem.pooled_visits)
+        gap = np.abs(self.targets.value - self.mean)[pairs] * np.sqrt(self.targets.precision[pairs])
+        return pairs, gap, lambda i: f"The log points to a value of {self.targets.value[pairs[i]]:.3g}."

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pbppl.errors import PriorError
+from pbppl.parallel import HoldsUserCode
 from pbppl.priors.base import Prior
 from pbppl.priors.running import run, target_of
 from pbppl.problem import Problem
@@ -28,7 +29,7 @@ def as_prior(model: Any) -> Prior:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class UserModel(Prior):
+class UserModel(Prior, HoldsUserCode):
     """A function of no argument, or of the resolved task."""
 
     function: Callable[..., Any]

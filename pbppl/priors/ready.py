@@ -93,11 +93,13 @@ class _FromLog(Prior):
     strength: float
 
     def _alpha(self, layout: Layout, notes: list[str]) -> csr_array:
-        counts = Steps.of(self.log, layout, notes, "the prior's log").counts(layout)
+        steps = Steps.of(self.log, layout, "the prior's log")
+        notes += steps.warnings
+        counts = steps.counts(layout)
         return counts.multiply(self.strength / np.maximum(counts.sum(axis=1), 1)[:, None]).tocsr()
 
     def __call__(self, task: Task | None = None) -> Any:
-        task = infer.with_labels(task or Task(0), [self.log], (), [])
+        task, _ = infer.with_labels(task or Task(0), [self.log], ())
         layout = Layout.of(task)
         shape = len(layout.states), len(layout.actions), layout.width
         limits.DENSE_ENTRIES.check(math.prod(shape), "As a NumPyro model, the prior's T would have", limits.SPARSER)

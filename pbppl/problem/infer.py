@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,26 +14,24 @@ from pbppl.labels import Labels, listing
 from pbppl.task import Task
 
 
-def with_labels(task: Task, logs: Sequence[Log], shape: tuple[int, ...], notes: list[str]) -> Task:
+def with_labels(task: Task, logs: Sequence[Log], shape: tuple[int, ...]) -> tuple[Task, list[str]]:
     """The task with states and actions: its own, else numbered by its or the prior's arrays, else the logs'."""
-    sizes = [own or prior for own, prior in zip(task.shape, (*shape, None, None)[:2], strict=True)]
-    states = task.states or _labels("states", sizes[0], [log.states for log in logs], notes)
-    actions = task.actions or _labels("actions", sizes[1], [log.actions for log in logs], notes)
-    return replace(task, states=states, actions=actions)
-
-
-def _labels(field: str, size: int | None, logged: list[Labels], notes: list[str]) -> Labels:
-    seen = Labels.ordered(*logged)
-    if size is None:
-        return seen
-    # A log that uses 0 numbers its states as the arrays do, and so does one that leaves some unused.
-    if len(seen) != size or seen.find(0) >= 0:
-        return Labels(range(size))
-    notes.append(
-        f"The task names no {field}, so its arrays are taken to follow the log's in sorted order: "
-        f"{listing(map(repr, seen))}. Declare `{field}` to confirm or change that."
-    )
-    return seen
+    labels: dict[str, Any] = {}
+    warnings = []
+    for axis, field in enumerate(("states", "actions")):
+        if getattr(task, field):
+            continue
+        size = task.shape[axis] or (shape[axis] if axis < len(shape) else None)
+        seen = Labels.ordered(*(getattr(log, field) for log in logs))
+        # A log that uses 0 numbers its states as the arrays do, and so does one that leaves some unused.
+        numbered = size is not None and (len(seen) != size or seen.find(0) >= 0)
+        labels[field] = size if numbered else seen
+        if size is not None and not numbered:
+            warnings.append(
+                f"The task names no {field}, so its arrays are taken to follow the log's in sorted order: "
+                f"{listing(map(repr, seen))}. Declare `{field}` to confirm or change that."
+            )
+    return replace(task, **labels), warnings
 
 
 def few_repeats(log: Log) -> list[str]:

@@ -1,8 +1,9 @@
 """A task's pairs, groups and slots: the one indexing that everything after it shares.
 
-A *pair* is an allowed, non-terminal (state, action) pair; pairs are sorted by state. A *group* is a
-set of tied pairs, or a single pair if nothing is tied. A *slot* is a place on the last axis of `T`:
-a state, or with `successors` one of a pair's K listed states. Slot K stands for "the episode ended".
+A *pair* is a state that is not terminal and an action that it allows, sorted by state.
+A *group* is a set of tied pairs, or a single pair if nothing is tied.
+A *slot* is a place on the last axis of `T`: a state, or with `successors` one of a pair's K listed states.
+Slot K stands for "the episode ended".
 """
 
 from dataclasses import dataclass, replace
@@ -46,7 +47,8 @@ class Layout:
         if S is None or A is None:
             raise TaskError("The task's size is unknown. Give it `states` and `actions`, or pass `fit.task`.")
         check_size(S, A, task.allowed)
-        states, actions = task.states or Labels(range(S)), task.actions or Labels(range(A))
+        states = task.states or Labels(range(S))
+        actions = task.actions or Labels(range(A))
         task = replace(task, states=states, actions=actions)
         terminal = np.zeros(S, dtype=bool)
         terminal[states.find_all(task.terminal or ())] = True
@@ -109,7 +111,9 @@ class Layout:
         ambiguous = np.zeros(self.n_pairs, dtype=bool)
         ordered = np.sort(self.successors, axis=1)
         pairs = np.flatnonzero(((np.diff(ordered, axis=1) == 0) & (ordered[:, 1:] >= 0)).any(axis=1))
-        listed, group, members = self.successors[pairs], self.group[pairs], np.bincount(self.group)
+        listed = self.successors[pairs]
+        group = self.group[pairs]
+        members = np.bincount(self.group)
         for earlier in reversed(range(self.width) if len(pairs) else ()):
             same = (listed[:, earlier + 1 :] == listed[:, [earlier]]) & (listed[:, [earlier]] >= 0)
             agreeing = np.zeros((self.n_groups, same.shape[1]), dtype=int)
@@ -166,6 +170,12 @@ class Layout:
         pairs = np.full((*mask.shape[:-1], len(self.states)), -1)
         pairs[..., live] = np.minimum.reduceat(np.where(mask, np.arange(self.n_pairs), self.n_pairs), starts, axis=-1)
         return pairs
+
+    def pairs_like(self, other: "Layout") -> Ints:
+        """The pair that has the labels of each of another layout's."""
+        state = self.states.find_all(other.states)
+        action = self.actions.find_all(other.actions)
+        return self.pair_of[state[other.state], action[other.action]]
 
     def best(self, Q: Floats) -> Floats:
         """(..., S) the largest of each state's (..., P) values; 0 if terminal."""

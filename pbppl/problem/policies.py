@@ -1,16 +1,47 @@
 """Between the forms in which users give a policy and the probability of each pair."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pbppl import checks
 from pbppl.arrays import Floats, Ints, sum_by
-from pbppl.errors import PolicyError
+from pbppl.errors import OptionError, PolicyError
 from pbppl.labels import listing
 from pbppl.problem.layout import Layout
+from pbppl.problem.problem import Problem
 from pbppl.task import Task
+
+_BASELINES = {
+    "logged": "the log's action frequencies, which only estimate current practice",
+    "given": "the policy given",
+    "fit": "another fit's policy",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """A (P,) policy to improve on. `source` is "logged", "given", or "fit" for one that may have seen the log."""
+
+    policy: Floats
+    source: str
+
+    @classmethod
+    def of(cls, baseline: Any, problem: Problem) -> "Baseline | None":
+        if baseline is None:
+            return None
+        if not isinstance(baseline, str):
+            source = "given" if by_label(baseline) is baseline else "fit"
+            return cls(pair_probabilities(problem.layout, baseline), source)
+        if baseline != "logged":
+            raise OptionError(f"baseline must be 'logged', a policy or None, but is {baseline!r}.")
+        return cls(logged_frequencies(problem.layout, problem.visits), "logged")
+
+    @property
+    def description(self) -> str:
+        return _BASELINES[self.source]
 
 
 def action_indices(layout: Layout, pairs: Ints) -> Ints:
@@ -37,7 +68,8 @@ def pair_probabilities(layout: Layout, policy: Any, *, partial: bool = False) ->
 
     If `partial`, a mapping may leave states out, and their pairs get 0.
     """
-    policy, live = by_label(policy), np.flatnonzero(~layout.terminal)
+    policy = by_label(policy)
+    live = np.flatnonzero(~layout.terminal)
     table = _from_mapping(layout, policy) if hasattr(policy, "items") else _from_array(layout, policy)
     if hasattr(policy, "items") and (missing := np.setdiff1d(live, layout.states.find_all(policy.keys()))).size:
         if not partial:
@@ -59,7 +91,8 @@ def pair_probabilities(layout: Layout, policy: Any, *, partial: bool = False) ->
 
 
 def _from_array(layout: Layout, policy: Any) -> Floats:
-    S, A = len(layout.states), len(layout.actions)
+    S = len(layout.states)
+    A = len(layout.actions)
     array = checks.floats(policy, "A policy that is not a mapping of labels", PolicyError)
     if array.shape == (S, A):
         return array.copy()

@@ -32,7 +32,7 @@ class Problem:
         start_source: Where the start distribution came from, in words.
         unpooled: How many steps add no counts, since their tied pair lists a successor twice.
         fixed_sizes: Whether each pair's sample size was fixed in advance.
-        notes: What was assumed or left out, each with its mend.
+        warnings: What was assumed or left out, each with its mend.
     """
 
     layout: Layout
@@ -42,7 +42,7 @@ class Problem:
     start_source: str
     unpooled: int
     fixed_sizes: bool
-    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
 
     @property
     def task(self) -> Task:
@@ -87,12 +87,12 @@ def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), others: Sequen
             "Add it to the log of the times before or after it, with +."
         )
     logs = [log, *others]
-    notes = list(dict.fromkeys(warning for each in logs for warning in each.warnings))
+    warnings = list(dict.fromkeys(warning for each in logs for warning in each.warnings))
     if task.shape[0] is None and not shape:
-        notes += infer.few_repeats(log)
+        warnings += infer.few_repeats(log)
     if log.reduced:
-        notes.append(_REDUCED + _UNIFORM * (task.start is None))
-    task = infer.with_labels(task, logs, shape, notes)
+        warnings.append(_REDUCED + _UNIFORM * (task.start is None))
+    task, assumed = infer.with_labels(task, logs, shape)
     assert task.states is not None
     assert task.actions is not None
     if task.terminal is None:
@@ -103,7 +103,7 @@ def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), others: Sequen
         state = infer.align(log, layout.states, layout.actions)[0]
         start, start_source = infer.start_distribution(log, state, 1.0 * ~layout.terminal)
         layout = replace(layout, task=replace(layout.task, start=start))
-    steps = Steps.of(log, layout, notes)
+    steps = Steps.of(log, layout)
     if task.gamma == 1 and not (layout.terminal.any() or steps.ended.any()):
         raise TaskError(
             "gamma (γ) is 1, but no episode ever ends: there is no terminal state and no terminated step. "
@@ -117,5 +117,5 @@ def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), others: Sequen
         start_source=start_source,
         unpooled=int(steps.weight[layout.ambiguous[steps.pair]].sum()),
         fixed_sizes=log.fixed_sizes,
-        notes=tuple(notes),
+        warnings=(*warnings, *assumed, *steps.warnings),
     )

@@ -151,7 +151,8 @@ def _refuse_hidden_differences(rewards: Rewards) -> None:
 def _declared_endings(rewards: Rewards, log: Log, steps: Steps) -> Floats:
     """A pair's "ended" pays the mean declared reward of the slots that its group's ended steps entered."""
     layout = rewards.layout
-    pair, slot = steps.pair[steps.ended], steps.slot[steps.ended]
+    pair = steps.pair[steps.ended]
+    slot = steps.slot[steps.ended]
     if (slot < 0).any():
         raise LogError(
             f"{log.place(int(steps.record[steps.ended][slot.argmin()]))} ends its episode without a next state, "
@@ -171,7 +172,8 @@ def _by_next_state(layout: Layout, steps: Steps, reward: Floats, bounds: tuple[f
     values[entered] = reward
     if (values[entered] != reward).any() or not np.array_equal(*steps.extremes):
         return None
-    seen, source = np.bincount(entered, minlength=S + 1) > 0, np.zeros(S + 1, dtype=int)
+    seen = np.bincount(entered, minlength=S + 1) > 0
+    source = np.zeros(S + 1, dtype=int)
     source[entered] = steps.pair
     # With no state entered from two pairs, any rewards at all would pass for such a function.
     if (source[entered] == steps.pair).all():

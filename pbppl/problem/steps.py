@@ -33,12 +33,11 @@ class Steps:
     weight: Ints
     reward: Floats | None
     spread: Floats | None
+    warnings: tuple[str, ...]
 
     @classmethod
-    def of(
-        cls, log: Log, layout: Layout, notes: list[str], whose: str = "the log", *, may_be_empty: bool = False
-    ) -> "Steps":
-        """Place a log's records. Those that contradict the task raise, and those left out are noted."""
+    def of(cls, log: Log, layout: Layout, whose: str = "the log", *, may_be_empty: bool = False) -> "Steps":
+        """Place a log's records. Those that contradict the task raise, and those left out give a warning."""
         state, action, next_state = align(log, layout.states, layout.actions)
         pair = layout.pair_of[state, action]
         enters_terminal = np.append(layout.terminal, False)[next_state]
@@ -49,6 +48,7 @@ class Steps:
                 f"{log.place(i)} goes on from the terminal state {layout.states[state[i]]!r} to "
                 f"{layout.states[next_state[i]]!r}. Take the state out of `terminal`, or remove such rows."
             )
+        warnings = []
         for unused, reason, mend in (
             (after_end, "from a terminal state", "Take the state out of `terminal`"),
             (
@@ -58,7 +58,7 @@ class Steps:
             ),
         ):
             if unused.any():
-                notes.append(
+                warnings.append(
                     f"Left out of {whose}: {plural(log.weights[unused].sum(), 'transition')} {reason} "
                     f"(the first at {log.place(int(unused.argmax()))}). {mend} to use them."
                 )
@@ -76,6 +76,7 @@ class Steps:
             weight=log.weights[record],
             reward=None if log.reward is None else log.reward[record],
             spread=None if log.spread is None else log.spread[record],
+            warnings=tuple(warnings),
         )
 
     @property

@@ -10,14 +10,16 @@ from pbppl.data.column import objects
 from pbppl.data.encoding import labels_like
 from pbppl.data.sources import Table, open_table
 from pbppl.errors import LogError
+from pbppl.evaluation.assessment import Assessment
 from pbppl.labels import Labels
 from pbppl.problem.infer import align
-from pbppl.results.analysis import Analysis
 
 
-def actions_for(analysis: Analysis, source: Any, columns: str | Sequence[str] | None) -> pd.DataFrame:
+def actions_for(assessment: Assessment, source: Any, columns: str | Sequence[str] | None) -> pd.DataFrame:
     """The columns `action`, `seen` and `basis`, with one row for each of the source's."""
-    layout, log, pairs = analysis.problem.layout, analysis.record.fitted_log, analysis.record.pairs
+    layout = assessment.problem.layout
+    log = assessment.study.fitted_log
+    pairs = assessment.learned.pairs
     source = source.to_frame("state") if isinstance(source, pd.Series) else source
     given = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
     table = open_table(source, given or [*log.state_columns, "state"])
@@ -30,7 +32,7 @@ def actions_for(analysis: Analysis, source: Any, columns: str | Sequence[str] | 
     seen = np.zeros(len(pairs) + 1, dtype=bool)
     left, _, entered = align(log, layout.states, layout.actions)
     seen[left] = seen[entered[entered >= 0]] = True
-    basis = np.append(np.where(pairs < 0, "terminal", analysis.basis[pairs]), "unknown state")
+    basis = np.append(np.where(pairs < 0, "terminal", assessment.basis[pairs]), "unknown state")
     action = np.where(
         np.append(pairs >= 0, False) & (seen | (basis != "none")), np.append(layout.action[pairs], -1), -1
     )

@@ -7,15 +7,15 @@ from typing import Any
 import pandas as pd
 
 from pbppl.errors import PriorError
+from pbppl.evaluation.assessment import Assessment
 from pbppl.labels import listing
 from pbppl.results import plots
-from pbppl.results.analysis import Analysis
-from pbppl.results.files import write_atomically
 from pbppl.results.fit import Fit
 from pbppl.results.formatting import printable
 from pbppl.results.ranking import ranking_note, ranking_rows
 from pbppl.results.report import render
-from pbppl.results.storage import container, schema
+from pbppl.results.storage import container, format1, format2
+from pbppl.results.storage.container import write_atomically
 from pbppl.results.summary import laid_out
 
 
@@ -37,7 +37,8 @@ class Comparison:
     """
 
     def __init__(self, table: pd.DataFrame, fits: Mapping[str, Fit]) -> None:
-        self._table, self._fits = table, dict(fits)
+        self._table = table
+        self._fits = dict(fits)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -66,12 +67,12 @@ class Comparison:
         return iter(self._fits)
 
     @property
-    def _analyses(self) -> dict[str, Analysis]:
-        return {name: fit._analysis for name, fit in self._fits.items()}
+    def _assessments(self) -> dict[str, Assessment]:
+        return {name: fit._assessment for name, fit in self._fits.items()}
 
     def plot_values(self, ax: Any = None) -> Any:
         """A forest plot of each policy's estimate, credible interval and guarantee. Returns the Matplotlib axes."""
-        return plots.forest(self._analyses, ax)
+        return plots.forest(self._assessments, ax)
 
     def report(self, path: str | os.PathLike[str], *, subject: str = "") -> None:
         """Write one self-contained HTML page about the winner and its rivals. `subject` is a line for its top."""
@@ -82,16 +83,16 @@ class Comparison:
         write_atomically(path, self._packed())
 
     def _page(self, subject: str = "") -> bytes:
-        return render.page(self._analyses, self._table, subject)
+        return render.page(self._assessments, self._table, subject)
 
     def _packed(self) -> bytes:
         table = {"names": list(self._table.index), "columns": list(self._table.to_dict("list").items())}
         return container.pack(
-            {"table": table, "fits": [schema.to_tree(analysis) for analysis in self._analyses.values()]}
+            {"table": table, "fits": [format2.to_tree(assessment) for assessment in self._assessments.values()]}
         )
 
     def _repr_html_(self) -> str:
-        return render.snippet(self._analyses[self.best], self._table)
+        return render.snippet(self._assessments[self.best], self._table)
 
     def __repr__(self) -> str:
         rows = pd.DataFrame(ranking_rows(self._table)).map(lambda cell: printable(cell, 28))
@@ -113,9 +114,11 @@ def load(path: str | os.PathLike[str]) -> Fit | Comparison:
         ...     load(pathlib.Path(folder, "fit.nc")).transitions
         150
     """
-    tree = container.unpack(path)
+    version, tree = container.unpack(path)
     try:
-        fits = [Fit(schema.from_tree(fit)) for fit in tree["fits"]]
+        if version == 1:
+            tree["fits"] = [format1.upgraded(fit) for fit in tree["fits"]]
+        fits = [Fit(format2.from_tree(fit)) for fit in tree["fits"]]
         if tree["table"] is None:
             return fits[0]
         names = pd.Index(tree["table"]["names"], name="prior")

@@ -7,28 +7,29 @@ from typing import Any
 import numpy as np
 
 from pbppl import checks
+from pbppl.evaluation.assessment import Assessment
 from pbppl.labels import Labels, text
-from pbppl.results.analysis import Analysis
-from pbppl.results.draws import Variables, latent_variables, observations, target_variable
+from pbppl.posterior.base import MOST_ENTRIES, Variables
 
 GROUPS = ("posterior", "prior", "sample_stats", "log_likelihood", "posterior_predictive", "observed_data")
 
 
-def to_arviz(analysis: Analysis, groups: Collection[str], include_target: bool | None) -> Any:
+def to_arviz(assessment: Assessment, groups: Collection[str], include_target: bool | None) -> Any:
     """Exact draws are independent, and are dealt into chains so that R-hat is defined."""
     import arviz
     import xarray
 
-    record, layout, sampling = analysis.record, analysis.problem.layout, analysis.record.posterior.sampling
+    layout = assessment.problem.layout
+    sampling = assessment.posterior.sampling
     groups = [checks.choice(group, "groups", GROUPS) for group in ([groups] if isinstance(groups, str) else groups)]
-    chains = sampling.chains if sampling else next(n for n in (4, 2, 1) if record.draws % n == 0)
+    chains = sampling.chains if sampling else next(n for n in (4, 2, 1) if assessment.draws % n == 0)
     labels = {"state": _axis(layout.states), "action": _axis(layout.actions), "next_state": _axis(layout.states)}
 
     def dataset(data: dict[str, Any]) -> Any:
         attributes = {
             "inference_library": "pbppl",
             "inference_library_version": version("pbppl"),
-            "engine": record.engine,
+            "engine": assessment.posterior.engine,
         }
         group = xarray.Dataset(data, attrs=attributes)
         return group.assign_coords({dim: labels.get(str(dim), np.arange(size)) for dim, size in group.sizes.items()})
@@ -43,16 +44,19 @@ def to_arviz(analysis: Analysis, groups: Collection[str], include_target: bool |
 
     tree = {}
     if "posterior" in groups:
-        values: Variables = {"V": (["state"], analysis.V), "J": ([], analysis.value.draws)}
-        target = target_variable(analysis.belief, record.draws, record.seed, include_target)
-        tree["posterior"] = chained(values | target | latent_variables(record.posterior))
-    if "prior" in groups and (prior := record.prior_draws()):
+        values: Variables = {"V": (["state"], assessment.V), "J": ([], assessment.value.draws)}
+        most = MOST_ENTRIES if include_target is None else np.inf if include_target else 0
+        target = assessment.belief.site_variable(assessment.draws, assessment.options.seed, most)
+        tree["posterior"] = chained(values | target | assessment.posterior.latent_variables())
+    if "prior" in groups and (prior := assessment.prior_draws):
         tree["prior"] = chained(prior, 1)
     if "sample_stats" in groups:
-        stats = {"diverging": np.zeros(record.draws, dtype=bool), **(sampling.stats if sampling else {})}
+        stats = {"diverging": np.zeros(assessment.draws, dtype=bool), **(sampling.stats if sampling else {})}
         tree["sample_stats"] = chained({name: ([], draws) for name, draws in stats.items()})
     if set(groups) & set(GROUPS[3:]):
-        name, pairs, observed, likelihood, replicates = observations(analysis.belief, record.draws, record.seed)
+        name, pairs, observed, likelihood, replicates = assessment.belief.observations(
+            assessment.draws, assessment.options.seed
+        )
         logged = {
             f"logged_{kind}": ("observation", np.array(labels[kind])[getattr(layout, kind)[pairs]])
             for kind in ("state", "action")

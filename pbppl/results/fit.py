@@ -11,17 +11,18 @@ import pandas as pd
 
 from pbppl import checks
 from pbppl.arrays import Floats, Ints
+from pbppl.evaluation.assessment import Assessment
+from pbppl.evaluation.estimates import Estimate, Improvement
 from pbppl.guarantees import Guarantee
 from pbppl.problem import action_indices, pair_probabilities
 from pbppl.results import plots
 from pbppl.results.acting import actions_for
-from pbppl.results.analysis import Analysis, Estimate, Improvement
-from pbppl.results.cautions import all_warnings
 from pbppl.results.export import GROUPS, to_arviz
-from pbppl.results.files import write_atomically
 from pbppl.results.report import render
-from pbppl.results.storage import container, schema
+from pbppl.results.storage import container, format2
+from pbppl.results.storage.container import write_atomically
 from pbppl.results.summary import summary
+from pbppl.results.warnings import all_warnings
 from pbppl.task import Task
 
 
@@ -36,8 +37,9 @@ class Fit:
         ((10,), (10, 3), True)
     """
 
-    def __init__(self, analysis: Analysis) -> None:
-        self._analysis, self._record, self._layout = analysis, analysis.record, analysis.problem.layout
+    def __init__(self, assessment: Assessment) -> None:
+        self._assessment = assessment
+        self._layout = assessment.problem.layout
 
     @property
     def task(self) -> Task:
@@ -47,42 +49,42 @@ class Fit:
     @property
     def transitions(self) -> int:
         """The number of transitions read."""
-        return self._record.transitions
+        return self._assessment.transitions
 
     @property
     def policy(self) -> Ints:
         """(S,) indices into ``task.actions``, −1 in terminal states."""
-        return action_indices(self._layout, self._record.pairs)
+        return action_indices(self._layout, self._assessment.learned.pairs)
 
     @property
     def trust(self) -> Floats:
         """(S, A) the posterior mean λ of each pair; NaN in terminal states and for forbidden actions."""
-        return self._layout.to_table(self._analysis.belief.trust, np.nan)
+        return self._layout.to_table(self._assessment.belief.trust, np.nan)
 
     @property
     def lam(self) -> float:
         """The mean of `trust` over visited pairs; 0 without a prior."""
-        return self._analysis.lam
+        return self._assessment.lam
 
     @property
     def engine(self) -> str:
         """How the posterior was found: "exact", "collapsed nuts", "collapsed svi", "nuts" or "svi"."""
-        return self._record.engine
+        return self._assessment.posterior.engine
 
     @property
     def kl(self) -> float:
         """The KL term of the bound. For the evidence bound it includes the cost of choosing λ."""
-        return self._record.score.kl
+        return self._assessment.learned.score.kl
 
     @property
     def kl_se(self) -> float:
         """The Monte Carlo error of `kl`; 0 when it is exact."""
-        return self._record.posterior.kl_se
+        return self._assessment.posterior.kl_se
 
     @property
     def objective(self) -> float:
         """The maximised bound. The evidence bound is about the log's likelihood, not the policy's value."""
-        return self._record.score.objective
+        return self._assessment.learned.score.objective
 
     @property
     def curve(self) -> pd.DataFrame:
@@ -90,22 +92,22 @@ class Fit:
 
         It is computed when first asked for. For a prior with latent sites that takes a run of the sampler for each λ.
         """
-        return pd.DataFrame([{"lam": lam, **asdict(score)} for lam, score in self._record.curve().items()])
+        return pd.DataFrame([{"lam": lam, **asdict(score)} for lam, score in self._assessment.curve.items()])
 
     @property
     def guarantee(self) -> Guarantee:
         """A lower bound on the policy's true value that holds with probability 1 − δ, whatever the prior."""
-        return self._record.guarantee()
+        return self._assessment.guarantee
 
     @property
     def improvement(self) -> Improvement | None:
         """The gain over the baseline: `.mean`, `.interval`, `.probability`, `.lower` and `.verdict`; or `None`."""
-        return self._analysis.improvement
+        return self._assessment.improvement
 
     @cached_property
     def warnings(self) -> list[str]:
         """What to know before acting on the fit. Each names its mend."""
-        return all_warnings(self._analysis)
+        return all_warnings(self._assessment)
 
     def policy_table(self) -> pd.DataFrame:
         """One row for each state that is not terminal.
@@ -114,17 +116,18 @@ class Fit:
         action, the `visits` that inform it (pooled over tied pairs), its `trust`, the posterior probability
         `p_best` that it is optimal, and its `basis`: "data", "prior" or "none".
         """
-        analysis, layout = self._analysis, self._layout
-        pairs = analysis.chosen
+        assessment = self._assessment
+        layout = self._layout
+        pairs = assessment.chosen
         return pd.DataFrame(
             {
                 "state": layout.states.take(layout.state[pairs]),
                 "action": layout.actions.take(layout.action[pairs]),
-                "value": analysis.V.mean(axis=0)[layout.state[pairs]],
-                "visits": analysis.problem.pooled_visits[pairs].astype(int),
-                "trust": analysis.belief.trust[pairs],
-                "p_best": analysis.p_best[pairs],
-                "basis": analysis.basis[pairs],
+                "value": assessment.V.mean(axis=0)[layout.state[pairs]],
+                "visits": assessment.problem.pooled_visits[pairs].astype(int),
+                "trust": assessment.belief.trust[pairs],
+                "p_best": assessment.p_best[pairs],
+                "basis": assessment.basis[pairs],
             }
         )
 
@@ -146,7 +149,7 @@ class Fit:
             >>> pbppl.select(log, pbppl.Task(0.9)).act(pd.DataFrame({"state": ["worn", "new"]})).tolist()
             ['fix', None]
         """
-        table = actions_for(self._analysis, frame, columns)
+        table = actions_for(self._assessment, frame, columns)
         return table if details else table["action"]
 
     def evaluate(self, policy: Any = None) -> Estimate:
@@ -156,13 +159,14 @@ class Fit:
             policy: (S,) action indices, (S, A) probabilities, a mapping of labels or a `Fit`. By default this fit's.
         """
         if policy is None:
-            return self._analysis.value
-        return self._analysis.estimate(self._analysis.values(pair_probabilities(self._layout, policy))[0])
+            return self._assessment.value
+        return self._assessment.estimate(self._assessment.values(pair_probabilities(self._layout, policy))[0])
 
     def sample_policies(self, n: int, seed: int = 0) -> Ints:
         """(n, S) action indices of the paper's stochastic policy: draw a model, and act optimally in it."""
-        n, seed = checks.count(n, "n"), checks.count(seed, "seed", least=0)
-        pairs = [self._layout.first_pairs(batch) for batch in self._analysis.belief.optimal_pairs(n, seed)]
+        n = checks.count(n, "n")
+        seed = checks.count(seed, "seed", least=0)
+        pairs = [self._layout.first_pairs(batch) for batch in self._assessment.belief.optimal_pairs(n, seed)]
         return action_indices(self._layout, np.concatenate(pairs))
 
     def to_arviz(self, *, groups: Collection[str] = GROUPS, include_target: bool | None = None) -> Any:
@@ -172,23 +176,23 @@ class Fit:
         and the site `T` or `Q` if that is small or `include_target` is true. `groups` may leave some out: with
         latent sites the "prior" takes another run of the sampler.
         """
-        return to_arviz(self._analysis, groups, include_target)
+        return to_arviz(self._assessment, groups, include_target)
 
     def plot_bound(self, ax: Any = None) -> Any:
         """The bound against λ, split into its two terms. Like every plot, it returns the Matplotlib axes."""
-        return plots.bound(self._analysis, ax)
+        return plots.bound(self._assessment, ax)
 
     def plot_trust(self, ax: Any = None) -> Any:
         """A map of trust over the states and actions that were tried."""
-        return plots.trust(self._analysis, ax)
+        return plots.trust(self._assessment, ax)
 
     def plot_coverage(self, ax: Any = None) -> Any:
         """A map of how often each action was tried in each state."""
-        return plots.coverage(self._analysis, ax)
+        return plots.coverage(self._assessment, ax)
 
     def plot_policy(self, ax: Any = None) -> Any:
         """The policy, over a map of the logged actions' shares."""
-        return plots.policy(self._analysis, ax)
+        return plots.policy(self._assessment, ax)
 
     def plot_values(self, ax: Any = None) -> Any:
         """The estimate, credible interval and guarantee of the policy's value, beside the baseline's."""
@@ -203,17 +207,17 @@ class Fit:
         write_atomically(path, self._packed())
 
     @property
-    def _entries(self) -> dict[str, Analysis]:
-        return {self._record.prior or "no prior": self._analysis}
+    def _entries(self) -> dict[str, Assessment]:
+        return {self._assessment.prior_name or "no prior": self._assessment}
 
     def _page(self, subject: str = "") -> bytes:
         return render.page(self._entries, None, subject)
 
     def _packed(self) -> bytes:
-        return container.pack({"table": None, "fits": [schema.to_tree(self._analysis)]})
+        return container.pack({"table": None, "fits": [format2.to_tree(self._assessment)]})
 
     def _repr_html_(self) -> str:
-        return render.snippet(self._analysis, None)
+        return render.snippet(self._assessment, None)
 
     def __repr__(self) -> str:
-        return summary(self._analysis, self.warnings)
+        return summary(self._assessment, self.warnings)

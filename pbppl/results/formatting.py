@@ -33,11 +33,6 @@ def rounded_down(value: float, uncertainty: float) -> str:
     return format(math.floor(value * 10**decimals) / 10**decimals, f"z,.{decimals}f")
 
 
-def percent(share: float) -> str:
-    """A share in whole percent, which never rounds to none or to all."""
-    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 - 1e-9 else f"{share:.0%}"
-
-
 def printable(label: Label, most: int = 40) -> str:
     """A label that can't break a line or steer a terminal."""
     shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text(label))

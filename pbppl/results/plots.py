@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from pbppl.arrays import Floats
+from pbppl.evaluation.assessment import Assessment
+from pbppl.evaluation.estimates import Estimate
 from pbppl.labels import Label
-from pbppl.results.analysis import Analysis, Estimate
 from pbppl.results.formatting import printable
 
-_BLUE, _ORANGE, _GREY = "#1f5f9e", "#d95f02", "#666666"
+_BLUE = "#1f5f9e"
+_ORANGE = "#d95f02"
+_GREY = "#666666"
 
 
 def _axes(ax: Any, height: float = 3.0) -> Any:
@@ -29,11 +32,12 @@ def _ticks(axis: Any, labels: Sequence[Label], most: int, **style: Any) -> None:
     axis.set_ticks(range(0, len(labels), step), shown, parse_math=False, **style)
 
 
-def _map(analysis: Analysis, ax: Any, values: Floats, colours: str, title: str, **scale: Any) -> Any:
+def _map(assessment: Assessment, ax: Any, values: Floats, colours: str, title: str, **scale: Any) -> Any:
     """(P,) values over states and actions. NaN is grey, and a terminal state or a forbidden action is white."""
     from matplotlib import colormaps
 
-    layout, ax = analysis.problem.layout, _axes(ax)
+    layout = assessment.problem.layout
+    ax = _axes(ax)
     pairs = layout.to_table(np.ones(layout.n_pairs), np.nan).T
     style = {"aspect": "auto", "interpolation": "none"}
     ax.imshow(pairs, cmap="Greys", vmin=0, vmax=4.5, **style)
@@ -45,32 +49,34 @@ def _map(analysis: Analysis, ax: Any, values: Floats, colours: str, title: str, 
     return ax
 
 
-def trust(analysis: Analysis, ax: Any) -> Any:
-    values = np.where(analysis.problem.pooled_visits > 0, analysis.belief.trust, np.nan)
-    return _map(analysis, ax, values, "viridis", "Trust λ (grey: never tried)", vmin=0, vmax=1)
+def trust(assessment: Assessment, ax: Any) -> Any:
+    values = np.where(assessment.problem.pooled_visits > 0, assessment.belief.trust, np.nan)
+    return _map(assessment, ax, values, "viridis", "Trust λ (grey: never tried)", vmin=0, vmax=1)
 
 
-def coverage(analysis: Analysis, ax: Any) -> Any:
-    visits = analysis.problem.visits
+def coverage(assessment: Assessment, ax: Any) -> Any:
+    visits = assessment.problem.visits
     scale = {"norm": "log", "vmin": 1, "vmax": max(visits.max(), 10)}
-    return _map(analysis, ax, np.where(visits > 0, visits, np.nan), "viridis", "Visits (grey: never tried)", **scale)
+    return _map(assessment, ax, np.where(visits > 0, visits, np.nan), "viridis", "Visits (grey: never tried)", **scale)
 
 
-def policy(analysis: Analysis, ax: Any) -> Any:
-    layout, visits = analysis.problem.layout, analysis.problem.visits
+def policy(assessment: Assessment, ax: Any) -> Any:
+    layout = assessment.problem.layout
+    visits = assessment.problem.visits
     total = np.bincount(layout.state, visits)[layout.state]
     share = np.where(total > 0, visits / np.maximum(total, 1), np.nan)
-    ax = _map(analysis, ax, share, "Blues", "Share of logged actions", vmin=0, vmax=1)
-    size, pairs = np.clip(1500 / len(layout.states), 2.5, 45), analysis.chosen
+    ax = _map(assessment, ax, share, "Blues", "Share of logged actions", vmin=0, vmax=1)
+    size = np.clip(1500 / len(layout.states), 2.5, 45)
+    pairs = assessment.chosen
     ax.scatter(layout.state[pairs], layout.action[pairs], size, _ORANGE, linewidths=0, label="Recommended action")
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, markerscale=(30 / size) ** 0.5, borderpad=0)
     return ax
 
 
-def bound(analysis: Analysis, ax: Any) -> Any:
+def bound(assessment: Assessment, ax: Any) -> Any:
     """Each term is shown less its value at the best λ, since their levels differ by far more than they vary."""
-    record, ax = analysis.record, _axes(ax)
-    curve = record.curve()
+    ax = _axes(ax)
+    curve = assessment.curve
     terms = np.array([(score.objective, score.empirical) for score in curve.values()])
     terms = np.where(np.isfinite(terms), terms, np.nan)
     if np.isfinite(terms[:, 0]).any():
@@ -78,8 +84,13 @@ def bound(analysis: Analysis, ax: Any) -> Any:
         ax.plot(objective, "o-", color=_BLUE, label="Bound")
         ax.plot(empirical, "--", color=_ORANGE, label="Fit to the log")
         ax.plot(objective - empirical, ":", color=_GREY, label="KL penalty, negated")
-        if record.lam == "local":
-            ax.axhline(record.score.objective - np.nanmax(terms[:, 0]), color=_BLUE, lw=0.8, label="Bound, local trust")
+        if assessment.lam_option == "local":
+            ax.axhline(
+                assessment.learned.score.objective - np.nanmax(terms[:, 0]),
+                color=_BLUE,
+                lw=0.8,
+                label="Bound, local trust",
+            )
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, borderpad=0, columnspacing=1)
     else:
         ax.text(0.5, 0.5, "The bound is −∞ at every λ.", ha="center", transform=ax.transAxes)
@@ -89,17 +100,17 @@ def bound(analysis: Analysis, ax: Any) -> Any:
     return ax
 
 
-def forest(entries: Mapping[str, Analysis], ax: Any) -> Any:
+def forest(entries: Mapping[str, Assessment], ax: Any) -> Any:
     """Each entry's estimate, interval and guarantee, and under them the baseline as the first entry sees it."""
     pairs: list[tuple[str, Estimate, float | None]] = [
-        (name if len(entries) > 1 else "this policy", a.value, a.record.guarantee().lower)
-        for name, a in entries.items()
+        (name if len(entries) > 1 else "this policy", a.value, a.guarantee.lower) for name, a in entries.items()
     ]
     first = next(iter(entries.values()))
-    if first.record.baseline is not None:
+    if first.baseline is not None:
         pairs.append(("(baseline)", first.baseline_value, None))
     ax = _axes(ax, forest_height(len(pairs)))
-    low, high = min(pair[1].interval[0] for pair in pairs), max(pair[1].interval[1] for pair in pairs)
+    low = min(pair[1].interval[0] for pair in pairs)
+    high = max(pair[1].interval[1] for pair in pairs)
     edge = low - 2 * ((high - low) or abs(low) or 1)  # A guarantee further down would squash the intervals.
     for y, (_, value, lower) in enumerate(pairs):
         colour = _BLUE if y < len(entries) else _GREY

@@ -4,7 +4,8 @@ import math
 
 import pandas as pd
 
-from pbppl.results.formatting import percent, rounded_down
+from pbppl.labels import percent
+from pbppl.results.formatting import rounded_down
 
 
 def ranking_note(table: pd.DataFrame) -> str:

@@ -4,19 +4,19 @@ import textwrap
 
 import numpy as np
 
-from pbppl.labels import Label, listing, plural
-from pbppl.results.analysis import Analysis
-from pbppl.results.formatting import amounts, guarantee_text, percent, printable, rounded_down
+from pbppl.evaluation.assessment import Assessment
+from pbppl.labels import Label, listing, percent, plural
+from pbppl.results.formatting import amounts, guarantee_text, printable, rounded_down
 
 _WIDTH = 100
 _MOST_WARNINGS = 3
 
 
-def summary(analysis: Analysis, warnings: list[str]) -> str:
+def summary(assessment: Assessment, warnings: list[str]) -> str:
     """The sections, and the first few warnings."""
     shown = [printable(warning, 500) for warning in warnings[:_MOST_WARNINGS]]
     shown += [f"{len(warnings) - len(shown)} more are in fit.warnings."] * (len(warnings) > len(shown))
-    return laid_out([*sections(analysis), *(("Warning", warning) for warning in shown)])
+    return laid_out([*sections(assessment), *(("Warning", warning) for warning in shown)])
 
 
 def laid_out(lines: list[tuple[str, str]]) -> str:
@@ -27,33 +27,34 @@ def laid_out(lines: list[tuple[str, str]]) -> str:
     )
 
 
-def sections(analysis: Analysis) -> list[tuple[str, str]]:
+def sections(assessment: Assessment) -> list[tuple[str, str]]:
     """Each line of the printout, with its title."""
-    record, value, gain = analysis.record, analysis.value, analysis.improvement
-    rewards = "; rewards estimated from the log" * analysis.problem.rewards.logged
+    value = assessment.value
+    gain = assessment.improvement
+    rewards = "; rewards estimated from the log" * assessment.problem.rewards.logged
     lines = [
-        ("Verdict", _verdict(analysis)),
-        ("Policy", _policy(analysis)),
-        ("Value", _estimate(value.mean, value.interval, record.delta) + " (if the model is right)"),
-        ("Guarantee", guarantee_text(record.guarantee(), np.ptp(value.interval))),
+        ("Verdict", _verdict(assessment)),
+        ("Policy", _policy(assessment)),
+        ("Value", _estimate(value.mean, value.interval, assessment.options.delta) + " (if the model is right)"),
+        ("Guarantee", guarantee_text(assessment.guarantee, np.ptp(value.interval))),
     ]
-    if gain is not None and record.baseline is not None:
+    if gain is not None and assessment.baseline is not None:
         bound = (
             "no guarantee"
             if gain.lower is None
             else f"guaranteed at least {rounded_down(gain.lower, np.ptp(gain.interval))}"
         )
-        worth = amounts([analysis.baseline_value.mean], np.ptp(analysis.baseline_value.interval))[0]
-        lines.append(("Gain", f"{_estimate(gain.mean, gain.interval, record.delta)}; {bound}"))
-        lines.append(("Baseline", f"{record.baseline[1]}; estimated value {worth}"))
+        worth = amounts([assessment.baseline_value.mean], np.ptp(assessment.baseline_value.interval))[0]
+        lines.append(("Gain", f"{_estimate(gain.mean, gain.interval, assessment.options.delta)}; {bound}"))
+        lines.append(("Baseline", f"{assessment.baseline.description}; estimated value {worth}"))
     return [
         *lines,
-        ("Task", f"γ = {analysis.problem.task.gamma:.10g}; start {_start(analysis)}{rewards}"),
-        ("Prior", _prior(analysis)),
-        *[("Trust", _trust(analysis))] * (record.prior is not None),
-        ("Log", record.log_summary),
-        ("Coverage", _coverage(analysis)),
-        ("No data", _no_data(analysis)),
+        ("Task", f"γ = {assessment.problem.task.gamma:.10g}; start {_start(assessment)}{rewards}"),
+        ("Prior", _prior(assessment)),
+        *[("Trust", _trust(assessment))] * (assessment.prior_name is not None),
+        ("Log", assessment.log_summary),
+        ("Coverage", _coverage(assessment)),
+        ("No data", _no_data(assessment)),
     ]
 
 
@@ -62,12 +63,12 @@ def _estimate(mean: float, interval: tuple[float, float], delta: float) -> str:
     return f"estimate {shown[0]}, {100 * (1 - delta):g}% credible interval {shown[1]} to {shown[2]}"
 
 
-def _verdict(analysis: Analysis) -> str:
-    gain = analysis.improvement
+def _verdict(assessment: Assessment) -> str:
+    gain = assessment.improvement
     if gain is None:
         return "none, as there is no baseline"
     chance = f"posterior probability {percent(min(max(gain.probability, 1e-3), 0.999))}"
-    confidence = f"{100 * (1 - analysis.record.delta):g}% confidence"
+    confidence = f"{100 * (1 - assessment.options.delta):g}% confidence"
     return {
         "guaranteed better": f"guaranteed better than the baseline, with {confidence}",
         "probably better": f"probably better than the baseline ({chance}), but not guaranteed",
@@ -90,9 +91,10 @@ def _spans(states: list[Label]) -> list[str]:
     ]
 
 
-def _policy(analysis: Analysis) -> str:
-    layout = analysis.problem.layout
-    action, state = layout.action[analysis.chosen], layout.state[analysis.chosen]
+def _policy(assessment: Assessment) -> str:
+    layout = assessment.problem.layout
+    action = layout.action[assessment.chosen]
+    state = layout.state[assessment.chosen]
     in_order = list(dict.fromkeys(action.tolist()))
     labels = [layout.actions[a] for a in in_order]
     names = [printable(label) if isinstance(label, str) else f"action {printable(label)}" for label in labels]
@@ -111,8 +113,8 @@ def _policy(analysis: Analysis) -> str:
     return f"{commonest}; the policy table lists every state"
 
 
-def _start(analysis: Analysis) -> str:
-    problem = analysis.problem
+def _start(assessment: Assessment) -> str:
+    problem = assessment.problem
     states = np.flatnonzero(problem.task.start)
     where = (
         f"in state {printable(problem.layout.states[states[0]])}"
@@ -122,36 +124,41 @@ def _start(analysis: Analysis) -> str:
     return f"{where} ({problem.start_source})"
 
 
-def _prior(analysis: Analysis) -> str:
-    record, sampling = analysis.record, analysis.record.posterior.sampling
-    if record.prior is None and sampling is None:
+def _prior(assessment: Assessment) -> str:
+    sampling = assessment.posterior.sampling
+    if assessment.prior_name is None and sampling is None:
         return "none"
-    engine = record.engine.replace("nuts", f"NUTS, {sampling and sampling.chains} chains").replace("svi", "SVI")
-    valued = "; it guides the policy, and the value is from the log alone" * (
-        analysis.belief is not analysis.transitions
+    engine = assessment.posterior.engine.replace("nuts", f"NUTS, {sampling and sampling.chains} chains").replace(
+        "svi", "SVI"
     )
-    return f"{printable(record.prior or 'none', 70)} (engine: {engine}){valued}"
+    valued = "; it guides the policy, and the value is from the log alone" * (
+        assessment.belief is not assessment.belief.transitions
+    )
+    return f"{printable(assessment.prior_name or 'none', 70)} (engine: {engine}){valued}"
 
 
-def _trust(analysis: Analysis) -> str:
-    record, trust = analysis.record, analysis.belief.trust[analysis.problem.pooled_visits > 0]
-    if record.lam == "local" and len(trust):
+def _trust(assessment: Assessment) -> str:
+    trust = assessment.belief.trust[assessment.problem.pooled_visits > 0]
+    if assessment.lam_option == "local" and len(trust):
         return (
-            f"λ = {analysis.lam:.2f} on average, from {trust.min():.2f} to {trust.max():.2f} by pair (evidence bound)"
+            f"λ = {assessment.lam:.2f} on average, from {trust.min():.2f} to {trust.max():.2f} by pair (evidence bound)"
         )
-    how = "as given" if isinstance(record.lam, float) else "chosen"
-    return f"λ = {analysis.lam:.3g} for all pairs, {how} ({record.bound} objective {record.score.objective:,.4g})"
+    how = "as given" if isinstance(assessment.lam_option, float) else "chosen"
+    objective = f"{assessment.bound_name} objective {assessment.learned.score.objective:,.4g}"
+    return f"λ = {assessment.lam:.3g} for all pairs, {how} ({objective})"
 
 
-def _coverage(analysis: Analysis) -> str:
-    problem = analysis.problem
-    own, pooled, pairs = (problem.visits > 0).sum(), (problem.pooled_visits > 0).sum(), problem.layout.n_pairs
+def _coverage(assessment: Assessment) -> str:
+    problem = assessment.problem
+    own = (problem.visits > 0).sum()
+    pooled = (problem.pooled_visits > 0).sum()
+    pairs = problem.layout.n_pairs
     tied = f"; {percent(pooled / pairs)} once tied pairs share their data" * (problem.task.tied is not None)
     return f"{own:,} of {pairs:,} state-action pairs visited ({percent(own / pairs)}){tied}"
 
 
-def _no_data(analysis: Analysis) -> str:
-    blind = analysis.chosen[analysis.basis[analysis.chosen] != "data"]
-    steps = f", and {percent(analysis.usage[blind].sum())} of the policy's steps" * bool(len(blind))
-    decisions = len(analysis.chosen)
+def _no_data(assessment: Assessment) -> str:
+    blind = assessment.chosen[assessment.basis[assessment.chosen] != "data"]
+    steps = f", and {percent(assessment.usage[blind].sum())} of the policy's steps" * bool(len(blind))
+    decisions = len(assessment.chosen)
     return f"{len(blind):,} of {decisions:,} decisions ({percent(len(blind) / decisions)}) rest on no data{steps}"

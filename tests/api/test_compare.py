@@ -44,7 +44,7 @@ def test_leave_one_out_matches_refitting():
 def test_all_entries_share_one_split_and_are_scored_on_its_other_part():
     comparison, fitted = compare(LOG, TASK, {"good": BELIEFS["good"]}, holdout=0.5, draws=4), np.zeros((2, *T.shape))
     for counts, name in zip(fitted, comparison, strict=True):
-        log = comparison[name]._record.fitted_log
+        log = comparison[name]._assessment.study.fitted_log
         counts[log.state, log.action, log.next_state] = log.weights
     np.testing.assert_array_equal(*fitted)
     expected = np.average(np.log((fitted[0] + 1 / 6) / 7), weights=COUNTS - fitted[0])

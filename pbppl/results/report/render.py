@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pbppl.evaluation.assessment import Assessment
 from pbppl.results import plots
-from pbppl.results.analysis import Analysis
-from pbppl.results.cautions import all_warnings
-from pbppl.results.findings import changed_decisions, worst_pairs
 from pbppl.results.formatting import amounts, rounded_down
 from pbppl.results.ranking import ranking_note, ranking_rows
+from pbppl.results.report.tables import changed_decisions, worst_pairs
 from pbppl.results.summary import sections
+from pbppl.results.warnings import all_warnings
 
 _MEANINGS = {
     "guaranteed better": "The log shows that the recommended policy beats the baseline, even if the prior is wrong.",
@@ -48,22 +48,22 @@ def _ranking(table: pd.DataFrame | None) -> dict[str, Any] | None:
     return {"rows": ranking_rows(table), "note": ranking_note(table), "failures": failures}
 
 
-def snippet(analysis: Analysis, table: pd.DataFrame | None) -> str:
+def snippet(assessment: Assessment, table: pd.DataFrame | None) -> str:
     """The printout, for a notebook."""
-    lines = [*sections(analysis), *(("Warning", warning) for warning in all_warnings(analysis))]
+    lines = [*sections(assessment), *(("Warning", warning) for warning in all_warnings(assessment))]
     return str(_template("snippet.html").render(lines=lines, ranking=_ranking(table)))
 
 
-def page(entries: Mapping[str, Analysis], table: pd.DataFrame | None, subject: str) -> bytes:
+def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject: str) -> bytes:
     """The report on the first entry. With a `table`, the others are its rivals."""
     name, best = next(iter(entries.items()))
-    record, gain = best.record, best.improvement
+    gain = best.improvement
     changes, changed = changed_decisions(best, 8)
-    priors = {name: analysis for name, analysis in entries.items() if analysis.record.prior is not None}
+    priors = {name: assessment for name, assessment in entries.items() if assessment.prior_name is not None}
     figures = [
         ("The recommended action over what the log did", partial(plots.policy, best)),
         ("How often each action was tried", partial(plots.coverage, best)),
-        *[("The bound against trust, and its two terms", partial(plots.bound, best))] * (record.prior is not None),
+        *[("The bound against trust, and its two terms", partial(plots.bound, best))] * (best.prior_name is not None),
     ]
     html = _template("report.html").render(
         subject=subject,
@@ -80,22 +80,25 @@ def page(entries: Mapping[str, Analysis], table: pd.DataFrame | None, subject: s
         ranking=_ranking(table),
         forest=_picture(partial(plots.forest, entries), plots.forest_height(len(entries) + 1)),
         priors=[
-            (name, worst_pairs(analysis, 5), _picture(partial(plots.trust, analysis)))
-            for name, analysis in priors.items()
+            (name, worst_pairs(assessment, 5), _picture(partial(plots.trust, assessment)))
+            for name, assessment in priors.items()
         ],
         figures=[(title, _picture(draw)) for title, draw in figures],
-        checks=[_check_row(check.name, check.p_value, check.warning) for check in record.checks()],
-        samplers=[_sampler_row(name, analysis) for name, analysis in entries.items()],
-        guarantee=record.guarantee(),
-        provenance=record.provenance(),
+        checks=[_check_row(check.name, check.p_value, check.warning) for check in best.checks],
+        samplers=[_sampler_row(name, assessment) for name, assessment in entries.items()],
+        guarantee=best.guarantee,
+        provenance=best.provenance,
     )
     return str(html).encode(errors="backslashreplace")
 
 
-def _cards(analysis: Analysis) -> list[tuple[str, str, str]]:
+def _cards(assessment: Assessment) -> list[tuple[str, str, str]]:
     """The headline numbers: a title, the number and a remark."""
-    value, gain, guarantee = analysis.value, analysis.improvement, analysis.record.guarantee()
-    level, cards = f"{100 * (1 - analysis.record.delta):g}%", []
+    value = assessment.value
+    gain = assessment.improvement
+    guarantee = assessment.guarantee
+    level = f"{100 * (1 - assessment.options.delta):g}%"
+    cards = []
     for title, estimate in (("Estimated gain", gain), ("Estimated value", value)):
         if estimate is not None:
             mean, low, high = amounts([estimate.mean, *estimate.interval], np.ptp(estimate.interval))
@@ -117,14 +120,14 @@ def _check_row(name: str, p_value: float | None, warning: str | None) -> dict[st
     return {"Check": name, "Result": result, "p-value": "" if p_value is None else f"{p_value:.2g}"}
 
 
-def _sampler_row(name: str, analysis: Analysis) -> dict[str, str]:
-    record, sampling = analysis.record, analysis.record.posterior.sampling
+def _sampler_row(name: str, assessment: Assessment) -> dict[str, str]:
+    sampling = assessment.posterior.sampling
     return {
         "Fit": name,
-        "Engine": record.engine,
-        "Draws": f"{record.draws:,}",
-        "KL error": f"{record.posterior.kl_se:.2g}",
-        "Warnings from fitting": " ".join(record.notes)
+        "Engine": assessment.posterior.engine,
+        "Draws": f"{assessment.draws:,}",
+        "KL error": f"{assessment.posterior.kl_se:.2g}",
+        "Warnings from fitting": " ".join(assessment.fitting_warnings)
         or ("None; the sampler's checks passed" if sampling else "None"),
     }
 

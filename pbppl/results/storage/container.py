@@ -7,14 +7,15 @@ and is stored flat. Users' text is only ever inside the JSON, so no label has to
 import io
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pbppl import checks
-from pbppl.errors import InputError
+from pbppl.errors import InputError, OptionError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class FileError(InputError):
@@ -50,8 +51,8 @@ def pack(tree: Any) -> bytes:
     return buffer.getvalue()
 
 
-def unpack(path: str | os.PathLike[str]) -> Any:
-    """The tree that `pack` wrote."""
+def unpack(path: str | os.PathLike[str]) -> tuple[int, Any]:
+    """The format version, and the tree that `pack` wrote."""
     import h5netcdf
 
     try:
@@ -78,7 +79,7 @@ def unpack(path: str | os.PathLike[str]) -> Any:
                 core = flat.astype(node["dtype"]).reshape(node["stored"])
                 return core if node["stored"] == node["shape"] else np.broadcast_to(core, node["shape"])
 
-            return json.loads(file["index"][:].tobytes(), object_hook=decode)
+            return found, json.loads(file["index"][:].tobytes(), object_hook=decode)
     except FileError:
         raise
     except (KeyError, OSError, RuntimeError, TypeError, ValueError) as cause:
@@ -87,3 +88,21 @@ def unpack(path: str | os.PathLike[str]) -> Any:
 
 def damaged(path: str | os.PathLike[str]) -> FileError:
     return FileError(f"{path} is truncated or damaged. Copy it again, or save the result anew.")
+
+
+def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+    """Whatever was at `path` stays until the new content is whole."""
+    target = Path(path)
+    partial = target.parent / f".pbppl-{os.getpid()}.part"
+    try:
+        with open(partial, "wb") as file:
+            file.write(content)
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as cause:
+        raise OptionError(
+            f"{target} can't be written: {cause.strerror}. Name a file in a folder that exists."
+        ) from cause
+    finally:
+        if partial.is_file():
+            partial.unlink()

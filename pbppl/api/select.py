@@ -1,15 +1,17 @@
 """`select`: from a log, a task and a prior to a fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pbppl.bounds import Bound
 from pbppl.data import Log
+from pbppl.evaluation.assessment import assess
+from pbppl.learning import learn
+from pbppl.options import Options
+from pbppl.priors.base import Prior
 from pbppl.priors.model import as_prior
+from pbppl.problem.study import Study
 from pbppl.results import Fit
-from pbppl.selection.fitting import fit_study
-from pbppl.selection.options import Options
-from pbppl.selection.study import Study
 from pbppl.task import Task
 
 
@@ -65,4 +67,17 @@ def select(
     """
     options = Options(bound, lam, caution, baseline, delta, holdout, split, engine, draws, k, c, seed)
     model = None if prior is None else as_prior(prior)
-    return fit_study(Study.of(log, task, [model] if model else [], options), model, options)
+    study = study_for(log, task, [model] if model else [], options)
+    learned = learn(study.problem, model, options)
+    options.refuse_unused_constant(learned.posterior.belief.site)
+    return Fit(assess(study, model, options, learned))
+
+
+def study_for(log: Log, task: Task, priors: Sequence[Prior], options: Options) -> Study:
+    """The study that these priors share."""
+    others = [other for prior in priors if (other := prior.source_log()) is not None]
+    unsized = isinstance(task, Task) and None in task.shape
+    shape = next((shape for prior in priors if unsized and (shape := prior.shape())), ())
+    return Study.of(
+        log, task, split=options.split, seed=options.seed, holdout=options.holdout, shape=shape, others=others
+    )

@@ -8,16 +8,16 @@ import numpy as np
 
 from pbppl import checks
 from pbppl.data import Log
-from pbppl.data.split import Ordering
 from pbppl.errors import PolicyError
 from pbppl.guarantees import Guarantee
+from pbppl.guarantees.certifier import Certifier
 from pbppl.labels import Labels, plain, plural
-from pbppl.problem import pair_probabilities, resolve
+from pbppl.options import check_delta
+from pbppl.problem import pair_probabilities
+from pbppl.problem.overlap import overlap
 from pbppl.problem.policies import by_label
+from pbppl.problem.study import Study
 from pbppl.results import Fit
-from pbppl.selection.assurance import Assurance
-from pbppl.selection.options import check_delta
-from pbppl.selection.overlap import overlap
 from pbppl.task import Task
 
 
@@ -39,28 +39,29 @@ def certify(log: Log, task: Task, policy: Any, *, delta: float = 0.05, split: st
         >>> 0.9 < certify(chain.sample(2000), chain.task, forward).lower < chain.value(forward)
         True
     """
-    delta, seed = check_delta(delta), checks.count(seed, "seed", least=0)
+    delta = check_delta(delta)
+    seed = checks.count(seed, "seed", least=0)
     labelled = by_label(policy)
     if hasattr(labelled, "items"):
-        problem = resolve(_with_policy_labels(task, log, labelled), log)
+        study = Study.of(log, _with_policy_labels(task, log, labelled), split=split, seed=seed)
     else:
         shape = checks.floats(labelled, "A policy that is not a mapping of labels", PolicyError).shape
-        problem = resolve(task, log, shape=shape[:2])
-    if isinstance(policy, Fit) and (how := overlap(log, policy._record.fitted_log)):
+        study = Study.of(log, task, split=split, seed=seed, shape=shape[:2])
+    if isinstance(policy, Fit) and (how := overlap(log, policy._assessment.study.fitted_log)):
         raise PolicyError(
             f"This fit was made from a log that overlaps this one: {how}. "
             "Certify it on new data, or read `fit.guarantee`."
         )
-    layout, ordering = problem.layout, Ordering.of(log, split, seed)
+    layout = study.problem.layout
     pairs = pair_probabilities(layout, labelled, partial=task.shape[0] is None)
-    guarantee = Assurance(task, problem.task, layout, ordering, seed).fixed(pairs, delta)
-    notes = [*problem.notes, *ordering.notes]
+    guarantee = Certifier(replace(study, declared=task)).fixed(pairs, delta)
+    warnings = list(study.warnings)
     if undecided := int((~layout.terminal).sum()) - len(np.unique(layout.state[pairs > 0])):
-        notes.append(
+        warnings.append(
             f"The policy has no action in {plural(undecided, 'state')} of the log, which count as the worst. "
             "Give it one there."
         )
-    return replace(guarantee, warnings=tuple(notes))
+    return replace(guarantee, warnings=tuple(warnings))
 
 
 def _with_policy_labels(task: Task, log: Log, policy: Mapping[Any, Any]) -> Task:

@@ -2,37 +2,42 @@
 
 import numpy as np
 
-from pbppl.labels import listing
+from pbppl.evaluation.assessment import Assessment
+from pbppl.labels import listing, percent
 from pbppl.planning.chain import policy_values
-from pbppl.results.analysis import Analysis
-from pbppl.results.formatting import amounts, percent
+from pbppl.results.formatting import amounts
 
 #: The share of the policy's steps on unvisited pairs from which a warning is due.
 _LEANING = 0.02
 
 
-def all_warnings(analysis: Analysis) -> list[str]:
+def all_warnings(assessment: Assessment) -> list[str]:
     """Those from fitting, from the checks of the log, and about what the value rests on."""
-    found = [check.warning for check in analysis.record.checks()]
-    found += [check(analysis) for check in (_unseen_transitions, _leaning_on_prior, _heavy_tail, _few_draws)]
-    return [*analysis.record.notes, *filter(None, found)]
+    found = [check.warning for check in assessment.checks]
+    found += [check(assessment) for check in (_unseen_transitions, _leaning_on_prior, _heavy_tail, _few_draws)]
+    return [*assessment.fitting_warnings, *filter(None, found)]
 
 
-def _states_on(analysis: Analysis, basis: str) -> tuple[float, str]:
+def _states_on(assessment: Assessment, basis: str) -> tuple[float, str]:
     """The share of the policy's steps on pairs of this basis, and their states, the busiest first."""
-    layout, pairs = analysis.problem.layout, analysis.chosen[analysis.basis[analysis.chosen] == basis]
-    pairs = pairs[np.argsort(-analysis.usage[pairs], kind="stable")]
-    return analysis.usage[pairs].sum(), listing(map(repr, layout.states.take(layout.state[pairs])), 4)
+    layout = assessment.problem.layout
+    pairs = assessment.chosen[assessment.basis[assessment.chosen] == basis]
+    pairs = pairs[np.argsort(-assessment.usage[pairs], kind="stable")]
+    return assessment.usage[pairs].sum(), listing(map(repr, layout.states.take(layout.state[pairs])), 4)
 
 
-def _unseen_transitions(analysis: Analysis) -> str | None:
+def _unseen_transitions(assessment: Assessment) -> str | None:
     """The reference lets anything follow anything. Does the value depend on that?"""
-    task, value = analysis.problem.task, analysis.value
+    task = assessment.problem.task
+    value = assessment.value
     with_, without = (
-        float(policy_values(analysis.transitions.mean_model(reference=reference), analysis.policy)[0] @ task.start)
-        for reference in (True, False)
+        float(
+            policy_values(assessment.belief.transitions.mean_model(with_reference=with_reference), assessment.policy)[0]
+            @ task.start
+        )
+        for with_reference in (True, False)
     )
-    share, states = _states_on(analysis, "none")
+    share, states = _states_on(assessment, "none")
     causes = []
     if abs(with_ - without) > (value.interval[1] - value.interval[0]) / 2 + 1e-6 * abs(with_):
         shown = amounts([without, with_], abs(with_ - without))
@@ -50,8 +55,8 @@ def _unseen_transitions(analysis: Analysis) -> str | None:
     return f"The value rests on transitions that were never seen: {'; '.join(causes)}. {mend} data or a prior."
 
 
-def _leaning_on_prior(analysis: Analysis) -> str | None:
-    share, states = _states_on(analysis, "prior")
+def _leaning_on_prior(assessment: Assessment) -> str | None:
+    share, states = _states_on(assessment, "prior")
     if share < _LEANING:
         return None
     return (
@@ -60,10 +65,10 @@ def _leaning_on_prior(analysis: Analysis) -> str | None:
     )
 
 
-def _heavy_tail(analysis: Analysis) -> str | None:
-    value = analysis.value
+def _heavy_tail(assessment: Assessment) -> str | None:
+    value = assessment.value
     slack = value.interval[1] - value.interval[0] + 1e-6 * abs(value.mean)
-    if analysis.problem.task.gamma < 1 or np.abs(value.draws - np.median(value.draws)).max() <= 100 * slack:
+    if assessment.problem.task.gamma < 1 or np.abs(value.draws - np.median(value.draws)).max() <= 100 * slack:
         return None
     return (
         "In some posterior draws the policy hardly ever ends, and those dominate the mean value. "
@@ -71,8 +76,9 @@ def _heavy_tail(analysis: Analysis) -> str | None:
     )
 
 
-def _few_draws(analysis: Analysis) -> str | None:
-    draws, needed = analysis.record.draws, int(np.ceil(2 / analysis.record.delta))
+def _few_draws(assessment: Assessment) -> str | None:
+    draws = assessment.draws
+    needed = int(np.ceil(2 / assessment.options.delta))
     if draws >= needed:
         return None
     return f"{draws} draws can't locate the ends of the credible interval. Raise `draws` to at least {needed:,}."

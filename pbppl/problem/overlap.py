@@ -42,8 +42,10 @@ def overlap(log: Log, other: Log) -> str | None:
     if log.reduced or other.reduced:
         if len(log) != len(other):
             return None
-        log, other = reduce_logs([log]), reduce_logs([other])
-    both, n = Log.concatenated([log, other]), len(log.state)
+        log = reduce_logs([log])
+        other = reduce_logs([other])
+    both = Log.concatenated([log, other])
+    n = len(log.state)
     pair = both.state.astype(np.int64) * len(both.actions) + both.action
     step = pair * (len(both.states) + 1) + both.next_state + 1
     if np.array_equal(step[:n], step[n:]) and np.array_equal(log.weights, other.weights):

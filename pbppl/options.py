@@ -8,6 +8,7 @@ from pbppl.bounds import Custom, Evidence, Theorem2, Theorem3
 from pbppl.bounds.criterion import Criterion
 from pbppl.errors import OptionError
 from pbppl.inference.engines import ENGINES
+from pbppl.parallel import HoldsUserCode
 
 
 def check_delta(delta: Any) -> float:
@@ -15,7 +16,7 @@ def check_delta(delta: Any) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Options:
+class Options(HoldsUserCode):
     """As `select` documents them. `None` leaves the choice to the bound or the problem."""
 
     bound: Any = "evidence"

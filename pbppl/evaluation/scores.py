@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from pbppl.data import Log
+from pbppl.learning import learn
+from pbppl.options import Options
 from pbppl.planning.chain import policy_values
-from pbppl.posterior import Belief, DirichletMixture, Transitions
+from pbppl.posterior import Belief, DirichletMixture
 from pbppl.priors.base import Prior
 from pbppl.problem import resolve
 from pbppl.problem.steps import Steps
-from pbppl.selection.fitting import choose
-from pbppl.selection.options import Options
-from pbppl.selection.study import Study
+from pbppl.problem.study import Study
 
 FOLDS = 3
 _MOST_LISTED = 5_000_000
@@ -21,34 +21,25 @@ _MOST_LISTED = 5_000_000
 
 def predictive_score(study: Study, belief: Belief) -> float:
     """The mean log probability of a held-out transition, or else of one left out. NaN for a prior on Q."""
-    if not isinstance(belief, Transitions):
-        return np.nan
-    problem, layout = study.problem, study.problem.layout
     if study.cut is None:
-        counts, chances = belief.left_out()
-    else:
-        # Only what the fitted part allows for can be scored, and that is the same for every prior.
-        later = study.cut.later
-        if later.count is None:
-            state = layout.states.find_all(later.states)[later.state]
-            known = (state >= 0) & ~layout.terminal[state] & (layout.actions.find_all(later.actions)[later.action] >= 0)
-            later = later.take(
-                np.flatnonzero(known & ((later.next_state_in(layout.states) >= 0) | (later.next_state < 0)))
-            )
-        held = Steps.of(later.pruned(), layout, [], may_be_empty=True).counts(layout).tocoo()
-        possible = (held.col < layout.width) | problem.can_end[held.row]
-        counts = held.data[possible]
-        chances = belief.mean().at(held.row[possible], held.col[possible], layout.width)[0]
-    with np.errstate(divide="ignore"):
-        return float(np.average(np.log(chances), weights=counts)) if counts.any() else np.nan
+        return belief.predictive(None)
+    # Only what the fitted part allows for can be scored, and that is the same for every prior.
+    layout = study.problem.layout
+    later = study.cut.later
+    if later.count is None:
+        state = layout.states.find_all(later.states)[later.state]
+        known = (state >= 0) & ~layout.terminal[state] & (layout.actions.find_all(later.actions)[later.action] >= 0)
+        later = later.take(np.flatnonzero(known & ((later.next_state_in(layout.states) >= 0) | (later.next_state < 0))))
+    return belief.predictive(Steps.of(later.pruned(), layout, may_be_empty=True).counts(layout))
 
 
 def cross_validated_value(study: Study, model: Prior | None, options: Options) -> float:
     """The mean over folds of the value, in one fold's model, of the policy fitted to the others."""
-    task, values = study.problem.task, []
+    task = study.problem.task
+    values = []
     for fitted, held in _folds(study.fitted_log.pruned(), np.random.default_rng([options.seed, 3])):
-        pairs = choose(resolve(task, fitted), model, options).pairs
-        mdp = DirichletMixture.of_log(resolve(task, held)).mean_model(reference=False)
+        pairs = learn(resolve(task, fitted), model, options).pairs
+        mdp = DirichletMixture.of_log(resolve(task, held)).mean_model(with_reference=False)
         values.append(policy_values(mdp, mdp.choosing(pairs))[0] @ task.start)
     return float(np.mean(values))
 

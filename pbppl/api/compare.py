@@ -10,18 +10,19 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from pbppl.api.select import study_for
 from pbppl.data import Log
 from pbppl.errors import InputError, OptionError, PriorError
+from pbppl.evaluation.assessment import assess
+from pbppl.evaluation.scores import cross_validated_value, predictive_score
 from pbppl.labels import suggestion
-from pbppl.posterior import QValues
+from pbppl.learning import learn
+from pbppl.options import Options
+from pbppl.parallel import check_executor, submit
 from pbppl.priors.base import Prior
 from pbppl.priors.model import as_prior
+from pbppl.problem.study import Study
 from pbppl.results import Comparison, Fit
-from pbppl.selection.fitting import fit_study
-from pbppl.selection.options import Options
-from pbppl.selection.remote import Travelling, check_executor, submit
-from pbppl.selection.scoring import cross_validated_value, predictive_score
-from pbppl.selection.study import Study
 from pbppl.task import Task
 
 NO_PRIOR = "no prior"
@@ -70,33 +71,34 @@ def compare(
     def admitted(name: str) -> Prior | None:
         model = None if (given := priors.get(name)) is None else as_prior(given)
         if model is not None:
-            Study.of(log, task, [model], replace(settings, holdout=0.0))
+            study_for(log, task, [model], replace(settings, holdout=0.0))
         return model
 
     models = each({name: partial(admitted, name) for name in (NO_PRIOR, *priors)}, None)
-    study = Study.of(log, task, [model for model in models.values() if model], settings)
+    study = study_for(log, task, [model for model in models.values() if model], settings)
     # Forcing a sampler is about the priors, and the entry without one stays exact.
     own = {name: settings if model else replace(settings, engine="auto") for name, model in models.items()}
     rivals = max(len({NO_PRIOR, *priors}), 2)
-    fitting = {name: partial(fit_study, study, models[name], own[name], rivals) for name in models}
-    entries = each({name: partial(_entry, study, job, executor is not None) for name, job in fitting.items()}, executor)
-    fits = {name: fit if executor is None else fit.arrived(fitting[name]) for name, (fit, _) in entries.items()}
-    table, rank = pd.DataFrame.from_dict({name: row for name, (_, row) in entries.items()}, orient="index"), "objective"
-    if any(isinstance(fit._record.posterior.belief, QValues) for fit in fits.values()):
+    entries = each({name: partial(_entry, study, models[name], own[name], rivals) for name in models}, executor)
+    fits = {name: fit for name, (fit, _) in entries.items()}
+    table = pd.DataFrame.from_dict({name: row for name, (_, row) in entries.items()}, orient="index")
+    rank = "objective"
+    if len({fit._assessment.belief.site for fit in fits.values()}) > 1:
         values = each({name: partial(cross_validated_value, study, models[name], own[name]) for name in fits}, executor)
-        table, rank = table.loc[list(values)].assign(cv_value=list(values.values())), "cv_value"
+        table = table.loc[list(values)].assign(cv_value=list(values.values()))
+        rank = "cv_value"
     table = table.sort_values(rank, ascending=False, kind="stable")
     return Comparison(_completed(table, fits, errors, settings.bound), {name: fits[name] for name in table.index})
 
 
-def _entry(study: Study, fitting: Callable[[], Fit], remote: bool) -> tuple[Fit | Travelling, dict[str, float]]:
+def _entry(study: Study, model: Prior | None, options: Options, rivals: int) -> tuple[Fit, dict[str, float]]:
     """A fit, and its row of the table."""
-    fit = fitting()
-    return Travelling.of(fit) if remote else fit, {
+    fit = Fit(assess(study, model, options, learn(study.problem, model, options), rivals))
+    return fit, {
         "objective": fit.objective,
         "trust": fit.lam,
         "kl": fit.kl,
-        "predictive": predictive_score(study, fit._record.posterior.belief),
+        "predictive": predictive_score(study, fit._assessment.belief),
         "value": fit.evaluate().mean,
         "guarantee": np.nan if fit.guarantee.lower is None else fit.guarantee.lower,
     }
@@ -115,7 +117,8 @@ def _checked(priors: Any, options: dict[str, Any]) -> Options:
 
 def _completed(table: pd.DataFrame, fits: Mapping[str, Fit], errors: Mapping[str, str], bound: str) -> pd.DataFrame:
     """Add the columns that relate each entry to the best, and a row for each failure."""
-    objective, best = table["objective"].to_numpy(), fits[table.index[0]].policy
+    objective = table["objective"].to_numpy()
+    best = fits[table.index[0]].policy
     comparable = "cv_value" not in table and np.isfinite(objective[0])
     table.insert(1, "behind", objective[0] - objective if comparable else np.nan)
     table.insert(2, "weight", softmax(objective) if comparable and bound == "evidence" else np.nan)

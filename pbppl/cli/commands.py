@@ -1,0 +1,52 @@
+"""`pbppl select`, `pbppl certify` and `pbppl report`."""
+
+import argparse
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from pbppl.api import certify, compare, select
+from pbppl.cli.inputs import load_job, load_options, load_priors
+from pbppl.cli.outputs import Folder, guarantee_json, open_folder, show, write_files
+from pbppl.results import load
+from pbppl.results.formatting import guarantee_text
+from pbppl.results.summary import laid_out
+
+
+def run_select(arguments: argparse.Namespace) -> None:
+    folder = open_folder(arguments.out)
+    with redirect_stdout(sys.stderr):  # Whatever the user's files print must not get into the JSON.
+        job = load_job(arguments)
+        options = load_options(arguments, job, select)
+        task = job.task
+        log = job.read(arguments.log, arguments.where)
+        priors = load_priors(arguments, job)
+        result = (
+            compare(log, task, priors, **options) if len(priors) > 1 else select(log, task, *priors.values(), **options)
+        )
+    try:
+        write_files(result, folder)
+    finally:  # A folder that can't be written must not cost the answer too.
+        show(result, arguments.json, {"skipped": dict(log.skipped)})
+
+
+def run_certify(arguments: argparse.Namespace) -> None:
+    with redirect_stdout(sys.stderr):
+        job = load_job(arguments)
+    log = job.read(arguments.log, arguments.where)
+    guarantee = certify(log, job.task, job.policy(arguments.policy), **load_options(arguments, job, certify))
+    if arguments.json:
+        read = {"transitions": len(log), "skipped": dict(log.skipped)}
+        print(json.dumps({"guarantee": guarantee_json(guarantee), **read, "warnings": guarantee.warnings}))
+        return
+    lines = [("Guarantee", guarantee_text(guarantee)), ("Log", "; ".join(log.account()))]
+    lines += [("" if i else "Assumes", assumption) for i, assumption in enumerate(guarantee.assumptions)]
+    print(laid_out([*lines, *(("Warning", warning) for warning in guarantee.warnings)]))
+
+
+def run_report(arguments: argparse.Namespace) -> None:
+    result = load(arguments.saved)
+    folder = Folder(arguments.out or str(Path(arguments.saved).parent), ["report.html"])
+    folder.write({"report.html": result._page()})
+    print(folder.path / "report.html")

@@ -1,0 +1,1 @@
+"""What a log says about a learned policy: its estimates, its guarantees and their scores."""

@@ -1,0 +1,211 @@
+"""`assess`: what follows from a learned policy. Each part is computed when first asked for, and then kept."""
+
+import platform
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+
+import numpy as np
+
+from pbppl.arrays import Floats, Ints, sum_by
+from pbppl.bounds import Score
+from pbppl.evaluation.estimates import Estimate, Improvement
+from pbppl.guarantees import Guarantee
+from pbppl.guarantees.certifier import Certifier
+from pbppl.guarantees.checks import Check, check_log
+from pbppl.learning import Learned, declared_prior, trust_curve
+from pbppl.options import Options
+from pbppl.planning.chain import occupancy, policy_values
+from pbppl.posterior import Belief, Posterior
+from pbppl.posterior.base import Variables
+from pbppl.priors.base import Prior
+from pbppl.problem import Problem
+from pbppl.problem.policies import Baseline
+from pbppl.problem.study import Study
+
+#: The most draws from the prior that are exported.
+_PRIOR_DRAWS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """A learned policy, and all that is needed to judge it. A loaded one has its costly parts filled in.
+
+    Attributes:
+        rivals: How many policies it is picked from. Each guarantee gets that share of δ.
+    """
+
+    study: Study
+    model: Prior | None
+    options: Options
+    learned: Learned
+    baseline: Baseline | None
+    rivals: int = 1
+
+    @property
+    def posterior(self) -> Posterior:
+        return self.learned.posterior
+
+    @property
+    def belief(self) -> Belief:
+        return self.posterior.belief
+
+    @property
+    def problem(self) -> Problem:
+        return self.posterior.problem
+
+    @cached_property
+    def chosen(self) -> Ints:
+        """The pairs that the policy takes, one for each state that is not terminal."""
+        return self.learned.pairs[self.learned.pairs >= 0]
+
+    @cached_property
+    def policy(self) -> Floats:
+        """(P,) the probability of each pair."""
+        return sum_by(self.chosen, np.ones(len(self.chosen)), self.problem.layout.n_pairs)
+
+    @cached_property
+    def draws(self) -> int:
+        return self.posterior.draws(self.options.draws)
+
+    @cached_property
+    def prior_name(self) -> str | None:
+        return self.model.describe() if self.model else None
+
+    @cached_property
+    def bound_name(self) -> str:
+        return self.options.bound_for(self.belief.site).name
+
+    @cached_property
+    def lam_option(self) -> str | float:
+        """How λ was set: "local", "global" or the number given."""
+        return self.options.lam_for(self.options.bound_for(self.belief.site)) if self.model else 0.0
+
+    @cached_property
+    def log_summary(self) -> str:
+        return self.study.describe()
+
+    @cached_property
+    def transitions(self) -> int:
+        """How many were read."""
+        return len(self.study.source)
+
+    @cached_property
+    def fitting_warnings(self) -> tuple[str, ...]:
+        return *self.study.warnings, *self.learned.warnings
+
+    @cached_property
+    def provenance(self) -> dict[str, str]:
+        """Where the fit came from, by title."""
+        used = vars(self.options) | {
+            "lam": self.lam_option,
+            "caution": self.options.caution_for(self.options.bound_for(self.belief.site)),
+            "draws": self.draws,
+            "baseline": self.baseline and self.baseline.source,
+        }
+        versions = ", ".join(f"{name} {version(name)}" for name in ("pbppl", "numpy", "scipy", "jax", "numpyro"))
+        return {
+            "Log": ", ".join(dict.fromkeys(origin.name for origin in self.study.source.origins)),
+            "SHA-256 of its transitions": self.study.source.digest(),
+            "Options": ", ".join(f"{name}={value!r}" for name, value in used.items() if value is not None),
+            "Versions": f"{versions}, Python {platform.python_version()}",
+        }
+
+    @cached_property
+    def curve(self) -> dict[float, Score]:
+        return trust_curve(self.learned, self.options)
+
+    @cached_property
+    def prior_draws(self) -> Variables:
+        prior = declared_prior(self.learned, min(self.draws, _PRIOR_DRAWS), self.options.seed)
+        draws = prior.draws(min(self.draws, _PRIOR_DRAWS))
+        return prior.latent_variables() | prior.belief.prior_variables(self.policy, draws, self.options.seed)
+
+    @cached_property
+    def checks(self) -> tuple[Check, ...]:
+        return check_log(self.study.ordering.log, self.study.whole.layout)
+
+    @cached_property
+    def guarantee(self) -> Guarantee:
+        return self._certifier().learned(self.policy, self.options.delta / self.rivals)
+
+    @cached_property
+    def guaranteed_gain(self) -> float | None:
+        if self.baseline is None:
+            return None
+        return self._certifier().gain(self.policy, self.baseline, self.options.delta / self.rivals)
+
+    def _certifier(self) -> Certifier:
+        model = self.belief.transitions.mean_model(with_reference=False) if self.study.cut else None
+        return Certifier(self.study, self.learned.prior, model)
+
+    def values(self, *policies: Floats) -> Floats:
+        """(policies, draws, S) the values of (P,) policies. Every policy meets the same draws of the model."""
+        models = self.belief.transitions.models(self.draws, self.options.seed, "Evaluating")
+        return np.concatenate([[policy_values(mdp, policy) for policy in policies] for _, mdp in models], axis=1)
+
+    def estimate(self, V: Floats) -> Estimate:
+        return Estimate.of(V @ self.problem.task.start, self.options.delta)
+
+    @cached_property
+    def value_draws(self) -> Floats:
+        """(1 or 2, draws, S) the values of the policy, and of the baseline if there is one."""
+        return self.values(self.policy, *([self.baseline.policy] if self.baseline else []))
+
+    @property
+    def V(self) -> Floats:
+        return self.value_draws[0]
+
+    @cached_property
+    def baseline_value(self) -> Estimate:
+        return self.estimate(self.value_draws[-1])
+
+    @cached_property
+    def improvement(self) -> Improvement | None:
+        if self.baseline is None:
+            return None
+        ours = self.value.draws
+        delta = self.options.delta
+        lower = self.guaranteed_gain
+        gains = ours - self.baseline_value.draws
+        gains[np.abs(gains) <= 1e-9 * np.abs(ours)] = 0  # The same policy is no better for rounding error.
+        gain = Estimate.of(gains, delta)
+        better = float((gains > 0).mean())
+        worse = float((gains < 0).mean())
+        sure = max(1 - delta, 0.5 + 1e-9)
+        verdict = "probably better" if better >= sure else "worse" if worse >= sure else "not shown"
+        return Improvement(
+            gain.mean, gain.interval, better, lower, "guaranteed better" if (lower or 0) > 0 else verdict
+        )
+
+    @cached_property
+    def value(self) -> Estimate:
+        return self.estimate(self.V)
+
+    @cached_property
+    def p_best(self) -> Floats:
+        """(P,) the share of draws in which each pair is optimal, alone or tied."""
+        wins = sum(batch.sum(axis=0) for batch in self.belief.optimal_pairs(self.draws, self.options.seed))
+        return np.asarray(wins) / self.draws
+
+    @cached_property
+    def usage(self) -> Floats:
+        """(P,) the share of the policy's discounted steps that it takes in each pair, in the mean model."""
+        visits = occupancy(self.belief.transitions.mean_model(), self.policy, self.problem.task.start)
+        return visits / (visits.sum() or 1)
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        """(P,) what each pair's transitions rest on: "data", "prior" or "none"."""
+        return np.where(self.problem.pooled_visits > 0, "data", np.where(self.belief.informed, "prior", "none"))
+
+    @cached_property
+    def lam(self) -> float:
+        """The mean trust over visited pairs."""
+        visited = self.problem.pooled_visits > 0
+        trust = self.belief.trust[visited if visited.any() else slice(None)]
+        return float(np.clip(trust.mean(), trust.min(), trust.max()))
+
+
+def assess(study: Study, model: Prior | None, options: Options, learned: Learned, rivals: int = 1) -> Assessment:
+    return Assessment(study, model, options, learned, Baseline.of(options.baseline, study.problem), rivals)

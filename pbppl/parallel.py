@@ -1,0 +1,34 @@
+"""Running work on a `concurrent.futures` executor."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from pbppl.errors import OptionError
+
+T = TypeVar("T")
+
+
+class HoldsUserCode:
+    """Lets pickle take an object that holds a closure, or a function or class from a notebook."""
+
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
+
+
+def check_executor(executor: Any) -> None:
+    if executor is not None and (isinstance(executor, type) or not callable(getattr(executor, "submit", None))):
+        raise OptionError(
+            f"executor must be a concurrent.futures executor, but is {executor!r}. "
+            "Pass one such as ProcessPoolExecutor(), or a Dask client's get_executor()."
+        )
+
+
+def submit(executor: Executor | None, work: Callable[[], T]) -> Callable[[], T]:
+    """Start the work, and return a function that waits for its result. With no executor, that function does it."""
+    return work if executor is None else executor.submit(work).result

@@ -1,0 +1,152 @@
+"""What every posterior over transitions offers."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from pbppl.arrays import Bools, Floats, Ints, run_ids
+from pbppl.labels import percent, text
+from pbppl.planning import MDP, Outcomes, optimal_plan
+from pbppl.planning.chain import policy_values
+from pbppl.planning.endings import Endless
+from pbppl.planning.linear import SMALL
+from pbppl.posterior.base import LONGEST, Belief, Observations, Variables, exported
+from pbppl.posterior.cautious import cautious_model
+from pbppl.posterior.cells import Cells
+from pbppl.progress import progress
+
+
+class Transitions(Belief):
+    """A distribution over a problem's transition probabilities."""
+
+    site = "T"
+    cells: Cells
+
+    @property
+    def transitions(self) -> "Transitions":
+        return self
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """How many numbers one draw takes."""
+
+    @abstractmethod
+    def parts(self, caution: float, *, with_reference: bool = True) -> tuple[Floats, Floats, Floats]:
+        """The mean after the imaginary visits of `caution`: (E,) probabilities of the cells, the (G,) probability that
+        is spread over all outcomes alike, and the (G,) probability of the imaginary outcome.
+        """
+
+    def mean(self, *, with_reference: bool = True) -> Outcomes:
+        """Without the reference, a pair that has data or prior weight holds only the outcomes that those name."""
+        return self.cells.outcomes(*self.parts(0, with_reference=with_reference)[:2])
+
+    @abstractmethod
+    def prior_mean(self) -> Outcomes:
+        """The mean of the untempered prior, given the latent sites' posterior. It is 0 where the prior says nothing."""
+
+    @abstractmethod
+    def left_out(self) -> tuple[Floats, Floats]:
+        """Each distinct observation's count, and its probability had one of them been left out: 1 / E[1/T]."""
+
+    @abstractmethod
+    def sample(self, draws: range, total: int, rng: np.random.Generator) -> Outcomes:
+        """These draws out of a `total`."""
+
+    def mean_model(self, *, with_reference: bool = True) -> MDP:
+        """The MDP of the `mean`."""
+        mdp = self.mean(with_reference=with_reference).mdp(self.problem.rewards)
+        return replace(mdp, gamma=min(mdp.gamma, LONGEST))
+
+    def plan(self, caution: float) -> Ints:
+        try:
+            return optimal_plan(*cautious_model(self.cells, *self.parts(caution), caution)).pairs
+        except Endless as endless:
+            raise endless.explained(self.problem.layout.states, "the best policy") from None
+
+    def optimal_pairs(self, total: int, seed: int) -> Iterator[Bools]:
+        for _, mdp in self.models(total, seed, "Solving draws"):
+            yield optimal_plan(mdp).optimal.reshape(mdp.copies, -1)
+
+    def _pair_draws(self, total: int, seed: int) -> Floats:
+        layout = self.problem.layout
+        return np.concatenate([T.dense(layout.width) for T, _ in self.models(total, seed, "Drawing")])[:, layout.group]
+
+    def q_draws(self, total: int, seed: int) -> Iterator[Floats]:
+        for _, mdp in self.models(total, seed, "Solving draws"):
+            yield optimal_plan(mdp).Q.reshape(mdp.copies, -1)
+
+    @property
+    def site_dims(self) -> dict[str, int]:
+        layout = self.problem.layout
+        return super().site_dims | {"next_state" if layout.successors is None else "slot": layout.width}
+
+    def prior_variables(self, policy: Floats, n: int, seed: int) -> Variables:
+        values = np.concatenate([policy_values(mdp, policy) for _, mdp in self.models(n, seed, "Drawing the prior")])
+        return super().prior_variables(policy, n, seed) | {"J": ([], values @ self.problem.task.start)}
+
+    def observations(self, n: int, seed: int) -> Observations:
+        layout = self.problem.layout
+        rng = np.random.default_rng([seed, 4])
+        seen = self.problem.counts.tocoo()
+        cell = np.searchsorted(np.cumsum(seen.data), exported(int(seen.data.sum())), side="right")
+        group = seen.row[cell]
+        slot = seen.col[cell]
+        batches = [(T.at(group, slot, layout.width), T.draw(group, rng)) for T, _ in self.models(n, seed, "Predicting")]
+        chance, replicates = (np.concatenate(part) for part in zip(*batches, strict=True))
+        likelihood = np.log(np.maximum(chance, 1e-300))
+        # A certain outcome gives a constant column, which some versions of ArviZ's loo can't take.
+        likelihood -= 1e-9 * rng.random(likelihood.shape) * (np.ptp(likelihood, axis=0) < 1e-9)
+        return Observations("outcome", layout.leader[group], slot, likelihood, replicates)
+
+    def misfits(self) -> tuple[Ints, Floats, Callable[[int], str]]:
+        layout = self.problem.layout
+        prior = self.prior_mean()
+        group = run_ids(prior.bounds)
+        expected = prior.probability[0]
+        visits = self.problem.pooled_visits[layout.leader][group]
+        observed = self.problem.counts[group, prior.slot[0]] / np.maximum(visits, 1)
+        informed = np.add.reduceat(expected, prior.bounds[:-1])[group] > 0
+        surprise = np.abs(observed - expected) * np.sqrt(visits) * informed
+        cell = np.lexsort((-surprise, group))[prior.bounds[:-1]]
+        cell = cell[surprise[cell] > 0]
+        pairs = layout.leader[group[cell]]
+        state = layout.next_state(pairs, prior.slot[0, cell])
+
+        def miss(i: int) -> str:
+            outcome = "An ending" if state[i] < 0 else f"Next state {text(layout.states[state[i]])}"
+            return f"{outcome}: {percent(expected[cell[i]])} in the prior, {percent(observed[cell[i]])} in the log."
+
+        return pairs, surprise[cell], miss
+
+    def predictive(self, held_out: csr_array | None) -> float:
+        width = self.problem.layout.width
+        if held_out is None:
+            counts, chances = self.left_out()
+        else:
+            held = held_out.tocoo()
+            possible = (held.col < width) | self.problem.can_end[held.row]
+            counts = held.data[possible]
+            chances = self.mean().at(held.row[possible], held.col[possible], width)[0]
+        with np.errstate(divide="ignore"):
+            return float(np.average(np.log(chances), weights=counts)) if counts.any() else np.nan
+
+    def chunks(self, total: int) -> list[range]:
+        """Runs of draws that are solved together and fit in memory."""
+        S = len(self.problem.layout.states)
+        step = 1 if S > SMALL else max(1, 2_000_000 // (self.size + S * S))
+        return [range(first, min(first + step, total)) for first in range(0, total, step)]
+
+    def models(self, total: int, seed: int, description: str) -> Iterator[tuple[Outcomes, MDP]]:
+        """Draws of the transitions and rewards, in batches. One `total` and `seed` always give the same."""
+        rng = np.random.default_rng(seed)
+        rewards = self.problem.rewards
+        with progress(description, total) as bar:
+            for draws in self.chunks(total):
+                outcomes = self.sample(draws, total, rng)
+                mdp = outcomes.mdp(rewards, reward_draws=rewards.sample(len(draws), rng))
+                yield outcomes, replace(mdp, gamma=min(mdp.gamma, LONGEST))
+                bar.update(len(draws))

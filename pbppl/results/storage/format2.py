@@ -1,0 +1,163 @@
+"""What a saved fit holds: the problem as resolved, the posterior, and every costly result."""
+
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from pbppl.bounds import Score
+from pbppl.data import Log
+from pbppl.data.origin import Origin
+from pbppl.data.split import Ordering
+from pbppl.evaluation.assessment import Assessment
+from pbppl.guarantees import Guarantee
+from pbppl.guarantees.checks import Check
+from pbppl.labels import Labels
+from pbppl.learning import Learned
+from pbppl.options import Options
+from pbppl.planning.linear import SMALL
+from pbppl.posterior import Belief, Cells, DirichletMixture, Ensemble, Posterior, QValues, Sampling, Tempering
+from pbppl.posterior.values import Targets
+from pbppl.problem import Layout, Problem, Rewards
+from pbppl.problem.policies import Baseline
+from pbppl.problem.study import Study
+from pbppl.task import Task
+
+#: The attributes of each object that are stored under their own names.
+_TASK = "gamma states actions reward start terminal allowed successors tied reward_range return_range"
+_LOG = "state action next_state reward terminated episode count reduced spread"
+_PROBLEM = "visits start_source"
+_REWARDS = "by values ended unseen se dof"
+_Q_VALUES = "pair_trust weights centre spread slope factor"
+_GUARANTEE = "lower delta method vacuous reason per_state"
+_OPTIONS = "delta seed"
+_RESULTS = "draws prior_name bound_name lam_option log_summary transitions guaranteed_gain value_draws"
+
+
+def _pick(source: Any, names: str) -> dict[str, Any]:
+    return {name: source[name] if isinstance(source, dict) else getattr(source, name) for name in names.split()}
+
+
+def to_tree(assessment: Assessment) -> dict[str, Any]:
+    """All that a fit would compute on demand is computed now, since its prior can't be saved."""
+    posterior = assessment.posterior
+    sampling = posterior.sampling
+    # Solving every draw of a large problem is slow, and the saved posterior can do that later.
+    small = len(assessment.problem.layout.states) <= SMALL
+    return _pick(assessment, _RESULTS) | {
+        "options": _pick(assessment.options, _OPTIONS),
+        "problem": _problem_tree(assessment.problem),
+        "log": _pick(assessment.study.fitted_log.pruned(), f"states actions state_columns {_LOG}"),
+        "belief": _BELIEFS[posterior.belief.site][0](posterior.belief),
+        "terms": [posterior.log_likelihood, posterior.kl, posterior.kl_se],
+        "sampling": sampling
+        and [sampling.engine, sampling.chains, list(sampling.latents.items()), list(sampling.stats.items())],
+        "pairs": assessment.learned.pairs,
+        "score": astuple(assessment.learned.score),
+        "curve": [[lam, *astuple(score)] for lam, score in assessment.curve.items()],
+        "prior_draws": [[name, dims, draws] for name, (dims, draws) in assessment.prior_draws.items()],
+        "baseline": assessment.baseline and [assessment.baseline.policy, assessment.baseline.source],
+        "guarantee": _pick(assessment.guarantee, f"assumptions {_GUARANTEE}"),
+        "checks": [astuple(check) for check in assessment.checks],
+        "provenance": list(assessment.provenance.items()),
+        "warnings": assessment.fitting_warnings,
+        "p_best": assessment.p_best if small else vars(assessment).get("p_best"),
+    }
+
+
+def from_tree(tree: dict[str, Any]) -> Assessment:
+    log = _log(tree["log"])
+    problem = _problem(tree["problem"], log)
+    options = Options(**_pick(tree["options"], _OPTIONS))
+    sampling = None
+    if tree["sampling"] is not None:
+        engine, chains, latents, stats = tree["sampling"]
+        sampling = Sampling(engine, chains, tree["draws"], dict(latents), dict(stats), ())
+    belief = _BELIEFS[tree["belief"]["kind"]][1](tree["belief"], problem)
+    log_likelihood, kl, kl_se = tree["terms"]
+    posterior = Posterior(belief, log_likelihood, kl, kl_se, sampling)
+    curve = {lam: Score(*score) for lam, *score in tree["curve"]}
+    assessment = Assessment(
+        study=Study(problem.task, log, problem, problem, Ordering(log, False, options.seed, ())),
+        model=None,
+        options=options,
+        learned=Learned(None, posterior, tree["pairs"], Score(*tree["score"]), curve, ()),
+        baseline=tree["baseline"] and Baseline(*tree["baseline"]),
+    )
+    guarantee = tree["guarantee"]
+    vars(assessment).update(
+        _pick(tree, _RESULTS),
+        prior_draws={name: (dims, draws) for name, dims, draws in tree["prior_draws"]},
+        guarantee=Guarantee(**_pick(guarantee, _GUARANTEE), assumptions=tuple(guarantee["assumptions"])),
+        checks=tuple(Check(*check) for check in tree["checks"]),
+        provenance=dict(tree["provenance"]),
+        fitting_warnings=tuple(tree["warnings"]),
+    )
+    if tree["p_best"] is not None:
+        vars(assessment).update(p_best=tree["p_best"])
+    return assessment
+
+
+def _log(tree: dict[str, Any]) -> Log:
+    return Log(
+        states=Labels.of(tree["states"]),
+        actions=Labels.of(tree["actions"]),
+        origins=(Origin("the saved log", "index", np.arange(len(tree["state"]))),),
+        state_columns=tuple(tree["state_columns"]),
+        **_pick(tree, _LOG),
+    )
+
+
+def _problem_tree(problem: Problem) -> dict[str, Any]:
+    counts = problem.counts.tocoo()
+    return _pick(problem, _PROBLEM) | {
+        "task": _pick(problem.task, _TASK),
+        "counts": [counts.data, counts.row, counts.col],
+        "rewards": _pick(problem.rewards, f"bounds {_REWARDS}"),
+    }
+
+
+def _problem(tree: dict[str, Any], log: Log) -> Problem:
+    layout = Layout.of(Task(**_pick(tree["task"], _TASK)))
+    count, group, slot = tree["counts"]
+    return Problem(
+        layout=layout,
+        counts=csr_array((count, (group, slot)), shape=(layout.n_groups, layout.width + 1)),
+        rewards=Rewards(layout, bounds=tuple(tree["rewards"]["bounds"]), **_pick(tree["rewards"], _REWARDS)),
+        unpooled=0,
+        fixed_sizes=log.fixed_sizes,
+        warnings=(),
+        **_pick(tree, _PROBLEM),
+    )
+
+
+def _transitions_tree(belief: Any) -> dict[str, Any]:
+    members = belief.members if isinstance(belief, Ensemble) else [belief]
+    return {
+        "kind": "T",
+        "cells": [belief.cells.group, belief.cells.slot],
+        "tempering": list(members[0].tempering),
+        "pair_trust": belief.pair_trust if isinstance(belief, Ensemble) else None,
+        **{name: np.stack([getattr(member, name) for member in members]) for name in ("alpha", "flat", "weights")},
+    }
+
+
+def _transitions(tree: dict[str, Any], problem: Problem) -> Belief:
+    cells = Cells(problem, *tree["cells"])
+    tempering = Tempering(*tree["tempering"])
+    each = zip(tree["alpha"], tree["flat"], tree["weights"], strict=True)
+    members = [DirichletMixture(cells, alpha, flat, tempering, weights) for alpha, flat, weights in each]
+    return members[0] if tree["pair_trust"] is None else Ensemble(members, tree["pair_trust"])
+
+
+def _q_values_tree(belief: Any) -> dict[str, Any]:
+    return {"kind": "Q", "targets": list(belief.targets), **_pick(belief, _Q_VALUES)}
+
+
+def _q_values(tree: dict[str, Any], problem: Problem) -> Belief:
+    return QValues(problem, Targets(*tree["targets"]), **_pick(tree, _Q_VALUES))
+
+
+#: How the belief about each site is written, and read.
+_BELIEFS = {"T": (_transitions_tree, _transitions), "Q": (_q_values_tree, _q_values)}
