@@ -12,7 +12,7 @@ import pandas as pd
 from pbppl import checks, limits
 from pbppl.arrays import Bools, Ints
 from pbppl.data.column import Column, objects
-from pbppl.data.encoding import encode, labels_like
+from pbppl.data.labelling import label_indices, labels_like
 from pbppl.data.numerals import number_in
 from pbppl.data.rows import filled_columns
 from pbppl.data.sources import Table, open_table
@@ -118,7 +118,7 @@ class ArrayFile:
             return [column.flags() for column in columns]
         if self.field == "reward":
             return [column.numbers(optional=True) for column in columns]
-        groups, indices = encode(*columns)
+        groups, indices = label_indices(*columns)
         ids = groups if all(isinstance(group, int) for group in groups) else range(len(groups))
         return [np.array([*ids, np.nan])[index] for index in indices]
 

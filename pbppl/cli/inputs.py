@@ -15,7 +15,7 @@ from pbppl import priors
 from pbppl.cli.policy_file import read_policy
 from pbppl.cli.task_file import read_task
 from pbppl.data import Log, read_log
-from pbppl.data.roles import Request
+from pbppl.data.rows import Request
 from pbppl.errors import InputError, OptionError, PriorError, TaskError
 from pbppl.labels import listing
 from pbppl.task import Task
@@ -28,9 +28,18 @@ class Job:
     task: Task
     columns: dict[str, Any]
     last: str
+    encoding: str | None
+    date_format: str | None
 
     def read(self, path: str, where: list[str], flag: str = "--where") -> Log:
-        return read_log(path, columns=self.columns, where=_pairs(where, flag), last=self.last)
+        return read_log(
+            path,
+            columns=self.columns,
+            where=_pairs(where, flag),
+            last=self.last,
+            encoding=self.encoding,
+            date_format=self.date_format,
+        )
 
     def policy(self, path: str) -> dict[Any, dict[Any, float]]:
         return read_policy(path, Request.of(self.columns, None).roles.get("state", ()))
@@ -56,7 +65,8 @@ def load_job(arguments: argparse.Namespace) -> Job:
         task = replace(task, **flags)
     else:
         task, columns = read_task(arguments.task, flags)
-    return Job(task, columns | _pairs(arguments.column, "--column", may_be_empty=True), arguments.last)
+    columns |= _pairs(arguments.column, "--column", may_be_empty=True)
+    return Job(task, columns, arguments.last, arguments.encoding, arguments.date_format)
 
 
 def load_priors(arguments: argparse.Namespace, job: Job) -> dict[str, Callable[..., Any]]:

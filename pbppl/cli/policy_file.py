@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pbppl.cli.array_files import axis_columns
-from pbppl.data.encoding import labels_like
+from pbppl.data.labelling import labels_like
 from pbppl.data.rows import filled_columns
 from pbppl.data.sources import open_table
 from pbppl.errors import PolicyError

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pbppl.cli.array_files import ArrayFile, read_labels
-from pbppl.data.roles import Request
+from pbppl.data.rows import Request
 from pbppl.data.sources.files import File
 from pbppl.errors import InputError, TaskError
 from pbppl.labels import Labels, listing, suggestion
@@ -34,7 +34,8 @@ def read_task(path: str, overrides: dict[str, Any]) -> tuple[Task, dict[str, Any
 
 def _parsed(path: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(b"".join(File(path).blocks()).decode())
+        with File(path).text() as stream:
+            return tomllib.loads(stream.read())
     except (RecursionError, tomllib.TOMLDecodeError) as cause:
         raise TaskError(
             f'{path} is not valid TOML: {cause}. Write each line as key = value, with text in "straight quotes".'

@@ -14,23 +14,21 @@ from numpy.typing import NDArray
 
 from pbppl.arrays import Bools, Floats, Ints
 from pbppl.data import dates
-from pbppl.data.bulk import look_up, present
 from pbppl.data.numerals import Parsed, arrow_text, matching, number_in, parse_numbers, spelled_numbers
 from pbppl.data.origin import Origin
-from pbppl.errors import LogError
+from pbppl.errors import LogError, OptionError
 from pbppl.labels import key, plain
 
-# Excel writes TRUE and FALSE in the user's language.
-_TRUE = ("1", "1,0", "true", "t", "yes", "y", "wahr", "ja", "vrai", "oui", "verdadero", "sí", "vero", "waar")
-_FALSE = ("0", "0,0", "false", "f", "no", "n", "falsch", "nein", "faux", "non", "falso", "onwaar")
-_FLAGS = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
+_TRUE = ("1", "1,0", "true", "t", "yes", "y")
+_FALSE = ("0", "0,0", "false", "f", "no", "n")
 
 
 class Times(NamedTuple):
-    """(N,) numbers, and whether they are dates, in seconds."""
+    """(N,) numbers; whether they are dates, in seconds; and what was assumed in reading them."""
 
     values: Floats
     dated: bool
+    warnings: tuple[str, ...] = ()
 
 
 def objects(values: Iterable[Any]) -> NDArray[Any]:
@@ -38,19 +36,22 @@ def objects(values: Iterable[Any]) -> NDArray[Any]:
     return np.fromiter(values, dtype=object)
 
 
-def match_keys(values: Iterable[Any]) -> frozenset[Hashable]:
+def present(codes: Ints, n: int) -> Bools:
+    """(n,) which codes occur."""
+    seen = np.zeros(n, dtype=bool)
+    seen[codes] = True
+    return seen
+
+
+def match_key(value: Any) -> Hashable:
     """What a filter compares. 4, 4.0 and "4" all match each other, and so do True and "TRUE"."""
-    return frozenset(map(_match_key, values))
-
-
-def _match_key(value: Any) -> Hashable:
     found = key(number_in(plain(value)))
     return str(found).lower() if str(found).lower() in ("true", "false") else found
 
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """Record i holds ``values[codes[i]]``, or ``values[i]`` without codes. `None`, NaN and NaT are empty cells.
+    """Row i holds ``values[codes[i]]``, or ``values[i]`` without codes. `None`, NaN and NaT are empty cells.
 
     Attributes:
         values: Numbers, flags or dates; or, with codes, Python objects.
@@ -85,7 +86,7 @@ class Column:
         except (TypeError, UnicodeError) as cause:
             raise LogError(f"{origin.name}, column {name!r}: {cause}. Use numbers, text or tuples of them.") from cause
         values = [None if isinstance(value, str) and not value.strip() else plain(value) for value in distinct]
-        return cls(name, objects([*values, None]), np.where(codes < 0, len(values), codes).astype(np.int32), origin)
+        return cls(name, objects([*values, None]), (codes % (len(values) + 1)).astype(np.int32), origin)
 
     def __len__(self) -> int:
         return len(self.origin.numbers)
@@ -94,138 +95,140 @@ class Column:
     def title(self) -> str:
         return f"{self.origin.name}, column {self.name!r}"
 
-    def take(self, records: Ints, origin: Origin | None = None) -> "Column":
-        """Some of the records, in the order given. Columns of one table can share their `origin`."""
-        origin = origin or self.origin.take(records)
+    def take(self, rows: Ints, origin: Origin | None = None) -> "Column":
+        """Some of the rows, in the order given. Columns of one table can share their `origin`."""
+        origin = origin or self.origin.take(rows)
         if self.codes is None:
-            return replace(self, values=self.values[records], origin=origin)
-        return replace(self, codes=self.codes[records], origin=origin)
-
-    def blank(self, records: Bools) -> "Column":
-        """The column with these records emptied."""
-        values, codes = self.coded
-        return replace(self, values=objects([*values, None]), codes=np.where(records, np.int32(len(values)), codes))
+            return replace(self, values=self.values[rows], origin=origin)
+        return replace(self, codes=self.codes[rows], origin=origin)
 
     @cached_property
     def coded(self) -> tuple[NDArray[Any], Ints]:
         """Values and codes, whether or not the column came with codes."""
-        values = self.values
         if self.codes is not None:
-            return values, self.codes
-        if values.dtype.kind == "b":
-            return np.array([False, True]), values.view(np.uint8)
-        if values.dtype.kind == "i" and len(values) and values.min() >= 0 and (top := values.max()) < len(values):
-            return np.arange(int(top) + 1), values
-        codes, distinct = pd.factorize(values, use_na_sentinel=False)
-        return distinct, codes
+            return self.values, self.codes
+        if self.values.dtype.kind == "i" and len(self) and self.values.min() >= 0 and self.values.max() < len(self):
+            return np.arange(int(self.values.max()) + 1), self.values
+        codes, distinct = pd.factorize(self.values, use_na_sentinel=False)
+        return distinct, codes.astype(np.int32)
 
     @cached_property
     def held(self) -> Ints:
-        """The indices of the `coded` values that some record holds, the empty ones aside."""
+        """The indices of the `coded` values that some row holds, the empty ones aside."""
         values, codes = self.coded
         return np.flatnonzero(present(codes, len(values)) & ~pd.isna(values))
-
-    def spread(self, results: NDArray[Any], fill: Any) -> NDArray[Any]:
-        """From a result for each `held` value to one for each record. Empty cells get `fill`."""
-        values, codes = self.coded
-        table = np.full(len(values), fill, dtype=results.dtype)
-        table[self.held] = results
-        if codes.dtype == table.dtype and np.array_equal(table, np.arange(len(table))):
-            return codes
-        return look_up(table, codes)
 
     @property
     def distinct(self) -> NDArray[Any]:
         """The `held` values."""
         return self.coded[0][self.held]
 
-    def empty_cells(self) -> Bools | None:
-        """Which records have no value; `None` if all have one."""
-        if self.values.dtype.kind in "biu" or not (missing := pd.isna(self.values)).any():
-            return None
-        missing = missing if self.codes is None else look_up(missing, self.codes)
-        return missing if missing.any() else None
+    def by_row(self, results: NDArray[Any], fill: Any) -> NDArray[Any]:
+        """From a result for each `distinct` value to one for each row. Empty cells get `fill`."""
+        values, codes = self.coded
+        table = np.full(len(values), fill, dtype=results.dtype)
+        table[self.held] = results
+        unchanged = table.dtype == codes.dtype and np.array_equal(table, np.arange(len(table)))
+        return codes if unchanged else table[codes]
 
     def is_empty(self) -> Bools:
-        missing = self.empty_cells()
-        return np.zeros(len(self), dtype=bool) if missing is None else missing
+        missing = pd.isna(self.values)
+        if self.codes is None:
+            return missing
+        return missing[self.codes] if missing.any() else np.zeros(len(self), dtype=bool)
 
-    def matches(self, wanted: frozenset[Hashable]) -> Bools:
-        """Which records hold a value with one of these `match_keys`."""
-        values = list(self.distinct)
-        hits = np.array([_match_key(value) in wanted for value in values], dtype=bool)
-        if self.separator not in ("", ",") and (numbers := spelled_numbers(values, self.separator)):
+    def matches(self, values: Iterable[Any]) -> Bools:
+        """Which rows hold one of these values."""
+        wanted = set(map(match_key, values))
+        hits = np.array([match_key(value) in wanted for value in self.distinct], dtype=bool)
+        if self.separator not in ("", ",") and (numbers := spelled_numbers(list(self.distinct), self.separator)):
             hits |= [key(number) in wanted for number in numbers]
-        return self.spread(hits, False)
+        return self.by_row(hits, False)
 
-    def refuse(self, bad: Bools | None, expected: str, doubt: str = "") -> None:
-        """Report the first of the bad records, if there is one."""
-        if bad is None or not bad.any():
+    def refuse(self, bad: Bools, needed: str = "", doubt: str = "") -> None:
+        """Report the first of the bad rows, if there is one: what is `needed` there, or else the `doubt` about it."""
+        if not bad.any():
             return
-        record = int(np.argmax(bad))
-        value = self.values[record if self.codes is None else self.codes[record]]
+        row = int(np.argmax(bad))
+        value = self.values[row if self.codes is None else self.codes[row]]
         found = "the value is missing (empty or NaN)" if pd.isna(value) is True else f"found {plain(value)!r:.80}"
-        mend = f"but {doubt}" if doubt else f"where {expected} is needed. Correct or remove that row"
+        mend = f"but {doubt}" if doubt else f"where {needed} is needed. Correct or remove that row"
         raise LogError(
-            f"{self.origin.place(record)}, column {self.name!r}: {found}, {mend} ({bad.sum():,} like it in all)."
+            f"{self.origin.place(row)}, column {self.name!r}: {found}, {mend} ({bad.sum():,} like it in all)."
         )
 
     def require_values(self) -> None:
         """Refuse an empty cell."""
-        self.refuse(self.empty_cells(), "a label")
+        self.refuse(self.is_empty(), "a label")
 
     def numbers(self, *, optional: bool = False) -> Floats:
-        """The records as finite numbers. If they are `optional`, an empty cell gives NaN."""
-        if self.codes is None and self.values.dtype.kind in "biuf":
-            numbers = self.values.astype(float, copy=False)
-        else:
-            numbers = self._settled(self._as_numbers())
-        if not (finite := np.isfinite(numbers)).all():
-            self.refuse(~finite & ~(optional & self.is_empty()), "a finite number")
+        """The rows as finite numbers. If they are `optional`, an empty cell gives NaN."""
+        numbers = self._cells().astype(float, copy=False) if self._is_numeric else self._undoubted(self._parsed())
+        self.refuse(~np.isfinite(numbers) & ~(optional & self.is_empty()), "a finite number")
         return numbers
 
-    def _as_numbers(self) -> Parsed:
-        values = self.distinct
-        numeric = np.array([isinstance(value, int | float | np.number) for value in objects(values)], dtype=bool)
-        numeric &= values.dtype.kind not in "Mm"
-        parsed = parse_numbers(arrow_text(objects(values[~numeric])), self.separator)
-        numbers, doubtful = np.zeros(len(values)), np.zeros(len(values), dtype=bool)
-        numbers[numeric] = [value if abs(value) < 1e308 else np.inf for value in objects(values[numeric])]
-        numbers[~numeric] = parsed.numbers
-        doubtful[~numeric] = False if parsed.doubtful is None else parsed.doubtful
-        return Parsed(numbers, doubtful, parsed.doubt)
-
-    def _settled(self, parsed: Parsed) -> Floats:
-        if parsed.doubtful is not None and parsed.doubtful.any():
-            self.refuse(self.spread(parsed.doubtful, False), "", parsed.doubt)
-        return self.spread(parsed.numbers, np.nan)
-
-    def times(self, notes: list[str], *, optional: bool = False) -> Times:
-        """The records as numbers or as dates, whichever most are. If they are `optional`, a bad one gives NaN."""
-        kind = self.values.dtype.kind
-        if self.codes is None:
-            times = Times(
-                dates.seconds(self.values) if kind in "Mm" else self.values.astype(float, copy=False), kind == "M"
-            )
+    def times(self, date_format: str | None, *, optional: bool = False) -> Times:
+        """The rows as numbers or as dates, whichever most are. If they are `optional`, a bad one gives NaN."""
+        if self.values.dtype.kind in "Mm":
+            times = Times(dates.seconds(self.values), self.values.dtype.kind == "M")
+        elif date_format is not None:
+            times = Times(self.by_row(self._formatted_dates(date_format), np.nan), True)
+        elif self._is_numeric:
+            times = Times(self._cells().astype(float, copy=False), False)
         else:
-            parsed, texts = self._as_numbers(), arrow_text(self.distinct)
-            months = matching(texts, r"^((0[1-9]|1[0-2])\.(19|20)\d\d|(19|20)\d\d\.(0[1-9]|1[0-2]))$").all()
-            dated = bool(np.isnan(parsed.numbers).sum() > len(texts) / 2 or (months and not self.typed))
-            parsed = dates.parse_dates(texts.to_pylist(), notes, self.title) if dated and len(texts) else parsed
-            times = Times(self._settled(parsed), dated)
-        if not (finite := np.isfinite(times.values)).all():
-            if optional:
-                return Times(np.where(finite, times.values, np.nan), times.dated)
-            self.refuse(~finite, "a date like the others, or written as 2024-01-31," if times.dated else "a number")
-        calendar = None if times.dated else dates.from_digits(times.values)
+            parsed = self._parsed()
+            texts = arrow_text(self.distinct)
+            months = not self.typed and matching(texts, dates.DOTTED_MONTH).all()
+            dated = bool(months or np.isnan(parsed.numbers).sum() > len(texts) / 2)
+            parsed = dates.parse_dates(texts.to_pylist(), self.title) if dated else parsed
+            times = Times(self._undoubted(parsed), dated, parsed.warnings)
+        bad = ~np.isfinite(times.values)
+        if optional and bad.any():
+            return Times(np.where(bad, np.nan, times.values), times.dated)
+        if times.dated:
+            self.refuse(self.is_empty(), "a date")
+            like = f"in the format {date_format!r}" if date_format else "like the others"
+            self.refuse(bad, doubt=f"the dates must all be {like}. Correct that row. Or else: {dates.MEND}")
+            return times
+        self.refuse(bad, "a number")
+        calendar = dates.from_digits(times.values)
         return times if calendar is None else Times(calendar, True)
 
     def flags(self) -> Bools:
-        """The records as true or false."""
-        if self.codes is None and self.values.dtype.kind == "b":
+        """The rows as true or false."""
+        if self.values.dtype == bool:
             return self.values
-        spellings = (str(number_in(plain(value))).strip().casefold() for value in self.distinct)
-        flags = self.spread(np.array([_FLAGS.get(spelling, 2) for spelling in spellings], dtype=np.uint8), 2)
-        if flags.max(initial=0) > 1:
-            self.refuse(flags > 1, "true or false, yes or no, or 1 or 0")
-        return flags.astype(bool)
+        spellings = [str(number_in(plain(value))).strip().casefold() for value in self.distinct]
+        self.refuse(~self.by_row(np.isin(spellings, _TRUE + _FALSE), False), "true or false, yes or no, or 1 or 0")
+        return self.by_row(np.isin(spellings, _TRUE), False)
+
+    @property
+    def _is_numeric(self) -> bool:
+        return self.values.dtype.kind in "biuf"
+
+    def _cells(self) -> NDArray[Any]:
+        return self.values if self.codes is None else self.values[self.codes]
+
+    def _parsed(self) -> Parsed:
+        """The `distinct` values as numbers, with NaN for what is neither a number nor its text."""
+        values = objects(self.distinct)
+        parsed = parse_numbers(
+            arrow_text([value if isinstance(value, str) else "" for value in values]), self.separator
+        )
+        numeric = np.array([isinstance(value, int | float) for value in values], dtype=bool)
+        numbers = parsed.numbers.copy()
+        numbers[numeric] = [value if abs(value) < 1e308 else np.inf for value in values[numeric]]
+        return parsed._replace(numbers=numbers)
+
+    def _formatted_dates(self, date_format: str) -> Floats:
+        try:
+            return dates.to_seconds([str(plain(value)).strip() for value in self.distinct], date_format)
+        except (TypeError, ValueError) as cause:
+            raise OptionError(
+                f"date_format={date_format!r} can't be used ({cause}). Write it as '%d/%m/%Y'."
+            ) from cause
+
+    def _undoubted(self, parsed: Parsed) -> Floats:
+        if parsed.doubtful is not None:
+            self.refuse(self.by_row(parsed.doubtful, False), doubt=parsed.doubt)
+        return self.by_row(parsed.numbers, np.nan)

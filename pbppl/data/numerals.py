@@ -17,11 +17,12 @@ _NUMBER = r"^[+-]?((\d+|[1-9]\d{{0,2}}([{group} ']\d{{3}})+)([{mark}]\d*)?|[{mar
 
 
 class Parsed(NamedTuple):
-    """A number for each text, or NaN; and if the column can't be read in just one way, which texts and why."""
+    """A number for each text, or NaN; which texts have no single reading, and why; and what was assumed."""
 
     numbers: Floats
     doubtful: Bools | None = None
     doubt: str = ""
+    warnings: tuple[str, ...] = ()
 
 
 def number_in(value: Any) -> Any:
@@ -43,16 +44,18 @@ def arrow_text(values: Sequence[Any] | Any) -> pa.Array:
 
 
 def matching(texts: pa.Array, pattern: str) -> Bools:
-    return pc.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
+    return pc.match_substring_regex(texts, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def parse_numbers(texts: pa.Array, separator: str) -> Parsed:
     """One column has one decimal mark. Where its values leave that open, only the usual one for `separator` will do."""
     if not matching(texts, r"^-?[0-9.,]+$").all():
         texts = _tidy(texts)
-    point, comma = (matching(texts, _NUMBER.format(mark=mark, group=group)) for mark, group in (".,", ",."))
+    point = matching(texts, _NUMBER.format(mark=".", group=","))
+    comma = matching(texts, _NUMBER.format(mark=",", group="."))
     votes = (point & ~comma).sum(), (comma & ~point).sum()
-    mark, other = ",." if votes[1] > votes[0] or (votes[0] == votes[1] and separator == ";") else ".,"
+    mark = "," if votes[1] > votes[0] or (votes[0] == votes[1] and separator == ";") else "."
+    other = "." if mark == "," else ","
     digits = pc.replace_substring(pc.replace_substring_regex(texts, f"^\\+|[{other} ']", ""), mark, ".")
     valid = point if mark == "." else comma
     numbers = pc.if_else(pa.array(valid), digits, "nan").cast(pa.float64()).to_numpy()

@@ -1,4 +1,4 @@
-"""A log from rows that hold no next state, such as one row for each customer and month."""
+"""Records from rows that hold no next state, such as one row for each customer and month."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pbppl.arrays import Bools, Floats, Ints
-from pbppl.data.bulk import by_appearance
+from pbppl.arrays import Bools
 from pbppl.data.column import Times, objects
-from pbppl.data.encoding import encode, encode_jointly, identifiers
-from pbppl.data.log import UNRECORDED, Log
-from pbppl.data.order import time_order
+from pbppl.data.dates import DAY
+from pbppl.data.labelling import by_appearance, identifiers, label_indices, state_indices
+from pbppl.data.records import UNRECORDED, Records, added
 from pbppl.data.rows import Rows
-from pbppl.data.transitions import flags
+from pbppl.data.transitions import time_order
 from pbppl.errors import LogError
 from pbppl.labels import key, plain, plural
 
@@ -34,7 +33,7 @@ class Panel:
         columns: The names of the action's and the reward's column.
     """
 
-    rows: Log
+    rows: Records
     names: NDArray[Any]
     times: Times
     timed: bool
@@ -45,91 +44,82 @@ class Panel:
 
     @classmethod
     def of(cls, source: Rows, last: str) -> "Panel":
-        roles, notes = source.roles, list(source.notes)
+        roles = source.roles
         for column in roles["state"]:
             column.require_values()
-        states, (state,) = encode_jointly(roles["state"])
-        actions, (action,) = encode(*roles["action"])
-        episode, names = identifiers(*roles["episode"]) if "episode" in roles else (0 * state, np.zeros(1))
-        times = roles["time"][0].times(notes) if "time" in roles else None
+        states, (state,) = state_indices(roles["state"])
+        actions, (action,) = label_indices(*roles["action"])
+        episode, names = source.episodes()
+        # Rows are counted before filtering, so that one filtered out leaves a gap.
+        times = source.times() or Times(_unfiltered(source).query("kept")["time"].to_numpy(float), False)
         resumed = np.zeros(len(state), dtype=bool)
-        if times is None:  # Rows are counted before filtering, so that one filtered out leaves a gap.
-            everything = _all_rows(source)
-            times = Times(everything["time"].to_numpy(float)[everything["kept"]], False)
         if last != "truncated" and source.kept is not None:
-            resumed = _resumed(_all_rows(source))
-        rows = Log(
+            resumed = _resumed(_unfiltered(source))
+        rows = Records(
             states=states,
             actions=actions,
             state=state,
             action=action,
             next_state=np.broadcast_to(UNRECORDED, len(state)),
             reward=roles["reward"][0].numbers(optional=True) if "reward" in roles else None,
-            terminated=flags(roles, "terminated"),
+            terminated=source.flags("terminated"),
             episode=episode,
             count=None,
-            origins=(roles["action"][0].origin,),
+            origins=(source.origin,),
             skipped=source.skipped,
-            notes=tuple(notes),
+            reading_warnings=source.warnings + times.warnings,
             state_columns=tuple(column.name for column in roles["state"]),
         )
         columns = roles["action"][0].name, roles["reward"][0].name if "reward" in roles else ""
-        return cls(rows, names, times, "time" in roles, flags(roles, "truncated"), resumed, last, columns)
+        return cls(rows, names, times, "time" in roles, source.flags("truncated"), resumed, last, columns)
 
-    def continued(self, other: "Panel", notes: list[str]) -> Log | None:
-        """The log of both, if one takes up where the other ends."""
+    def linked(self, other: "Panel") -> tuple["Panel | None", tuple[str, ...]]:
+        """The rows of both, if one takes up where the other ends. If not, a warning where they seem meant to."""
         first, then = sorted((self, other), key=lambda panel: panel.times.values.min())
-        if first.times.dated != then.times.dated:
-            return None
+        if not (first.timed and then.timed and first.times.dated == then.times.dated):
+            return None, ()
         codes, names = pd.factorize(objects(key(plain(name)) for panel in (first, then) for name in panel.names))
-        episode = np.concatenate([codes[first.rows.episode], codes[len(first.names) :][then.rows.episode]])
+        shared = len(codes) - len(names)
         if first.last != then.last or first.times.values.max() >= then.times.values.min():
-            if first.times.dated and (shared := len(first.names) + len(then.names) - len(names)):
-                notes.append(
-                    f"The joined logs share {plural(shared, 'episode name')}, but overlap in time or differ in `last`. "
-                    "So those episodes are not linked, and a row that is in both counts twice. Read both with one "
-                    "`last`, and join them in time order without the dates that they share."
-                )
-            return None
-        return replace(
+            warning = (
+                f"The joined logs share {plural(shared, 'episode name')}, but overlap in time or differ in `last`. "
+                "So those episodes are not linked, and a row that is in both counts twice. Read both with one "
+                "`last`, and join them in time order without the dates that they share."
+            )
+            return None, (warning,) if first.times.dated and shared else ()
+        episode = np.concatenate([codes[first.rows.episode], codes[len(first.names) :][then.rows.episode]])
+        both = replace(
             then,
-            rows=replace(Log.concatenated([first.rows, then.rows]), episode=episode),
+            rows=replace(Records.concatenated([first.rows, then.rows]), episode=episode),
             names=names,
             times=Times(np.concatenate([first.times.values, then.times.values]), first.times.dated),
             truncated=np.concatenate([first.truncated, then.truncated]),
             resumed=np.concatenate([first.resumed, then.resumed]),
-        ).log()
+        )
+        return both, ()
 
-    def log(self) -> Log:
+    def transitions(self) -> Records:
         """Pair each row with the next of its episode."""
-        rows, notes = self.rows, list(self.rows.notes)
+        rows = self.rows
         assert rows.episode is not None
         if self.timed:
-            sorted_rows, calendar = time_order(rows.episode, self.names, self.times, rows.place)
+            order, calendar = time_order(rows.episode, self.names, self.times, rows.place)
         else:
-            sorted_rows, calendar = np.argsort(rows.episode, kind="stable"), False
-        order = np.arange(len(rows.state)) if sorted_rows is None else sorted_rows
-        time, same = self.times.values[order], np.diff(rows.episode[order]) == 0
+            order = np.argsort(rows.episode, kind="stable")
+            calendar = False
+        time = self.times.values[order]
+        same = np.diff(rows.episode[order]) == 0
         step = np.diff(time)[same].min(initial=np.inf) if self.timed else 1.0
-        follows, final = np.append(same & (np.diff(time) < _GAP * step), False), np.append(~same, True)
-        if self.timed and (gaps := same.sum() - follows.sum()) > same.sum() / 2:
-            notes.append(_uneven(gaps, step / 86_400 if self.times.dated else step, self.times.dated))
+        follows = np.append(same & (np.diff(time) < _GAP * step), False)
+        final = np.append(~same, True)
+        warnings = self._uneven_times(int(same.sum()), int(follows.sum()), step)
 
         truncated = self.truncated[order]
         stops = final & ~truncated & ~self.resumed[order] & ~rows.terminated[order]
         at_the_end = stops & (time >= time.max() - (step / 2 if step < np.inf else 0))
         ends = stops & ~(at_the_end & (self.last == "churn")) & (self.last != "truncated")
-        if calendar and self.last == "terminated" and at_the_end.sum() > 1:
-            notes.append(
-                f"{plural(at_the_end.sum(), 'episode')} of {final.sum():,} are still there at the log's last time, and "
-                "last='terminated' ends them too. If the export merely stops there, use last='churn'."
-            )
-        early = stops.sum() - at_the_end.sum()
-        if calendar and self.last == "truncated" and early > 1 and not rows.terminated.any():
-            notes.append(
-                f"{plural(early, 'episode')} of {final.sum():,} stop before the log's last time, and are read as cut "
-                "short, so nothing ever ends. If they left for good, use last='churn' (--last churn)."
-            )
+        if calendar:
+            warnings += self._doubtful_last(int(stops.sum()), int(at_the_end.sum()))
         # A row with no action only says where the step before it led. Any other after an ending starts afresh.
         leads_to_bare = follows & (np.roll(rows.action[order], -1) < 0)
         terminated = rows.terminated[order] | ends
@@ -139,47 +129,64 @@ class Panel:
         used = np.flatnonzero((follows | terminated) & ~outcome)
         if calendar:
             used = used[np.argsort(time[used], kind="stable")]
-        if len(rows.origins) > 1:
-            bounds = np.cumsum([len(origin.numbers) for origin in rows.origins])
-            used = used[np.argsort(np.searchsorted(bounds, order[used], side="right"), kind="stable")]
-        log = replace(
+        used = used[np.argsort(rows.source_of(order[used]), kind="stable")]
+        records = replace(
             rows.take(order[used]),
             next_state=np.where(follows, np.roll(rows.state[order], -1), np.int32(UNRECORDED))[used],
             terminated=terminated[used],
             episode=by_appearance(np.cumsum(np.append(False, ~follows[:-1]))[used])[0],
-            skipped={k: n for k, n in {**rows.skipped, "with no next state": len(order) - len(used)}.items() if n},
-            notes=tuple(notes),
+            skipped=added(rows.skipped, {"with no next state": len(order) - len(used)}),
+            reading_warnings=rows.reading_warnings + warnings,
         )
-        self._require_values(log)
-        log = log.pruned()
-        object.__setattr__(log, "panel", self if self.timed else None)
-        return log
+        self._require_values(records)
+        return records.pruned()
 
-    def _require_values(self, log: Log) -> None:
+    def _uneven_times(self, intervals: int, steps: int, step: float) -> tuple[str, ...]:
+        if not self.timed or steps >= intervals / 2:
+            return ()
+        length = f"{step / DAY:.4g} days" if self.times.dated else f"{step:.4g}"
+        return (
+            f"The times are uneven. One step is taken to last {length}, the shortest interval, so "
+            f"{plural(intervals - steps, 'longer one')} count as gaps, and the rows before those are unused. If every "
+            "row is the next step, number each episode's rows and give that as `time`.",
+        )
+
+    def _doubtful_last(self, stops: int, at_the_end: int) -> tuple[str, ...]:
+        """A warning if the episodes that stop with no flag suggest another `last`."""
+        if self.last == "terminated" and at_the_end > 1:
+            return (
+                f"{plural(at_the_end, 'episode')} of {len(self.names):,} are still there at the log's last time, and "
+                "last='terminated' ends them too. If the export merely stops there, use last='churn'.",
+            )
+        if self.last == "truncated" and stops - at_the_end > 1 and not self.rows.terminated.any():
+            return (
+                f"{plural(stops - at_the_end, 'episode')} of {len(self.names):,} stop before the log's last time, and "
+                "are read as cut short, so nothing ever ends. If they left for good, use last='churn' (--last churn).",
+            )
+        return ()
+
+    def _require_values(self, records: Records) -> None:
         """An unused row needs no action and no reward."""
-        missing = log.action < 0, np.zeros(0, dtype=bool) if log.reward is None else np.isnan(log.reward)
+        missing = records.action < 0, np.isnan([] if records.reward is None else records.reward)
         for bad, name, needed in zip(missing, self.columns, ("a label", "a finite number"), strict=True):
             if bad.any():
                 raise LogError(
-                    f"{log.place(int(bad.argmax()))}, column {name!r}: the value is missing (empty or NaN), where "
+                    f"{records.place(int(bad.argmax()))}, column {name!r}: the value is missing (empty or NaN), where "
                     f"{needed} is needed. Correct or remove that row ({bad.sum():,} like it in all)."
                 )
 
 
-def _all_rows(source: Rows) -> pd.DataFrame:
+def _unfiltered(source: Rows) -> pd.DataFrame:
     """The episode and time of every row, and whether the filter kept it. A row that it removed may hold anything."""
     roles = source.unfiltered or source.roles
-    frame = pd.DataFrame({"kept": np.ones(len(roles["action"][0]), dtype=bool) if source.kept is None else source.kept})
-    frame["episode"] = 0
+    episode = np.zeros(len(roles["action"][0]), dtype=np.int32)
     if "episode" in roles:
         named = np.flatnonzero(~roles["episode"][0].is_empty())
-        episode: Ints = np.full(len(frame), -1)
-        episode[named] = identifiers(roles["episode"][0].take(named))[0]
-        frame["episode"] = episode
-    time: Floats = (
-        roles["time"][0].times([], optional=True).values if "time" in roles else frame.groupby("episode").cumcount()
-    )
-    return frame.assign(time=time)
+        episode[named] = 1 + identifiers(roles["episode"][0].take(named))[0]
+    frame = pd.DataFrame({"episode": episode, "kept": True if source.kept is None else source.kept})
+    if "time" in roles:
+        return frame.assign(time=roles["time"][0].times(source.date_format, optional=True).values)
+    return frame.assign(time=frame.groupby("episode").cumcount())
 
 
 def _resumed(rows: pd.DataFrame) -> Bools:
@@ -188,11 +195,3 @@ def _resumed(rows: pd.DataFrame) -> Bools:
     if rows.dropna().duplicated(["episode", "time"]).any():
         return np.zeros(len(kept), dtype=bool)
     return (kept["time"] < rows.groupby("episode")["time"].transform("max")[rows["kept"]]).to_numpy()
-
-
-def _uneven(gaps: int, step: float, dated: bool) -> str:
-    return (
-        f"The times are uneven. One step is taken to last {step:.4g}{' days' * dated}, the shortest interval, so "
-        f"{plural(gaps, 'longer one')} count as gaps, and the rows before those are unused. If every row is the next "
-        "step, number each episode's rows and give that as `time`."
-    )

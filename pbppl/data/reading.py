@@ -1,20 +1,19 @@
 """`read_log`: from a file, a table or a dataset to a `Log`."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from pbppl import checks
-from pbppl.data.column import match_keys
+from pbppl.data.column import match_key
 from pbppl.data.log import Log
 from pbppl.data.origin import Origin
 from pbppl.data.panel import Panel
+from pbppl.data.records import Records, added
 from pbppl.data.reduction import reduce_logs
-from pbppl.data.roles import Request
-from pbppl.data.rows import Rows
-from pbppl.data.sources import PartedTable, Table, open_table
+from pbppl.data.rows import Request, Rows
+from pbppl.data.sources import PartitionedTable, Table, open_table
 from pbppl.data.transitions import from_transitions
 from pbppl.errors import LogError, OptionError
 
@@ -27,6 +26,8 @@ def read_log(
     columns: Mapping[str, str | Sequence[str] | None] | None = None,
     where: Mapping[str, Any] | None = None,
     last: str = "truncated",
+    encoding: str | None = None,
+    date_format: str | None = None,
 ) -> Log:
     """Read a log with one row a decision.
 
@@ -41,6 +42,8 @@ def read_log(
         where: Maps a column to the value, or the values, to keep.
         last: Without a next state, what an episode's final row is: ``"truncated"`` (unused, and counted),
             ``"terminated"``, or ``"churn"``, which is terminated unless it falls on the log's last time.
+        encoding: A text file's encoding, such as ``"cp1250"``, if it is not UTF-8, UTF-16 or Windows-1252.
+        date_format: How `time` is written, such as ``"%d/%m/%Y"``, if its values can't say.
 
     Example:
         >>> import pandas as pd
@@ -49,34 +52,31 @@ def read_log(
         <Log: 2 transitions in 1 episode, 2 states, 2 actions, 1 row with no next state>
     """
     checks.choice(last, "last", LAST)
-    asked = Request.of(columns, where)
-    table = open_table(source, asked.expected)
+    asked = Request.of(columns, where, date_format)
+    table = open_table(source, asked.expected, encoding)
     request = asked.on(table)
-    notes = [] if "terminated" in asked.roles else request.unused_flags(table)
-    if "next_state" not in request.roles:
-        return _from_panel(_rows(table, request, notes), last)
-    if last != "truncated":
-        notes.append(
+    warnings = () if "terminated" in asked.roles else request.unused_flags(table)
+    if date_format is not None and "time" not in request.roles:
+        warnings += ("date_format has no effect, since no column is read as `time`. Name it in `columns`.",)
+    if "next_state" in request.roles and last != "truncated":
+        warnings += (
             f"last={last!r} has no effect, since the rows hold their next state. Flag the endings in a column "
-            "`terminated`, or turn `next_state` off in `columns`."
+            "`terminated`, or turn `next_state` off in `columns`.",
         )
-    if isinstance(table, PartedTable):
-        return _reduced(table, request, notes)
-    return from_transitions(_rows(table, request, notes))
-
-
-def _rows(table: Table, request: Request, notes: list[str]) -> Rows:
+    if "next_state" in request.roles and isinstance(table, PartitionedTable):
+        return replace(Log.of(_reduced(table, request)), reading_warnings=warnings)
     rows = Rows.of(table, request)
-    if rows.nothing:
-        raise LogError(f"The log is empty: {rows.nothing}")
-    return replace(rows, notes=[*rows.notes, *notes])
+    if rows.why_empty:
+        raise LogError(f"The log is empty: {rows.why_empty}")
+    rows = replace(rows, warnings=rows.warnings + warnings)
+    return Log.of(from_transitions(rows)) if "next_state" in request.roles else _paired(rows, last)
 
 
-def _from_panel(rows: Rows, last: str) -> Log:
+def _paired(rows: Rows, last: str) -> Log:
     if last == "churn" and not {"episode", "time"} <= rows.roles.keys():
         raise OptionError("last='churn' needs to know who left when. Name the columns of `episode` and `time`.")
     panel = Panel.of(rows, last)
-    log = panel.log()
+    log = Log.from_panel(panel)
     # One month's rows make no transition yet, but will when they are added to the months before.
     if not (len(log) or (panel.timed and panel.times.values.min() == panel.times.values.max())):
         raise LogError(
@@ -87,32 +87,33 @@ def _from_panel(rows: Rows, last: str) -> Log:
 
 
 class _Tally(NamedTuple):
-    """What some parts of a table come to. `nothing` says why there is no log."""
+    """What some partitions of a table come to: their counts, or else why a filter left none."""
 
-    log: Log | None
-    skipped: Counter[str]
-    nothing: str
+    counts: Records | None
+    skipped: dict[str, int]
+    why_empty: str
 
 
-def _reduced(table: PartedTable, request: Request, notes: list[str]) -> Log:
+def _reduced(table: PartitionedTable, request: Request) -> Records:
     """Counts have no order, so the columns that give one are not read."""
     roles = {role: names for role, names in request.roles.items() if role not in ("episode", "time", "truncated")}
     request = replace(request, roles=roles)
-    log, skipped, nothing = table.fold(request.names, partial(_tally, request), _merge)
-    if log is None:
-        raise LogError(f"The log is empty: {nothing or f'{table.name} has no rows. Give at least one transition.'}")
-    kept = {name: match_keys(values) for name, values in request.filters.items()}
+    counts, skipped, why_empty = table.fold(request.names, partial(_tally, request), _merge)
+    if counts is None:
+        raise LogError(f"The log is empty: {why_empty or f'{table.name} has no rows. Give at least one transition.'}")
+    kept = {name: frozenset(map(match_key, values)) for name, values in request.filters.items()}
     origin = Origin(table.name, "record", range(0), table.identity, kept)
-    return replace(log, origins=(origin,), skipped=dict(skipped), notes=tuple(notes))
+    return replace(counts, origins=(origin,), skipped=skipped)
 
 
-def _tally(request: Request, part: Table) -> _Tally:
-    rows = Rows.of(part, request)
-    log = None if rows.nothing else reduce_logs([from_transitions(rows)])
-    return _Tally(log, +Counter(rows.skipped), rows.nothing if rows.kept is not None else "")
+def _tally(request: Request, partition: Table) -> _Tally:
+    rows = Rows.of(partition, request)
+    counts = None if rows.why_empty else reduce_logs([from_transitions(rows)])
+    return _Tally(counts, rows.skipped, rows.why_empty if rows.kept is not None else "")
 
 
 def _merge(tallies: list[_Tally]) -> _Tally:
-    logs = [tally.log for tally in tallies if tally.log is not None]
-    skipped = sum((tally.skipped for tally in tallies), Counter[str]())
-    return _Tally(reduce_logs(logs) if logs else None, skipped, next(filter(None, (t.nothing for t in tallies)), ""))
+    counts = [tally.counts for tally in tallies if tally.counts is not None]
+    skipped = added(*(tally.skipped for tally in tallies))
+    why_empty = next((tally.why_empty for tally in tallies if tally.why_empty), "")
+    return _Tally(reduce_logs(counts) if counts else None, skipped, why_empty)

@@ -2,21 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from pbppl import limits
 from pbppl.arrays import Bools, Floats, Ints
-from pbppl.data.log import Log
 from pbppl.data.origin import Origin
+from pbppl.data.records import Records
+
+R = TypeVar("R", bound=Records)
 
 #: Rewards may split the distinct transitions into this many more records. Past that, close rewards share one.
 REWARD_RECORDS = 200_000
 
 
-def reduce_logs(logs: Sequence[Log]) -> Log:
+def reduce_logs(logs: Sequence[R]) -> R:
     """One log of counts from logs of any kind but `Log.from_counts`."""
-    log = Log.concatenated([_as_counts(log) for log in logs])
+    log = logs[0].concatenated([_as_counts(log) for log in logs])
     cell: Ints = log.state.astype(np.int64) * len(log.actions) + log.action
     cell = 2 * (cell * (len(log.states) + 1) + log.next_state + 1) + log.terminated
     order = np.argsort(cell) if log.spread is None else np.lexsort((log.spread[:, 0], cell))
@@ -24,11 +27,16 @@ def reduce_logs(logs: Sequence[Log]) -> Log:
     limits.SPARSE_ENTRIES.check(int(opens.sum()), f"The counts of {log.origins[0].name} have", limits.COARSER)
     if log.spread is not None:
         opens = _split_by_reward(opens, log.spread[order, 0])
-    starts, weight = np.flatnonzero(opens), log.weights[order]
-    count, reward, spread = np.add.reduceat(weight, starts), None, None
+    starts = np.flatnonzero(opens)
+    weight = log.weights[order]
+    count = np.add.reduceat(weight, starts)
+    reward = None
+    spread = None
     if log.reward is not None and log.spread is not None:
-        means, (lows, highs, variances) = log.reward[order], log.spread[order].T
-        low, high = np.minimum.reduceat(lows, starts), np.maximum.reduceat(highs, starts)
+        means = log.reward[order]
+        lows, highs, variances = log.spread[order].T
+        low = np.minimum.reduceat(lows, starts)
+        high = np.maximum.reduceat(highs, starts)
         reward = np.clip(np.add.reduceat(weight * means, starts) / count, low, high)
         squares = weight * (variances + (means - reward[np.cumsum(opens) - 1]) ** 2)
         spread = np.column_stack([low, high, np.add.reduceat(squares, starts) / count])
@@ -37,7 +45,7 @@ def reduce_logs(logs: Sequence[Log]) -> Log:
     return replace(log.take(order[starts]), count=count, reward=reward, spread=spread, origins=tuple(origins))
 
 
-def _as_counts(log: Log) -> Log:
+def _as_counts(log: Records) -> Records:
     if log.reduced:
         return log
     spread = None if log.reward is None else np.column_stack([log.reward, log.reward, np.zeros(len(log.reward))])
@@ -54,12 +62,15 @@ def _split_by_reward(opens: Bools, reward: Floats) -> Bools:
     most = opens.sum() + REWARD_RECORDS
     if (exact := at(reward)).sum() <= most:
         return exact
-    best, top = opens, int(np.frexp(np.abs(reward).max())[1])
-    fine, coarse = top - 53, top + 1
+    best = opens
+    top = int(np.frexp(np.abs(reward).max())[1])
+    fine = top - 53
+    coarse = top + 1
     while coarse - fine > 1:
         power = (fine + coarse) // 2
         if (split := at(np.floor(np.ldexp(reward, -power)))).sum() <= most:
-            best, coarse = split, power
+            best = split
+            coarse = power
         else:
             fine = power
     return best

@@ -1,25 +1,120 @@
-"""The rows of a table that are wanted, and a count of those that are not."""
+"""What a user asks of a table, which is a column for each role and some of the rows; and the rows that this gives."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pbppl.arrays import Bools, Ints
-from pbppl.data.column import Column, match_keys
-from pbppl.data.roles import Request
+from pbppl.data.column import Column, Times
+from pbppl.data.labelling import identifiers
+from pbppl.data.origin import Origin
+from pbppl.data.records import added
 from pbppl.data.sources import Table
 from pbppl.errors import LogError
-from pbppl.labels import Labels, listing, plain
+from pbppl.labels import Labels, listing, plain, suggestion
 
 Roles = dict[str, list[Column]]
 
+ROLES = ("state", "action", "next_state", "reward", "terminated", "truncated", "episode", "time")
+#: What Gymnasium, Minari and D4RL call the flags. To miss one would count the steps after an ending.
+_ALSO_CALLED = {"terminated": ("terminations", "terminals"), "truncated": ("truncations", "timeouts")}
 
-def take(roles: Roles, records: Ints) -> Roles:
-    origin = roles["action"][0].origin.take(records)
-    return {role: [column.take(records, origin) for column in group] for role, group in roles.items()}
+
+@dataclass(frozen=True)
+class Request:
+    """The names of each role's columns, none for a role that is off; the values to keep; and how dates are written."""
+
+    roles: Mapping[str, Sequence[str]]
+    filters: Mapping[str, Sequence[Any]]
+    date_format: str | None = None
+
+    @classmethod
+    def of(cls, columns: Any, where: Any, date_format: str | None = None) -> "Request":
+        """Check `read_log`'s arguments."""
+        if not isinstance(columns, Mapping | None):
+            raise LogError(f"columns must map roles to column names, as in {{'state': 'bin'}}, but is {columns!r}.")
+        if not isinstance(where, Mapping | None):
+            raise LogError(f"where must map columns to the values to keep, as in {{'group': 4}}, but is {where!r}.")
+        roles = {}
+        for role, names in (columns or {}).items():
+            if role not in ROLES:
+                raise LogError(
+                    f"columns has the unknown role {role!r}.{suggestion(str(role), ROLES)} "
+                    f"Its keys are {', '.join(ROLES)}, and its values are your columns' names."
+                )
+            given = [] if names is None else names if isinstance(names, list | tuple) else [names]
+            if not given and role in ("state", "action"):
+                raise LogError(f"columns gives no name for {role}, which every log needs. Name its column.")
+            if len(given) > 1 and role not in ("state", "next_state"):
+                raise LogError(f"columns gives {len(given)} names for {role}. Only a state may span several.")
+            roles[role] = [str(name) for name in given]
+        filters = {
+            str(name): [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
+            for name, values in (where or {}).items()
+        }
+        return cls(roles, filters, date_format)
+
+    @property
+    def expected(self) -> list[str]:
+        """The names that a header may have."""
+        return [name for role in ROLES for name in self.roles.get(role, [role])] + list(self.filters)
+
+    @property
+    def names(self) -> list[str]:
+        """Every column that is named, once."""
+        return list(dict.fromkeys([*(name for names in self.roles.values() for name in names), *self.filters]))
+
+    @property
+    def numeric(self) -> list[str]:
+        """The columns that are read as amounts, and as nothing else."""
+        uses = Counter([*(name for names in self.roles.values() for name in names), *self.filters])
+        return [name for name in self.roles.get("reward", ()) if uses[name] == 1]
+
+    def on(self, table: Table) -> "Request":
+        """With the header's own names, and only the roles that have any. A role left out takes its namesake."""
+        given = dict(self.roles)
+        if "state" in table.roles:  # The source pairs each part of the state with its next value.
+            pairs = dict(zip(table.roles["state"], table.roles["next_state"], strict=True))
+            state = given.setdefault("state", list(pairs))
+            given.setdefault("next_state", [pairs.get(table.require(name, "for state"), name) for name in state])
+        roles = {role: [table.require(name, f"for {role}") for name in names] for role, names in given.items()}
+        for role in (role for role in ROLES if role not in roles):
+            roles[role] = _namesake(table, role, roles)
+        roles = {role: names for role, names in roles.items() if names}
+        if len(roles.get("next_state", roles["state"])) != len(roles["state"]):
+            raise LogError(
+                f"state spans {roles['state']} but next_state spans {roles['next_state']}. "
+                "Give both the same number of columns."
+            )
+        filters = {table.require(name, "to filter on"): kept for name, kept in self.filters.items()}
+        return replace(self, roles=roles, filters=filters)
+
+    def unused_flags(self, table: Table) -> tuple[str, ...]:
+        """A warning if a column seems to say where episodes end, and is not read."""
+        found = [name for word in ("done", "dones", "terminal") for name in table.matching(word)]
+        if not found or "terminated" in self.roles or found[0] in self.names:
+            return ()
+        return (
+            f"The column {found[0]!r} of {table.name} is not read, since it may mark a time limit or a true ending. "
+            "Name it as `truncated` or `terminated` in `columns`, or turn `terminated` off with None.",
+        )
+
+
+def _namesake(table: Table, role: str, roles: Mapping[str, Sequence[str]]) -> list[str]:
+    taken = {name for names in roles.values() for name in names}
+    if role == "next_state" and len(roles["state"]) > 1:
+        return []
+    for name in (role, *_ALSO_CALLED.get(role, ())):
+        if set(table.matching(name)) - taken or role in ("state", "action"):
+            return [
+                table.require(name, f"for {role}", f"Name it with columns={{{role!r}: ...}}, or --column {role}=NAME.")
+            ]
+    return []
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,81 +123,96 @@ class Rows:
 
     Attributes:
         unfiltered, kept: The rows before filtering and a mask of those kept, if a filter removed any.
-        nothing: Why no row is left, if none is.
+        why_empty: Why no row is left, if none is.
     """
 
     roles: Roles
-    skipped: dict[str, int]
-    notes: list[str] = field(default_factory=list)
+    skipped: dict[str, int] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    date_format: str | None = None
     unfiltered: Roles | None = None
     kept: Bools | None = None
-    nothing: str = ""
+    why_empty: str = ""
 
     @classmethod
     def of(cls, table: Table, request: Request) -> "Rows":
-        read = table.read(request.names, request.hints)
+        read = table.read(request.names, request.numeric)
         roles = {role: [read[name] for name in names] for role, names in request.roles.items()}
-        junk = {"empty": empty_rows(list(read.values())), "repeating the header": _headers(roles)}
-        skipped = table.skipped | {reason: int(rows.sum()) for reason, rows in junk.items() if rows is not None}
-        filled = np.ones(len(roles["action"][0]), dtype=bool)
-        for rows in junk.values():
-            if rows is not None:
-                filled &= ~rows
-        nothing = "" if filled.any() else f"{table.name} has no rows. Give at least one transition."
+        empty = empty_rows(list(read.values()))
+        headers = _repeated_headers(roles)
+        filled = ~empty & ~headers
+        why_empty = "" if filled.any() else f"{table.name} has no rows. Give at least one transition."
         kept = filled
         for name, values in request.filters.items():
-            before, kept = kept, kept & read[name].matches(match_keys(values))
-            if not (nothing or kept.any()):
-                nothing = _none_left(read[name].take(np.flatnonzero(before)), values)
-        roles = roles if filled.all() else take(roles, np.flatnonzero(filled))
-        if not nothing:
+            matches = read[name].matches(values)
+            if kept.any() and not (kept & matches).any():
+                why_empty = _none_left(read[name].take(np.flatnonzero(kept)), values)
+            kept = kept & matches
+        kept = kept[filled]
+        skipped = {"empty": int(empty.sum()), "repeating the header": int(headers.sum())}
+        skipped = added(table.skipped, skipped, {"filtered out": int((~kept).sum())})
+        roles = _take(roles, filled)
+        if not why_empty:
             _refuse_totals(roles)
-        if kept is filled or (kept := kept[filled]).all():
-            return cls(roles, skipped, list(table.notes), nothing=nothing)
-        skipped["filtered out"] = int((~kept).sum())
-        return cls(take(roles, np.flatnonzero(kept)), skipped, list(table.notes), roles, kept, nothing)
+        rows = cls(_take(roles, kept), skipped, table.warnings, request.date_format, why_empty=why_empty)
+        return rows if kept.all() else replace(rows, unfiltered=roles, kept=kept)
+
+    @property
+    def origin(self) -> Origin:
+        return self.roles["action"][0].origin
+
+    def flags(self, role: str) -> Bools:
+        return self.roles[role][0].flags() if role in self.roles else np.zeros(len(self.origin.numbers), dtype=bool)
+
+    def episodes(self) -> tuple[Ints, NDArray[Any]]:
+        """Each row's index into the episodes' names, and those. With no such column there is one episode."""
+        if "episode" in self.roles:
+            return identifiers(*self.roles["episode"])
+        return np.zeros(len(self.origin.numbers), dtype=np.int32), np.zeros(1)
+
+    def times(self) -> Times | None:
+        return self.roles["time"][0].times(self.date_format) if "time" in self.roles else None
 
 
-def empty_rows(columns: Sequence[Column]) -> Bools | None:
-    """The rows in which all these columns are empty; `None` if one of them has no empty cell."""
-    masks = []
-    for column in columns:
-        if (mask := column.empty_cells()) is None:
-            return None
-        masks.append(mask)
-    return np.logical_and.reduce(masks)
+def empty_rows(columns: Sequence[Column]) -> Bools:
+    """The rows in which all these columns are empty."""
+    return np.logical_and.reduce([column.is_empty() for column in columns])
 
 
 def filled_columns(table: Table, names: Sequence[str]) -> list[Column]:
     """Some columns of a table that is no log, without its empty rows."""
     read = table.read(list(dict.fromkeys(names)))
-    columns = [read[name] for name in names]
-    empty = empty_rows(columns)
-    return columns if empty is None else [column.take(np.flatnonzero(~empty)) for column in columns]
+    filled = np.flatnonzero(~empty_rows(list(read.values())))
+    return [read[name].take(filled) for name in names]
 
 
-def _headers(roles: Roles) -> Bools | None:
+def _take(roles: Roles, wanted: Bools) -> Roles:
+    if wanted.all():
+        return roles
+    rows = np.flatnonzero(wanted)
+    origin = roles["action"][0].origin.take(rows)
+    return {role: [column.take(rows, origin) for column in group] for role, group in roles.items()}
+
+
+def _repeated_headers(roles: Roles) -> Bools:
     """Files that were pasted together have their headers among the rows."""
-    columns = [column for group in roles.values() for column in group]
-    if not all(column.codes is not None and not column.typed for column in columns):
-        return None
-    if not any(str(value).strip() == roles["action"][0].name for value in roles["action"][0].values):
-        return None
-    masks = []
-    for column in columns:
-        names = [str(value).strip().lstrip("\ufeff") == column.name for value in column.distinct]
-        masks.append(column.spread(np.array(names, dtype=bool), False))
-    return np.logical_and.reduce(masks)
+    (action,) = roles["action"]
+    headers = np.full(len(action), not action.typed)
+    for column in (action, *(column for group in roles.values() for column in group)):
+        if headers.any():
+            names = [str(value).strip().lstrip("\ufeff") == column.name for value in column.distinct]
+            headers &= column.by_row(np.array(names, dtype=bool), False)
+    return headers
 
 
 def _refuse_totals(roles: Roles) -> None:
     """A last row needs no action, so one that only sums up the others could pass for a state."""
-    last = take(roles, np.array([len(roles["action"][0]) - 1]))
-    if not last["action"][0].is_empty()[0]:
+    (action,) = roles["action"]
+    if not action.is_empty()[-1]:
         return
-    for column in (column for group in last.values() for column in group if column.codes is not None):
-        if re.fullmatch(r"(?i)(grand )?(totals?|summe|sum)\W*", str(column.values[column.coded[1][0]])):
-            raise LogError(f"{column.origin.place(0)}, column {column.name!r}: this is a row of totals. Remove it.")
+    for column in (column for group in roles.values() for column in group if column.codes is not None):
+        if re.fullmatch(r"(?i)(grand )?(totals?|summe|sum)\W*", str(column.values[column.coded[1][-1]])):
+            raise LogError(f"{column.origin.place(-1)}, column {column.name!r}: this is a row of totals. Remove it.")
 
 
 def _none_left(column: Column, wanted: Sequence[Any]) -> str:

@@ -31,14 +31,14 @@ class Ordering:
 
     Attributes:
         assumptions: What that order takes for granted.
-        notes: A warning, if the order given was not kept.
+        warnings: A warning, if the order given was not kept.
     """
 
     log: Log
     shuffled: bool
     seed: int
     assumptions: tuple[str, ...]
-    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, log: Log, split: str, seed: int) -> "Ordering":
@@ -50,16 +50,17 @@ class Ordering:
         if split == "time" and sorted_by is None:
             return cls(log, False, seed, ("The log is in the order in which things happened.",))
         rank = np.random.default_rng([seed, 1]).permutation(log.n_episodes)
-        note = (
+        warning = (
             f"The log's episodes are sorted by {sorted_by}, not by time, so guarantees shuffle them and assume that "
             "they are independent. Give the log in time order, or pass split='episodes' to confirm."
         )
         shuffled = log.take(np.argsort(rank[log.episode], kind="stable"))
-        return cls(shuffled, True, seed, (_INDEPENDENT,), (note,) if sorted_by else ())
+        return cls(shuffled, True, seed, (_INDEPENDENT,), (warning,) if sorted_by else ())
 
     def cut(self, share: float) -> Cut:
-        """Hold out the last `share` of the episodes, or of the steps if those are few or overlap, or of each row."""
-        log, ratio = self.log, share / (1 - share)
+        """Hold out the last `share` of the episodes, or of the steps if those are few or overlap, or of each pair."""
+        log = self.log
+        ratio = share / (1 - share)
         if log.reduced:
             raise OptionError(
                 "holdout needs the log's order, which was lost when it was reduced to counts. Fit the earlier rows "
@@ -68,11 +69,14 @@ class Ordering:
         if log.episode is None:
             held = _held_counts(log, share, np.random.default_rng([self.seed, 1]))
             earlier, later = (replace(log, count=n).take(np.flatnonzero(n)) for n in (log.weights - held, held))
-            cut, unit = Cut(earlier, later, ratio), "samples a row"
+            cut = Cut(earlier, later, ratio)
+            unit = "samples a pair"
         else:
-            opens, records = np.flatnonzero(np.diff(log.episode, prepend=-1)), np.arange(len(log))
+            opens = np.flatnonzero(np.diff(log.episode, prepend=-1))
+            records = np.arange(len(log))
             whole = len(opens) == log.n_episodes and (self.shuffled or len(opens) >= _FEW_EPISODES)
-            points, unit = (opens, "episodes") if whole else (records, "transitions")
+            points = opens if whole else records
+            unit = "episodes" if whole else "transitions"
             point = np.append(points, len(log))[len(points) - round(share * len(points))]
             assumption = f"The number of {unit}, which sets the split, did not depend on their outcomes."
             cut = Cut(log.take(records[:point]), log.take(records[point:]), ratio, (assumption,))
@@ -85,9 +89,10 @@ class Ordering:
 
 
 def _held_counts(log: Log, share: float, rng: np.random.Generator) -> Ints:
-    """A fixed share of each row's transitions, chosen at random."""
+    """A fixed share of each pair's transitions, chosen at random."""
     pair = np.unique(log.state * len(log.actions) + log.action, return_inverse=True)[1]
-    order, held = np.argsort(pair, kind="stable"), np.zeros(len(pair), dtype=np.int64)
+    order = np.argsort(pair, kind="stable")
+    held = np.zeros(len(pair), dtype=np.int64)
     for records in np.split(order, run_bounds(pair, 0)[1:-1]):
         counts = log.weights[records]
         held[records] = rng.multivariate_hypergeometric(counts, int(share * counts.sum() + 1e-9))

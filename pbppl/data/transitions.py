@@ -1,70 +1,91 @@
-"""A log from rows that each hold their next state."""
+"""Records from rows that each hold their next state, and the time order of any rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pbppl.arrays import Bools
-from pbppl.data.bulk import by_appearance, in_threads
-from pbppl.data.column import Column
-from pbppl.data.encoding import encode, encode_jointly, identifiers
-from pbppl.data.log import Log
-from pbppl.data.order import time_order
-from pbppl.data.rows import Roles, Rows, empty_rows
+from pbppl.arrays import Ints
+from pbppl.data.column import Times
+from pbppl.data.labelling import by_appearance, label_indices, state_indices
+from pbppl.data.records import Records
+from pbppl.data.rows import Rows, empty_rows
+from pbppl.errors import LogError
+
+#: A time from here on is a year or a date's serial number, and no count of steps.
+_YEAR = 1900
 
 
-def flags(roles: Roles, role: str) -> Bools:
-    return roles[role][0].flags() if role in roles else np.zeros(len(roles["action"][0]), dtype=bool)
-
-
-def from_transitions(rows: Rows) -> Log:
+def from_transitions(rows: Rows) -> Records:
     """Without `episode`, one begins after a terminated or truncated row, and wherever the states don't link up."""
-    roles, notes = rows.roles, list(rows.notes)
-    origin = roles["action"][0].origin
+    roles = rows.roles
     for column in (*roles["state"], *roles["action"]):
         column.require_values()
-    terminated = flags(roles, "terminated")
-    _require_next_states(roles["next_state"], terminated)
-    jobs = (
-        lambda: encode_jointly(roles["state"], roles["next_state"]),
-        lambda: (
-            identifiers(*roles["episode"]) if "episode" in roles else (np.zeros(len(terminated), np.int32), np.zeros(1))
-        ),
-        lambda: roles["reward"][0].numbers() if "reward" in roles else None,
-        lambda: encode(*roles["action"]),
-    )
-    (states, (state, next_state)), (episode, names), reward, (actions, (action,)) = in_threads(lambda job: job(), jobs)
-    over = terminated | flags(roles, "truncated") if "truncated" in roles else terminated
-    if "time" in roles:
-        times = roles["time"][0].times(notes)
-        order, calendar = time_order(episode, names, times, origin.place)
-        if order is not None:
-            order = order[np.argsort(times.values[order], kind="stable")] if calendar else order
-            state, action, next_state, terminated = state[order], action[order], next_state[order], terminated[order]
-            reward, over = None if reward is None else reward[order], over[order]
-            episode, origin = by_appearance(episode[order])[0], origin.take(order)
-    if "episode" not in roles:
-        np.cumsum(over[:-1] | (state[1:] != next_state[:-1]), out=episode[1:])
-    return Log(
+    terminated = rows.flags("terminated")
+    # Only a terminated step may leave its next state out, and then all of it.
+    excused = terminated & empty_rows(roles["next_state"])
+    for column in roles["next_state"]:
+        column.refuse(column.is_empty() & ~excused, "a label")
+    states, (state, next_state) = state_indices(roles["state"], roles["next_state"])
+    actions, (action,) = label_indices(*roles["action"])
+    episode, names = rows.episodes()
+    times = rows.times()
+    records = Records(
         states=states,
         actions=actions,
         state=state,
         action=action,
         next_state=next_state,
-        reward=reward,
+        reward=roles["reward"][0].numbers() if "reward" in roles else None,
         terminated=terminated,
         episode=episode,
         count=None,
-        origins=(origin,),
-        skipped={reason: n for reason, n in rows.skipped.items() if n},
-        notes=tuple(notes),
+        origins=(rows.origin,),
+        skipped=rows.skipped,
+        reading_warnings=rows.warnings + (times.warnings if times else ()),
         state_columns=tuple(column.name for column in roles["state"]),
     )
+    over = terminated | rows.flags("truncated")
+    if times:
+        order, calendar = time_order(episode, names, times, records.place)
+        if calendar:
+            order = order[np.argsort(times.values[order], kind="stable")]
+        records = replace(records.take(order), episode=by_appearance(episode[order])[0])
+        over = over[order]
+    if "episode" in roles:
+        return records
+    begins = over[:-1] | (records.state[1:] != records.next_state[:-1])
+    return replace(records, episode=np.cumsum(np.append(False, begins), dtype=np.int32))
 
 
-def _require_next_states(columns: Sequence[Column], terminated: Bools) -> None:
-    """Only a terminated step may leave its next state out, and then all of it."""
-    blank = empty_rows(columns)
-    for column in columns:
-        if (missing := column.empty_cells()) is not None:
-            column.refuse(missing if blank is None else missing & ~(blank & terminated), "a label")
+def time_order(episode: Ints, names: NDArray[Any], times: Times, place: Callable[[int], str]) -> tuple[Ints, bool]:
+    """The rows by episode and then by time, and whether the episodes share a calendar.
+
+    Episodes that each count from one origin keep their order if the rows are sorted. Otherwise their names
+    order them, so that shuffling a file changes nothing. `episode` indexes `names`, in order of appearance.
+    """
+    time = times.values
+    changes = np.diff(episode) != 0
+    in_order = np.count_nonzero(changes) < len(names) and (changes | (np.diff(time) > 0)).all()
+    if in_order and not _share_a_calendar(time[np.append(True, changes)], times.dated):
+        return np.arange(len(time)), False
+    if names.dtype == object:  # c2 comes before c10.
+        texts = [str(name) for name in names]
+        names = np.array(sorted(range(len(texts)), key=lambda i: (len(texts[i]), texts[i]))).argsort()
+    order = np.lexsort((time, names[episode]))
+    time = time[order]
+    changes = np.diff(episode[order]) != 0
+    if len(repeats := np.flatnonzero(~changes & (np.diff(time) == 0))):
+        earlier = place(order[repeats[0]]).rpartition(", ")[2]
+        raise LogError(
+            f"{place(order[repeats[0] + 1])} repeats the episode and time of {earlier} ({len(repeats):,} like it in "
+            "all). Remove one of them, or name the column that tells episodes apart as `episode`. "
+            "If the rows are in order as they stand, turn `time` off in `columns`."
+        )
+    return order, _share_a_calendar(time[np.append(True, changes)], times.dated)
+
+
+def _share_a_calendar(first_times: NDArray[Any], dated: bool) -> bool:
+    return bool(dated or first_times[0] >= _YEAR or (first_times != first_times[0]).any())

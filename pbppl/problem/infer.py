@@ -8,7 +8,6 @@ import numpy as np
 
 from pbppl.arrays import Floats, Ints
 from pbppl.data import Log
-from pbppl.data.bulk import look_up
 from pbppl.errors import LogError
 from pbppl.labels import Labels, listing
 from pbppl.task import Task
@@ -54,8 +53,8 @@ def align(log: Log, states: Labels, actions: Labels) -> tuple[Ints, Ints, Ints]:
                 f"{len(states)} and {len(actions)}. Give them shape {(len(states), len(actions), len(states))}."
             )
         return log.state, log.action, log.next_state
-    state = look_up(states.find_all(log.states).astype(np.int32), log.state)
-    action = look_up(actions.find_all(log.actions).astype(np.int32), log.action)
+    state = states.find_all(log.states).astype(np.int32)[log.state]
+    action = actions.find_all(log.actions).astype(np.int32)[log.action]
     next_state = log.next_state_in(states)
     for kind, known, labels, logged, found in (
         ("state", states, log.states, log.state, state),

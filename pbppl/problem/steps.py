@@ -7,11 +7,13 @@ from scipy.sparse import csr_array
 
 from pbppl.arrays import Bools, Floats, Ints
 from pbppl.data import Log
-from pbppl.data.bulk import strides
 from pbppl.errors import LogError
 from pbppl.labels import listing, plural
 from pbppl.problem.infer import align
 from pbppl.problem.layout import Layout
+
+#: This many steps are compared with their successors at a time, to bound the memory.
+_CHUNK = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +99,8 @@ def _slots(log: Log, layout: Layout, record: Ints, pair: Ints, next_state: Ints)
     if layout.successors is None:
         return next_state
     slot = np.empty(len(pair), dtype=np.int32)
-    for part in strides(len(pair)):
+    for start in range(0, len(pair), _CHUNK):
+        part = slice(start, start + _CHUNK)
         hits = layout.successors[pair[part]] == next_state[part, None]
         slot[part] = np.where(hits.any(axis=1) & (next_state[part] >= 0), hits.argmax(axis=1), -1)
     if (bad := (slot < 0) & (next_state >= 0)).any():

@@ -60,7 +60,7 @@ class Study:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return *self.whole.warnings, *self.ordering.notes
+        return *self.whole.warnings, *self.ordering.warnings
 
     def describe(self) -> str:
         """What was read, and what became of it."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pbppl.data.column import objects
-from pbppl.data.encoding import labels_like
+from pbppl.data.labelling import labels_like
 from pbppl.data.sources import Table, open_table
 from pbppl.errors import LogError
 from pbppl.evaluation.assessment import Assessment

@@ -126,3 +126,11 @@ def test_a_policy_file_may_spell_a_state_in_the_log_s_columns(capsys):
     printed = [(main([*command, "--policy", name]), capsys.readouterr().out) for name in ("now.csv", "printed.csv")]
     assert printed[0] == printed[1]
     assert "17 transitions in 1 episode; 1 more row with no next state" in printed[0][1]
+
+
+def test_flags_say_what_a_file_cannot(capsys):
+    rows = "time,state,action,reward\n02/01/2025,Łódź,żółć,1\n01/01/2025,Płock,żółć,0\n03/01/2025,Łódź,żółć,0\n"
+    Path("polish.csv").write_bytes(rows.encode("cp1250"))
+    flags = ["--encoding", "cp1250", "--date-format", "%d/%m/%Y", "--gamma", "0.5", "--draws", "20", "--json"]
+    assert main(["select", "polish.csv", *flags]) == 0
+    assert json.loads(capsys.readouterr().out)["policy"] == {"Płock": "żółć", "Łódź": "żółć"}

@@ -115,6 +115,32 @@ def test_bad_panels(frame, message):
         read_log(frame)
 
 
+@pytest.mark.parametrize(
+    ("time", "date_format"),
+    [
+        (["02/01/2024", "01/01/2024", "03/01/2024"], "%d/%m/%Y"),
+        ([2501, 2412, 2502], "%y%m"),
+        (["2025M01", "2024M12", "2025M02"], "%YM%m"),
+        (["Jan-75", "Dec-74", "Feb-75"], None),
+        (["Sat 13/01/2024", "Fri 12/01/2024", "Sun 14/01/2024"], None),
+    ],
+)
+def test_a_date_format_settles_what_the_dates_cannot(time, date_format):
+    log = read_log(one_customer(time), date_format=date_format)
+    assert (log.to_frame().state.tolist(), log.warnings) == ([1, 0], [])
+
+
+def test_dates_that_are_not_read_name_the_option():
+    for time in (["2025M01", "2025M02"], ["Jan 24", "Jan 25"], ["01/02/2024", "02/01/2024"]):
+        with pytest.raises(InputError, match="row 0.*--date-format"):
+            read_log(one_customer(time))
+    with pytest.raises(InputError, match="row 0.*in the format '%d/%m/%Y'"):
+        read_log(one_customer(["01/31/2024"]), date_format="%d/%m/%Y")
+    with pytest.raises(InputError, match="date_format='%Q' can't be used"):
+        read_log(one_customer(["01/31/2024"]), date_format="%Q")
+    assert "no effect" in read_log(one_customer([1, 2]), columns={"time": None}, date_format="%Y").warnings[0]
+
+
 def test_uneven_times_are_said_to_cost_rows():
     assert "2 longer ones count as gaps" in read_log(one_customer([0, 1, 5, 12])).warnings[0]
 

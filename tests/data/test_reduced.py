@@ -12,7 +12,8 @@ import pytest
 import pbppl
 from pbppl import Bound, InputError, Task, certify, compare, priors, read_log, select
 from pbppl.data import reduction
-from pbppl.data.sources import parted
+from pbppl.data.sources import partitioned
+from pbppl.guarantees.certifier import Certifier
 from pbppl.problem.study import Study
 
 TASK = Task(0.5, states=["c", "a", "b"], actions=["x", "y"], reward_range=(0, 3), start="a")
@@ -41,7 +42,7 @@ def counts(log):
 
 
 def test_a_folder_gives_the_counts_and_the_fit_of_its_rows(frame, folder, monkeypatch, tmp_path):
-    monkeypatch.setattr(parted, "PART", 500)
+    monkeypatch.setattr(partitioned, "PART", 500)
     monkeypatch.setenv("PBPPL_MAX_TRANSITIONS", "500")  # It never holds more than one part.
     log = read_log(folder)
     monkeypatch.delenv("PBPPL_MAX_TRANSITIONS")
@@ -84,7 +85,7 @@ def test_merged_rewards_keep_the_estimate_and_only_loosen_the_bounds(frame, tmp_
     assert ours.evaluate().interval == pytest.approx(theirs.evaluate().interval)
     assert 0 < theirs.guarantee.lower - ours.guarantee.lower < (0.3 if most else 3)
     studies = (Study.of(each, TASK, split="time", seed=0) for each in (log, read_log(noisy)))
-    upper = [-study.assurance(None).fixed(np.array([1.0, 0] * 3), 0.05, sign=-1).per_state for study in studies]
+    upper = [-Certifier(study).fixed(np.array([1.0, 0] * 3), 0.05, sign=-1).per_state for study in studies]
     assert (upper[0] > upper[1]).all()
 
 

@@ -15,7 +15,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pbppl import InputError, Log, Task, read_log, select
-from pbppl.data.sources import files
 
 ROWS = [
     ["episode", "time", "state", "action", "next_state", "reward", "terminated"],
@@ -68,7 +67,6 @@ SAVED = {
     "NFD": unicodedata.normalize("NFD", CLEAN),
     "gzip": gzip.compress(CLEAN.encode("utf-16")),
     "bzip2": bz2.compress(CLEAN.encode()),
-    "two encodings": joined(rows=ROWS[:2]).encode() + joined(rows=ROWS[2:]).encode("cp1252"),
     **{name: GERMAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
 }
 
@@ -152,9 +150,29 @@ def test_what_may_have_been_misread_is_said(read):
     assert "no effect" in read(CLEAN, last="terminated").warnings[0]
 
 
-def test_blocks_may_end_anywhere(read, monkeypatch):
+def test_the_user_names_an_encoding_that_a_file_cannot(read):
+    polish = CLEAN.replace("Zürich", "Łódź").encode("cp1250")
+    assert "Łódź" in read(polish, encoding="cp1250").states
+    assert steps(read(CLEAN.encode("utf-8-sig"), encoding="UTF8")) == STEPS
+    pasted = joined(rows=ROWS[:2]).encode() + joined(rows=ROWS[2:]).encode("cp1252")
+    assert "encoding=" in read(pasted).warnings[0]
+    for content, encoding, message in (
+        (polish, "utf-8", "not text in utf-8.*--encoding"),
+        (CLEAN.replace("Zürich", "Ťažký").encode("cp1250"), None, "not text in cp1252.*--encoding"),
+        (polish, "polish", "encoding='polish' is unknown"),
+    ):
+        with pytest.raises(InputError, match=message):
+            read(content, encoding=encoding)
+
+
+def test_quoted_cells_keep_their_separators_and_line_ends(read):
+    log = read('state, action, next_state\r\n"a, b", x , "c\r\nd"\r\n')
+    assert (log.states, log.actions) == (("a, b", "c\nd"), ("x",))
+    assert read('state,action,next_state\r\n"a\r\nb",x,c\r\n').states == ("a\nb", "c")
+
+
+def test_cells_of_several_lines_and_stray_quotes(read):
     """Against Python's own reader, with a stray quote, cells of several lines, and a late surprise in each column."""
-    monkeypatch.setattr(files, "BLOCK", 64)
     rows = [[str(i % 7), '"a\nb"' if i % 5 else '5"', str(i % 3), "0.5"] for i in range(60)]
     text = "title\n" * 20 + joined(rows=[ROWS[0][2:6], *rows, ["007", "x", "end", '"1,000.5"']])
     frame = pd.read_csv(io.StringIO(text), skiprows=20, dtype={"state": str}, thousands=",", engine="python")

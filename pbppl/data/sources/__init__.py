@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Collection
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +10,22 @@ import pandas as pd
 import pyarrow as pa
 
 from pbppl.data.sources.delimited import DelimitedTable
-from pbppl.data.sources.episodes import MinariTable, minari_folder
 from pbppl.data.sources.excel import ExcelTable
 from pbppl.data.sources.files import File
 from pbppl.data.sources.frames import ArrowTable, FrameTable, ParquetTable, arrow_errors
 from pbppl.data.sources.jsonl import JsonTable
-from pbppl.data.sources.parted import DaskFrame, ParquetFolder, PartedTable
+from pbppl.data.sources.minari import MinariTable, minari_folder
+from pbppl.data.sources.partitioned import DaskFrame, ParquetFolder, PartitionedTable
 from pbppl.data.sources.table import Table
 from pbppl.errors import LogError
 
-__all__ = ["PartedTable", "Table", "open_table"]
+__all__ = ["PartitionedTable", "Table", "open_table"]
 
 
-def open_table(source: Any, expected: Collection[str]) -> Table:
+def open_table(source: Any, expected: Collection[str], encoding: str | None = None) -> Table:
     """The table behind a path or an object. The `expected` column names help to find a file's header."""
     if isinstance(source, str | os.PathLike):
-        return _from_path(os.fsdecode(source), expected)
+        return _from_path(os.fsdecode(source), expected, encoding)
     if isinstance(source, pd.DataFrame):
         return FrameTable(source)
     # Told by name, so that no optional library is imported for a source that is not its own.
@@ -48,18 +47,18 @@ def open_table(source: Any, expected: Collection[str]) -> Table:
     )
 
 
-def _from_path(path: str, expected: Collection[str]) -> Table:
+def _from_path(path: str, expected: Collection[str], encoding: str | None) -> Table:
     if os.path.isdir(folder := os.path.expanduser(path)):
         dataset = minari_folder(Path(folder))
         return ParquetFolder(path) if dataset is None else MinariTable(dataset)
     named = None if os.path.exists(folder) else re.fullmatch(r"(?i)(.*\.(?:xls[xmb]?|ods))#(.+)", path)
-    file = File(named[1] if named else path)
+    file = File(named[1] if named else path, encoding)
     if file.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return ExcelTable(file, expected, named[2] if named else None)
     if file.head.startswith(b"PAR1") and (b"\0" in file.head or path.lower().endswith(".parquet")):
         return ParquetTable(file)
-    with closing(file.blocks(1 << 12)) as blocks:
-        start = next(blocks, b"").lstrip()
-    if re.match(rb'\{\s*["}]|\[\s*\{', start) or (start and re.search(r"(?i)\.(jsonl?|ndjson)(\.\w+)?$", path)):
-        return JsonTable(file, array=start.startswith(b"["))
+    with file.text() as stream:
+        start = stream.read(1 << 12).lstrip()
+    if re.match(r'\{\s*["}]|\[\s*\{', start) or (start and re.search(r"(?i)\.(jsonl?|ndjson)(\.\w+)?$", path)):
+        return JsonTable(file, array=start.startswith("["))
     return DelimitedTable(file, expected)

@@ -1,92 +1,182 @@
-"""CSV and its kin. The file is cut into blocks, which are parsed side by side."""
+"""CSV and its kin. The expected column names find the header and the separator, and Arrow splits the cells."""
 
+import csv
+import io
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from itertools import islice
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
-from pbppl import limits
 from pbppl.arrays import Ints
-from pbppl.data.bulk import in_threads
 from pbppl.data.column import Column
+from pbppl.data.numerals import arrow_text, matching
 from pbppl.data.origin import Origin
-from pbppl.data.sources.builder import Builder
-from pbppl.data.sources.cells import TEXT, WrongType, guess_type, line_ends, parse
-from pbppl.data.sources.dialect import Dialect
-from pbppl.data.sources.files import LONGEST, File
-from pbppl.data.sources.table import NO_HINTS, Hints, Table
+from pbppl.data.sources.files import File
+from pbppl.data.sources.frames import arrow_column, arrow_errors
+from pbppl.data.sources.table import SEARCHED, Table, find_header
 from pbppl.errors import LogError
+from pbppl.labels import plural
+
+
+class _Row(NamedTuple):
+    """The cells of a row, and the line on which it ends."""
+
+    cells: list[str]
+    line: int
 
 
 class DelimitedTable(Table):
     """The source has no types, so 007 and NA are labels like any other."""
 
     def __init__(self, file: File, expected: Collection[str]) -> None:
-        with closing(file.blocks(1 << 18)) as blocks:
-            start = next(blocks, b"")
-        dialect = Dialect.of(start.decode(), expected)
-        if dialect is None:
+        self.file = file
+        with file.text() as stream:
+            lines = stream.read(1 << 18).split("\n")
+        candidates = {separator: _first_rows(lines, separator) for separator in ",;\t|"}
+        found = {mark: find_header([row.cells for row in rows], expected) for mark, rows in candidates.items()}
+        self.separator = max(found, key=lambda mark: found[mark].fit)
+        if not any(found[self.separator].fit):
             raise LogError(f"{file.name} is empty. It needs a row of column names, and rows below that.")
-        if any(re.search(r"[\x00-\x08]", name) for name in dialect.header):
+        above = found[self.separator].row
+        header, *below = candidates[self.separator][above:]
+        if re.search(r"[\x00-\x08]", "".join(header.cells)):
             raise LogError(f"{file.name} is not text, Parquet or Excel. Save it as one of those.")
-        super().__init__(file.name, (name.strip() for name in dialect.header))
-        self.file, self.dialect, self.notes = file, dialect, file.notes
-        self.skipped = {"above the header": dialect.above}
-        self.estimate = file.size * (len(start.splitlines()) + 1) // len(start)
+        super().__init__(file.name, map(str.strip, header.cells))
+        self.skipped = {"above the header": above}
+        self.warnings = file.warnings
+        self.header_line = header.line
+        first = next((row for row in below if _is_filled(row.cells)), header)
+        self.padded = any(_is_padded(lines[row.line - 1], self.separator) for row in (header, first))
+        # Some programs end each row, or only the header, with a separator.
+        named = max(i for i, name in enumerate(self.header) if name) + 1
+        fits = len(first.cells) >= named and not any(first.cells[named:])
+        self.width = len(first.cells if fits else header.cells)
 
-    def read(self, names: Sequence[str], hints: Hints = NO_HINTS) -> dict[str, Column]:
-        if self.estimate > limits.TRANSITIONS.most / 2:  # Counting is quick, and takes no memory.
-            lines = -self.dialect.lines
-            for block in self.file.blocks():
-                self.check_length(lines := lines + line_ends(block))
-        first = dict(zip(self.header, self.dialect.first, strict=False))
-        try:
-            return self._read(
-                {name: guess_type(first.get(name, ""), hints.get(name), self.dialect.separator) for name in names}
-            )
-        except WrongType:
-            return self._read(dict.fromkeys(names, TEXT))
-
-    def _read(self, kinds: dict[str, pa.DataType]) -> dict[str, Column]:
-        names, types = list(kinds), {self.header.index(name): kind for name, kind in kinds.items()}
-        builders = [Builder(self.estimate * 5 // 4) for _ in names]
-        line, starts, rows = self.dialect.lines + 1, [], 0
-        for block in in_threads(partial(parse, self.dialect, types), self._blocks()):
-            if block.fault:
-                raise LogError(f"{self.name}, line {line + block.lines}: {block.fault}")
-            starts.append((line, block.starts))
-            line, rows = line + block.lines, rows + len(block.starts)
-            self.check_length(rows)
-            for builder, array in zip(builders, block.arrays, strict=True):
-                builder.add(array)
-        numbers: Ints | range = range(self.dialect.lines + 1, line)
-        if len(numbers) != rows:
-            numbers = np.concatenate([first + np.asarray(within, dtype=int) for first, within in starts])
+    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
+        lines, quotes = self._count()
+        self.check_length(lines)
+        text = pa.dictionary(pa.int32(), pa.string())
+        types = {str(self.header.index(name)): pa.string() if name in numeric else text for name in names}
+        with arrow_errors(self.name), self.file.open() as stream:
+            try:
+                table = self._split(stream, types, quotes > 0) if lines else pa.schema(types).empty_table()
+            except pa.ArrowInvalid:
+                self._row_lines()
+                raise
+        numbers: Ints | range = range(self.header_line + 1, self.header_line + 1 + lines)
+        blank = 0
+        if len(table) != lines or quotes % 2:
+            numbers, blank = self._row_lines()
+        self.skipped["empty"] = blank
         origin = Origin(self.name, "line", numbers, self.file.identity)
+        return {name: self._column(cells, name, origin) for name, cells in zip(names, table, strict=True)}
 
-        def finish(i: int) -> Column:
-            column = builders[i].column(names[i], origin, trim=self.dialect.padded)
-            return replace(column, typed=False, separator=self.dialect.separator)
+    def _count(self) -> tuple[int, int]:
+        """The lines below the header, and the quotes in them."""
+        lines = 0
+        quotes = 0
+        with self._body() as stream:
+            while block := stream.read(1 << 16) + stream.readline():
+                lines += block.count("\n") + (not block.endswith("\n"))
+                quotes += '"' in block and block.count('"')
+        return lines, quotes
 
-        return dict(zip(names, in_threads(finish, range(len(names))), strict=True))
+    def _split(self, stream: IO[bytes], types: dict[str, pa.DataType], quoted: bool) -> pa.Table:
+        encoding = self.file.encoding
+        if self.padded:  # Arrow has no option for spaces around cells.
+            mark = re.escape(self.separator)
+            cell = rf'(?m)(?:^|(?<={mark})) *("(?:[^"]|"")*"|[^{mark}\n]*?) *(?={mark}|$)'
+            with self.file.text() as padded:
+                stream = io.BytesIO(re.sub(cell, r"\1", padded.read()).encode())
+            encoding = "utf-8"
+        return pyarrow.csv.read_csv(
+            stream,
+            pyarrow.csv.ReadOptions(
+                column_names=list(map(str, range(self.width))), skip_rows=self.header_line, encoding=encoding
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.separator,
+                newlines_in_values=quoted,
+                ignore_empty_lines=False,
+                invalid_row_handler=lambda row: "error" if row.text.strip(f' \t"{self.separator}') else "skip",
+            ),
+            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
+        )
 
-    def _blocks(self) -> Iterator[bytes]:
-        """The text below the header, cut between rows."""
-        above, carried = self.dialect.lines, b""
-        for block in self.file.blocks():
-            while above and block:
-                block, above = re.sub(rb"\A[^\r\n]*(\r\n?|\n)?", b"", block, count=1), above - 1
-            block, carried = carried + block, b""
-            if (quote := self.dialect.open_quote(block)) is not None and len(block) < LONGEST:
-                while quote is not None:  # That cell's row may have begun with other cells of several lines.
-                    cut = block.rfind(b"\n", 0, quote) + 1
-                    block, carried = block[:cut], block[cut:] + carried
-                    quote = self.dialect.open_quote(block)
-            if block:
-                yield block
-        if carried:
-            yield carried
+    def _row_lines(self) -> tuple[Ints, int]:
+        """Each row's first line, and how many blank lines are no row. Arrow tells no line, even of a fault."""
+        starts = []
+        blank = 0
+        line = self.header_line + 1
+        with self._body() as stream:
+            reader = csv.reader(stream, delimiter=self.separator, skipinitialspace=self.padded, strict=True)
+            try:
+                for cells in reader:
+                    if len(cells) in (0, self.width):
+                        starts.append(line)
+                    elif _is_filled(cells):
+                        raise LogError(f"{self.name}, line {line}: {self._ragged(cells)}")
+                    else:
+                        blank += 1
+                    line = self.header_line + reader.line_num + 1
+            except csv.Error as cause:
+                raise LogError(
+                    f'{self.name}, line {line}: a quote (") opens a cell and does not close at its end ({cause}). '
+                    "Close or remove the quote."
+                ) from cause
+        return np.array(starts, dtype=np.int64), blank
+
+    @contextmanager
+    def _body(self) -> Iterator[IO[str]]:
+        with self.file.text() as stream:
+            for _ in range(self.header_line):
+                stream.readline()
+            yield stream
+
+    def _ragged(self, cells: list[str]) -> str:
+        mend = f"Quote any cell that holds {self.separator!r}, and give every row the same number of cells."
+        if any(self.header[len(cells) :]):
+            mend = f"Column {self.header[len(cells)]!r} has no cell. Complete the row, or remove it if it is a note."
+        shown = self.separator.join(cells)
+        return f"found {plural(len(cells), 'cell')}, where {self.width} are needed: {shown!r:.80}. {mend}"
+
+    def _column(self, cells: pa.ChunkedArray, name: str, origin: Origin) -> Column:
+        """Plain numbers are converted here, which is much quicker than by way of Python's strings."""
+        if cells.type == pa.string() and self.separator != ";":  # Beside semicolons, 1.234 may be a thousand.
+            with suppress(pa.ArrowInvalid):
+                if pc.all(pc.is_finite(numbers := cells.cast(pa.float64()))).as_py():
+                    cells = numbers
+        column = replace(arrow_column(cells, name, origin), typed=False, separator=self.separator)
+        if column.codes is None:
+            return column
+        texts = arrow_text(column.values)
+        if matching(texts, r"^(0|-?[1-9]\d{0,17})$").all():
+            return replace(column, values=texts.cast(pa.int64()).to_numpy())
+        return replace(column, values=pc.replace_substring(texts, "\r\n", "\n").to_numpy(zero_copy_only=False))
+
+
+def _first_rows(lines: list[str], separator: str) -> list[_Row]:
+    """As far as they can be read."""
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
+    rows = []
+    with suppress(csv.Error):
+        for cells in islice(reader, SEARCHED):
+            rows.append(_Row(cells, reader.line_num))
+    return rows
+
+
+def _is_filled(cells: list[str]) -> bool:
+    return any(map(str.strip, cells))
+
+
+def _is_padded(line: str, separator: str) -> bool:
+    """Whether a space follows every separator."""
+    bare = re.sub(r'"[^"]*"', "x", line)
+    return separator in bare and separator not in bare.replace(f"{separator} ", "x")

@@ -7,7 +7,7 @@ from typing import Any
 from pbppl.data.column import Column
 from pbppl.data.origin import Origin
 from pbppl.data.sources.files import File
-from pbppl.data.sources.table import NO_HINTS, SEARCHED, Hints, Table, find_header
+from pbppl.data.sources.table import SEARCHED, Table, find_header
 from pbppl.errors import LogError, MissingExtra
 from pbppl.labels import listing, plain, suggestion
 
@@ -20,19 +20,20 @@ class ExcelTable(Table):
         found = {name: find_header(rows[:SEARCHED], expected) for name, rows in sheets.items() if rows}
         if not found:
             raise LogError(f"{file.name} is empty. It needs a row of column names, and rows below that.")
-        sheet = max(found, key=lambda name: found[name][0])
-        (hits, _), index = found[sheet]
-        if hits > 1 and len(rivals := [name for name in found if found[name][0][0] == hits]) > 1:
+        sheet = max(found, key=lambda name: found[name].fit)
+        index, (hits, _) = found[sheet]
+        if hits > 1 and len(rivals := [name for name in found if found[name].fit[0] == hits]) > 1:
             raise LogError(
                 f"{file.name} has the same columns on several sheets: {listing(map(repr, rivals))}. "
                 f"Name one, as in {f'{file.name}#{rivals[0]}'!r}. Logs can then be joined with +."
             )
         super().__init__(f"{file.name}, sheet {sheet!r}", (str(plain(cell)).strip() for cell in sheets[sheet][index]))
-        self.rows, self.skipped = sheets[sheet][index + 1 :], {"above the header": index}
+        self.rows = sheets[sheet][index + 1 :]
+        self.skipped = {"above the header": index}
         numbers = range(index + 2, index + 2 + len(self.rows))
         self.origin = Origin(self.name, "row", numbers, file.identity and f"{file.identity}:{sheet}")
 
-    def read(self, names: Sequence[str], hints: Hints = NO_HINTS) -> dict[str, Column]:
+    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
         cells = {name: [row[i] for row in self.rows] for i, name in enumerate(self.header) if name in names}
         return {name: replace(Column.of(cells[name], name, self.origin), typed=False) for name in names}
 

@@ -1,31 +1,24 @@
-"""A file's bytes, whatever its compression, and its text, whatever its encoding."""
+"""A file's bytes, whatever its compression, and its text."""
 
 import bz2
 import codecs
 import gzip
 import io
+import json
 import lzma
 import os
 import re
 import stat
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import IO, Any
 
-from pbppl.errors import LogError
+from pbppl.errors import LogError, OptionError
 
-#: Text is handed on in blocks of about this many bytes.
-BLOCK = 1 << 22
-#: No line, and no row of several lines, is waited for beyond this many bytes.
-LONGEST = 1 << 25
 _COMPRESSED: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh[1-9]1AY": bz2, rb"\xfd7zXZ": lzma}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_MEND = "Save it as UTF-8, or give a log's encoding with encoding= (--encoding), as in 'cp1250'."
 
 
 def identity(status: os.stat_result) -> str:
@@ -38,97 +31,65 @@ class File:
 
     Attributes:
         head: Its first bytes, decompressed.
-        size: Its length, decompressed. That is an estimate if it is compressed.
-        notes: A warning, if its encoding is in doubt.
+        warnings: Once its text has been read, a warning if that looks garbled.
     """
 
-    def __init__(self, path: str) -> None:
-        self.name, self.path = path, os.path.expanduser(path)
-        self.notes: list[str] = []
+    def __init__(self, path: str, encoding: str | None = None) -> None:
+        self.name = path
+        self.path = os.path.expanduser(path)
+        self.given_encoding = encoding
+        self.warnings: tuple[str, ...] = ()
         try:
             with open(self.path, "rb") as raw:
-                status, start = os.fstat(raw.fileno()), raw.read(16)
+                status = os.fstat(raw.fileno())
+                start = raw.read(16)
                 self.piped = start + raw.read() if stat.S_ISFIFO(status.st_mode) else None
         except (OSError, ValueError) as cause:
             raise LogError(f"{path} can't be opened: {getattr(cause, 'strerror', cause)}. Check the path.") from cause
         self.identity = identity(status) if self.piped is None else None
-        self.codec = next((codec for magic, codec in _COMPRESSED.items() if re.match(magic, start)), None)
+        self.compression = next((module for magic, module in _COMPRESSED.items() if re.match(magic, start)), None)
         with self.open() as stream:
             self.head = stream.read(1 << 16)
-        self.size = status.st_size if self.piped is None else len(self.piped)
-        if self.codec:
-            self.size = self.size * len(self.head) // len(zlib.compress(self.head))
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         try:
             with open(self.path, "rb") if self.piped is None else io.BytesIO(self.piped) as raw:
-                yield self.codec.open(raw) if self.codec else raw
+                yield self.compression.open(raw) if self.compression else raw
         except (EOFError, OSError, lzma.LZMAError, zlib.error) as cause:
             raise LogError(f"{self.name} is truncated or damaged ({cause}). Copy or export it again.") from cause
 
-    def content(self) -> str | io.BytesIO:
-        """For a reader that needs to seek: the path, or else the bytes."""
-        if self.piped is None and not self.codec:
-            return self.path
+    @contextmanager
+    def text(self) -> Iterator[IO[str]]:
+        """With no byte order mark, and with every line ending in a newline."""
+        encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         with self.open() as stream:
-            return io.BytesIO(stream.read())
-
-    def blocks(self, size: int | None = None) -> Generator[bytes, None, None]:
-        """The text as UTF-8, in runs of whole lines."""
-        wide = self._wide_encoding()
-        # Lines that end in a bare carriage return also need the wrapper, through which Latin-1 passes any bytes.
-        wrapped = wide or ("latin-1" if b"\r" in self.head and b"\n" not in self.head else None)
-        with self.open() as raw:
-            stream: IO[Any] = io.TextIOWrapper(raw, wrapped) if wrapped else raw
             try:
-                while block := _whole_lines(stream, size or BLOCK):
-                    block = block.encode("utf-8" if wide else wrapped) if wrapped else block
-                    yield block if block.isascii() else self._as_utf8(block.removeprefix(codecs.BOM_UTF8))
+                yield io.TextIOWrapper(stream, encoding)
             except UnicodeError as cause:
-                raise LogError(
-                    f"{self.name} is not text in UTF-8, UTF-16 or Windows-1252, nor Parquet or Excel. "
-                    "Save it as one of those."
-                ) from cause
+                raise LogError(f"{self.name} is not text in {self.encoding}, nor Parquet or Excel. {_MEND}") from cause
 
-    def _wide_encoding(self) -> str | None:
-        for mark, encoding in _MARKS.items():
-            if self.head.startswith(mark):
-                return encoding
-        even, odd = (self.head[start:400:2].count(0) for start in (0, 1))
-        if abs(even - odd) > len(self.head[:400]) / 4:
-            return "utf-16-le" if odd > even else "utf-16-be"
-        return None
-
-    def _as_utf8(self, block: bytes) -> bytes:
-        """Line by line if need be, since files get appended to by different programs."""
-        return block if _is_utf8(block) else b"".join(map(self._line_as_utf8, block.splitlines(keepends=True)))
-
-    def _line_as_utf8(self, line: bytes) -> bytes:
-        if _is_utf8(line):
-            return line
-        if not self.notes and (run := re.search(rb"[\x80-\xff]{3,20}", line)):  # Western words have no such runs.
-            self.notes.append(
-                f"{self.name} is not UTF-8, and was read as Windows-1252, which gives text such as "
-                f"{run[0].decode('cp1252')!r}. If that is garbled, save the file as UTF-8."
-            )
-        return line.decode("cp1252").encode()
-
-
-def _whole_lines(stream: IO[Any], size: int) -> Any:
-    """At least `size` characters, up to a line's end. In a plain file that end is found first, which saves a copy."""
-    if not isinstance(stream, io.BufferedReader):
-        return stream.read(size) + stream.readline(LONGEST)
-    start = stream.tell()
-    stream.seek(start + size)
-    size += len(stream.readline(LONGEST))
-    stream.seek(start)
-    return stream.read(size)
-
-
-def _is_utf8(content: bytes) -> bool:
-    try:
-        content.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
+    @cached_property
+    def encoding(self) -> str:
+        """As given. Otherwise the kind of Unicode that the first bytes show, or Windows-1252 for what is not UTF-8."""
+        if self.given_encoding is not None:
+            try:
+                "".encode(self.given_encoding)
+            except (LookupError, TypeError, ValueError) as cause:
+                raise OptionError(f"encoding={self.given_encoding!r} is unknown. Name one such as 'cp1250'.") from cause
+            return codecs.lookup(self.given_encoding).name
+        if (unicode := json.detect_encoding(self.head)) != "utf-8":
+            return unicode.removesuffix("-sig")
+        try:
+            with self.open() as stream:
+                for _ in codecs.iterdecode(iter(lambda: stream.read(1 << 16), b""), "utf-8"):
+                    pass
+        except UnicodeDecodeError as cause:
+            # Western words have no long run of accents, nor a pair of bytes that spells a letter in UTF-8.
+            if odd := re.search(rb"[\x80-\xff]{3,20}|[\xc2\xc3][\x80-\xbf]", self.head + cause.object):
+                self.warnings = (
+                    f"{self.name} is not UTF-8, and was read as Windows-1252, which gives text such as "
+                    f"{odd[0].decode('cp1252', 'replace')!r}. That looks garbled. {_MEND}",
+                )
+            return "cp1252"
+        return "utf-8"

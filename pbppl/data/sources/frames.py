@@ -1,19 +1,21 @@
 """Tables that have types: pandas, Arrow and Parquet."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pbppl.data.bulk import in_threads
 from pbppl.data.column import Column
+from pbppl.data.numerals import matching
 from pbppl.data.origin import Origin
-from pbppl.data.sources.builder import Builder, is_text
 from pbppl.data.sources.files import File
-from pbppl.data.sources.table import NO_HINTS, Hints, Table
+from pbppl.data.sources.table import Table
 from pbppl.errors import InputError, LogError
+
+_TEXT = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
 
 
 class FrameTable(Table):
@@ -24,7 +26,7 @@ class FrameTable(Table):
         self.frame = frame.reset_index(level=levels) if levels else frame
         super().__init__(name, self.frame.columns)
 
-    def read(self, names: Sequence[str], hints: Hints = NO_HINTS) -> dict[str, Column]:
+    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
         self.check_length(len(self.frame))
         origin = Origin(self.name, "row", range(len(self.frame)))
         # A copy, so that a later change to the frame can't reach the log.
@@ -36,54 +38,56 @@ class ArrowTable(Table):
 
     def __init__(self, table: pa.Table, name: str = "the table", first: int = 0, identity: str | None = None) -> None:
         super().__init__(name, table.column_names)
-        self.table, self.origin = table, Origin(name, "row", range(first, first + len(table)), identity)
+        self.table = table
+        self.origin = Origin(name, "row", range(first, first + len(table)), identity)
 
-    def read(self, names: Sequence[str], hints: Hints = NO_HINTS) -> dict[str, Column]:
+    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
         self.check_length(len(self.table))
         with arrow_errors(self.name):
-            return {name: _column(self.table[name].chunks, name, self.origin) for name in names}
+            # A copy, since Arrow may share its memory with the user's arrays.
+            columns = {name: arrow_column(self.table[name], name, self.origin) for name in names}
+        return {name: replace(column, values=column.values.copy()) for name, column in columns.items()}
 
 
 class ParquetTable(Table):
-    """A Parquet file, read a column and a row group at a time."""
+    """A Parquet file, read a column at a time."""
 
     def __init__(self, file: File) -> None:
         import pyarrow.parquet
 
-        content = file.content()
-        self.source = content if isinstance(content, str) else pa.py_buffer(content.getvalue())
-        with arrow_errors(file.name), pyarrow.parquet.ParquetFile(self._opened()) as parquet:
-            self.schema, self.metadata = parquet.schema_arrow, parquet.metadata
-            super().__init__(file.name, self.schema.names)
-        self.origin = Origin(file.name, "row", range(self.metadata.num_rows), file.identity)
+        self.file = file
+        with file.open() as stream, arrow_errors(file.name):
+            parquet = pyarrow.parquet.ParquetFile(stream)
+            super().__init__(file.name, parquet.schema_arrow.names)
+            self.texts = [field.name for field in parquet.schema_arrow if str(field.type) in _TEXT]
+            self.origin = Origin(file.name, "row", range(parquet.metadata.num_rows), file.identity)
 
-    def _opened(self) -> Any:
-        return pa.OSFile(self.source) if isinstance(self.source, str) else pa.BufferReader(self.source)
-
-    def read(self, names: Sequence[str], hints: Hints = NO_HINTS) -> dict[str, Column]:
-        self.check_length(self.metadata.num_rows)
-        with arrow_errors(self.name):
-            return dict(zip(names, in_threads(self._read_one, names), strict=True))
-
-    def _read_one(self, name: str) -> Column:
+    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
         import pyarrow.parquet
 
-        encoded = [name] if is_text(self.schema.field(name).type) else None
-        with self._opened() as source:
-            parquet = pyarrow.parquet.ParquetFile(source, metadata=self.metadata, read_dictionary=encoded)
-            # Each batch of text would carry its row group's whole dictionary.
-            batches = parquet.iter_batches(1 << (20 if encoded else 16), columns=[name], use_threads=False)
-            return _column((batch.column(name) for batch in batches), name, self.origin)
+        self.check_length(len(self.origin.numbers))
+        with self.file.open() as stream, arrow_errors(self.name):
+            parquet = pyarrow.parquet.ParquetFile(stream, read_dictionary=self.texts)
+            return {name: arrow_column(parquet.read([name])[name], name, self.origin) for name in names}
 
 
-def _column(arrays: Iterable[pa.Array], name: str, origin: Origin) -> Column:
-    builder = Builder(len(origin.numbers))
-    for array in arrays:
-        array.validate(full=pa.types.is_dictionary(array.type))  # A damaged file's codes may point at no label.
-        builder.add(array)
-    if builder.length + len(builder.others) != len(origin.numbers):
+def arrow_column(cells: pa.ChunkedArray, name: str, origin: Origin) -> Column:
+    """Numbers stay numbers, and text is dictionary-encoded."""
+    encoded = pa.types.is_dictionary(cells.type)
+    cells.validate(full=encoded)  # A damaged file's codes may point at no label.
+    if len(cells) != len(origin.numbers):
         raise ValueError(f"column {name!r} has the wrong length")
-    return builder.column(name, origin)
+    if str(cells.type.value_type if encoded else cells.type) not in _TEXT:
+        cells = cells.cast(cells.type.value_type) if encoded else cells
+        return Column.of(cells.to_pandas(integer_object_nulls=True, date_as_object=False), name, origin)
+    cells = cells if encoded else cells.cast(pa.large_string()).dictionary_encode()
+    whole = cells.cast(pa.dictionary(pa.int32(), pa.large_string())).combine_chunks()
+    texts = whole.dictionary.fill_null("")
+    values = texts.to_numpy(zero_copy_only=False)
+    values[matching(texts, r"^[\s\pZ]*$")] = None
+    if whole.null_count:
+        return Column(name, np.append(values, [None]), whole.indices.fill_null(len(values)).to_numpy(), origin)
+    return Column(name, values, whole.indices.to_numpy(), origin)
 
 
 @contextmanager

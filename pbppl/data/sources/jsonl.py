@@ -1,15 +1,15 @@
 """JSON Lines: one object a line. A file that is one array of objects is read too."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from pbppl.data.column import Column
+from pbppl.data.column import Column, objects
 from pbppl.data.origin import Origin
 from pbppl.data.sources.files import File
-from pbppl.data.sources.table import NO_HINTS, Hints, Table
+from pbppl.data.sources.table import Table
 from pbppl.errors import LogError
 
 
@@ -18,51 +18,46 @@ class JsonTable(Table):
 
     def __init__(self, file: File, *, array: bool) -> None:
         super().__init__(file.name, ())
-        self.file, self.notes = file, file.notes
-        self.unit = "item" if array else "line"
+        self.warnings = file.warnings
+        unit = "item" if array else "line"
         #: Each key's cells, up to the last row that has it. Equal texts share one object.
         self.cells: dict[str, list[Any]] = {}
-        self.length, texts = 0, dict[str, str]()
-        for row in self._items() if array else self._lines():
-            if not isinstance(row, dict):
-                raise self._fault(self.length + 1, f"found {row!r:.60}, where an object of named values is needed")
-            for name, value in row.items():
-                cells = self.cells.setdefault(name, [])
-                if len(cells) < self.length:
-                    cells += [None] * (self.length - len(cells))
-                cells.append(texts.setdefault(value, value) if isinstance(value, str) else value)
-            self.length += 1
+        texts: dict[str, str] = {}
+        length = 0
+        with file.text() as stream:
+            self.check_length(sum(1 for _ in stream))
+        with file.text() as stream:
+            lines: Iterable[Any] = (
+                self._loaded(line, number) if line.strip() else {} for number, line in enumerate(stream, 1)
+            )
+            rows = self._loaded(stream.read(), 1) if array else lines
+            for length, row in enumerate(rows, 1):
+                if not isinstance(row, dict):
+                    raise self._fault(f"{unit} {length}", f"found {row!r:.60}, where an object is needed")
+                for name, value in row.items():
+                    cells = self.cells.setdefault(name, [])
+                    cells += [None] * (length - 1 - len(cells))
+                    cells.append(texts.setdefault(value, value) if isinstance(value, str) else value)
+        self.check_length(length)
         self.header = list(self.cells)
+        self.origin = Origin(self.name, unit, range(1, length + 1), file.identity)
 
-    def _lines(self) -> Iterator[Any]:
-        lines = 0
-        for block in self.file.blocks():
-            self.check_length(lines := lines + block.count(b"\n"))
-        for block in self.file.blocks():
-            for line in block.splitlines():
-                yield self._loaded(line, self.length + 1) if line.strip() else {}
-
-    def _items(self) -> Iterator[Any]:
-        items = self._loaded(b"".join(self.file.blocks()), 1)
-        self.check_length(len(items))
-        return iter(items)
-
-    def _loaded(self, content: bytes, line: int) -> Any:
+    def _loaded(self, text: str, line: int) -> Any:
         try:
-            return json.loads(content.decode())
+            return json.loads(text.rstrip())
         except json.JSONDecodeError as cause:
-            self.unit = "line"
-            raise self._fault(line + cause.lineno - 1, f"not JSON at column {cause.colno} ({cause.msg})") from cause
+            place = f"line {line + cause.lineno - 1}"
+            raise self._fault(place, f"not JSON at column {cause.colno} ({cause.msg})") from cause
         except (RecursionError, ValueError) as cause:
-            raise self._fault(line, f"it can't be read ({cause})") from cause
+            raise self._fault(f"line {line}", f"it can't be read ({cause})") from cause
 
-    def _fault(self, number: int, what: str) -> LogError:
-        return LogError(f"{self.name}, {self.unit} {number}: {what}. Write one JSON object on each line.")
+    def _fault(self, place: str, what: str) -> LogError:
+        return LogError(f"{self.name}, {place}: {what}. Write one JSON object on each line.")
 
-    def read(self, names: Sequence[str], hints: Hints = NO_HINTS) -> dict[str, Column]:
-        origin, columns = Origin(self.name, self.unit, range(1, self.length + 1), self.file.identity), {}
+    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
+        columns = {}
         for name in names:
-            cells = self.cells[name] + [None] * (self.length - len(self.cells[name]))
-            floats = hints.get(name) == "number" and set(map(type, cells)) == {float}
-            columns[name] = Column.of(np.array(cells) if floats else np.fromiter(cells, object), name, origin)
+            cells = self.cells[name] + [None] * (len(self.origin.numbers) - len(self.cells[name]))
+            floats = set(map(type, cells)) == {float}
+            columns[name] = Column.of(np.array(cells) if floats else objects(cells), name, self.origin)
         return columns

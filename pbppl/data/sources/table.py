@@ -4,8 +4,7 @@ import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from pbppl import limits
 from pbppl.data.column import Column
@@ -15,10 +14,6 @@ from pbppl.labels import listing, suggestion
 #: A header is looked for in this many rows.
 SEARCHED = 200
 
-#: Says of a column that only its reading as a "number" or as a "flag" matters, and not its text.
-Hints = Mapping[str, str]
-NO_HINTS: Hints = MappingProxyType({})
-
 
 class Table(ABC):
     """Named columns of equal length.
@@ -26,18 +21,19 @@ class Table(ABC):
     Attributes:
         roles: The columns that play each role, if the source itself says.
         skipped: How many rows were passed over, by reason.
-        notes: What had to be assumed, each with its mend.
+        warnings: What had to be assumed, each with its mend.
     """
 
     def __init__(self, name: str, header: Iterable[Any]) -> None:
-        self.name, self.header = name, [str(column) for column in header]
+        self.name = name
+        self.header = [str(column) for column in header]
         self.roles: Mapping[str, Sequence[str]] = {}
         self.skipped: dict[str, int] = {}
-        self.notes: list[str] = []
+        self.warnings: tuple[str, ...] = ()
 
     @abstractmethod
-    def read(self, names: Sequence[str], hints: Hints = NO_HINTS) -> dict[str, Column]:
-        """These columns, each named once in the header."""
+    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
+        """These columns, each named once in the header. Of the `numeric` ones, the spelling does not matter."""
 
     def check_length(self, rows: int) -> None:
         limits.TRANSITIONS.check(rows, f"{self.name} has at least", limits.AS_COUNTS)
@@ -65,8 +61,15 @@ def loose(name: str) -> str:
     return re.sub(r"[\s_\ufeff\u200b-]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def find_header(rows: Sequence[Sequence[Any]], expected: Collection[str]) -> tuple[tuple[int, int], int]:
-    """How well the likeliest header fits, and its index: it has the most expected names, and then the most cells."""
+class Header(NamedTuple):
+    """A header's index among the rows, and how well it fits: its numbers of expected names and of cells."""
+
+    row: int
+    fit: tuple[int, int]
+
+
+def find_header(rows: Sequence[Sequence[Any]], expected: Collection[str]) -> Header:
+    """The row with the most expected names."""
     wanted = set(map(loose, expected))
     cells = [[name for cell in row[:2000] if (name := loose(str(cell)[:200]))] for row in rows]
     hits = [len(wanted.intersection(row)) for row in cells]
@@ -75,4 +78,4 @@ def find_header(rows: Sequence[Sequence[Any]], expected: Collection[str]) -> tup
     else:  # Failing that, the first row that is not much shorter than the rest.
         widest = max(map(len, cells), default=0)
         best = next((i for i, row in enumerate(cells) if len(row) > widest / 2), 0)
-    return ((hits[best], len(cells[best])) if rows else (0, 0)), best
+    return Header(best, (hits[best], len(cells[best])) if rows else (0, 0))

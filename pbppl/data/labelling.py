@@ -1,27 +1,29 @@
-"""From columns to labels, and to each record's index into them."""
+"""From columns to labels and each row's index into them, with warnings of labels that look like slips."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pbppl import limits
 from pbppl.arrays import Ints
-from pbppl.data.bulk import by_appearance
 from pbppl.data.column import Column, objects
 from pbppl.data.numerals import arrow_text, matching, number_in, spelled_numbers
 from pbppl.errors import LogError
 from pbppl.labels import Label, Labels, key, listing, plain
 
-#: Fractions are taken for measurements from this many distinct ones if few repeat, and from this many anyway.
-_MEASUREMENTS = 100, 10_000
+#: Fractions are taken for measurements from a few distinct ones if those hardly repeat, and from many anyway.
+_FEW = 100
+_MANY = 10_000
+_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "<na>", "?", "-", "."}
 
 
-def encode(*columns: Column) -> tuple[Labels, list[Ints]]:
+def label_indices(*columns: Column) -> tuple[Labels, list[Ints]]:
     """The ordered labels that several columns share, and each column's indices into them; −1 for an empty cell.
 
     Untyped columns are numeric only if every value in all of them spells a number.
@@ -29,10 +31,9 @@ def encode(*columns: Column) -> tuple[Labels, list[Ints]]:
     for column in columns:
         _refuse_continuous(column)
         limits.STATES.check(len(column.held), f"{column.title}, has", limits.COARSER)
-    whole = [numbers for column in columns if (numbers := _integers(column)) is not None]
     found: Ints
-    if len(whole) == len(columns):
-        distinct, found = np.unique(np.concatenate(whole), return_inverse=True)
+    if all(column.values.dtype.kind == "i" for column in columns):
+        distinct, found = np.unique(np.concatenate([column.distinct for column in columns]), return_inverse=True)
         labels = Labels(distinct.tolist())
     else:
         values = [plain(value) for column in columns for value in column.distinct]
@@ -40,16 +41,17 @@ def encode(*columns: Column) -> tuple[Labels, list[Ints]]:
         labels = Labels.ordered(values)
         found = labels.find_all(values)
     each = np.split(found.astype(np.int32), np.cumsum([len(column.held) for column in columns])[:-1])
-    return labels, [column.spread(indices, -1) for column, indices in zip(columns, each, strict=True)]
+    return labels, [column.by_row(indices, -1) for column, indices in zip(columns, each, strict=True)]
 
 
-def encode_jointly(*groups: Sequence[Column]) -> tuple[Labels, list[Ints]]:
-    """`encode` for labels that may span several columns. Such a label is a tuple, and −1 if any part is empty."""
-    parts = [encode(*columns) for columns in zip(*groups, strict=True)]
+def state_indices(*groups: Sequence[Column]) -> tuple[Labels, list[Ints]]:
+    """`label_indices` for states that may span several columns. Such a label is a tuple, or −1 if a part is empty."""
+    parts = [label_indices(*columns) for columns in zip(*groups, strict=True)]
     if len(parts) == 1:
         return parts[0]
     complete = np.logical_and.reduce([np.concatenate(indices) >= 0 for _, indices in parts])
-    joint, table = np.zeros(complete.sum(), dtype=np.int64), np.zeros((1, 0), dtype=np.int64)
+    joint = np.zeros(complete.sum(), dtype=np.int64)
+    table = np.zeros((1, 0), dtype=np.int64)
     for labels, indices in parts:
         joint, distinct = pd.factorize(joint * len(labels) + np.concatenate(indices)[complete], sort=True)
         table = np.column_stack([table[distinct // max(len(labels), 1)], distinct % max(len(labels), 1)])
@@ -66,20 +68,26 @@ def identifiers(column: Column) -> tuple[Ints, NDArray[Any]]:
     column.require_values()
     if column.codes is None:
         return by_appearance(column.values)
-    names = _integers(column)
-    if names is None:
-        texts = pc.utf8_normalize(pc.utf8_trim_whitespace(arrow_text(column.distinct)), "NFC")
+    names = column.distinct
+    if names.dtype == object:
+        texts = pc.utf8_normalize(pc.utf8_trim_whitespace(arrow_text(names)), "NFC")
         if not column.typed and matching(texts, r"^-?(0|[1-9]\d*)([.,]0+)?$").all():
             texts = pc.replace_substring_regex(texts, r"[.,]0+$", "")
         names = texts.to_numpy(zero_copy_only=False)
-    same = np.zeros(len(column.values), dtype=np.int64)
-    same[column.held], names = pd.factorize(names)
-    codes, order = by_appearance(column.codes, same)
+    same, names = pd.factorize(names)
+    codes, order = by_appearance(column.by_row(same.astype(np.int32), -1))
     return codes, names[order]
 
 
+def by_appearance(values: NDArray[Any]) -> tuple[Ints, NDArray[Any]]:
+    """Codes from 0 in order of first appearance, and the distinct values. It is quickest where they come in runs."""
+    starts = np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])
+    codes, distinct = pd.factorize(values[starts])
+    return np.repeat(codes.astype(np.int32), np.diff(starts, append=len(values))), distinct
+
+
 def labels_like(columns: Sequence[Column], known: Labels | None = None) -> list[Label]:
-    """Each record's label, or `None` if a cell is empty. Text is read as it is where `known` has it so."""
+    """Each row's label, or `None` if a cell is empty. Text is read as it is where `known` has it so."""
     parts = []
     for i, column in enumerate(columns):
         values = [plain(value) for value in column.distinct]
@@ -91,7 +99,7 @@ def labels_like(columns: Sequence[Column], known: Labels | None = None) -> list[
             values = [number if key(value) not in keys and key(number) in keys else value for value, number in pairs]
         elif not column.typed:
             values = numbers or list(map(str, values))
-        parts.append(column.spread(objects(values), None))
+        parts.append(column.by_row(objects(values), None))
     return list(parts[0]) if len(parts) == 1 else [None if None in row else row for row in zip(*parts, strict=True)]
 
 
@@ -99,31 +107,55 @@ def _spans(label: Label, n: int) -> bool:
     return isinstance(label, tuple) and len(label) == n
 
 
-def _integers(column: Column) -> Ints | None:
-    """The distinct values, if all are plain integers. Many of those are common, and this takes no loop."""
-    values = column.distinct
-    if values.dtype.kind == "i":
-        return values.astype(np.int64)
-    if not column.separator or not matching(texts := arrow_text(values), r"^(0|-?[1-9]\d{0,17})$").all():
-        return None
-    return texts.cast(pa.int64()).to_numpy()
-
-
 def _refuse_continuous(column: Column) -> None:
-    n, (few, many) = len(column.held), _MEASUREMENTS
-    if n <= few or (n <= many and n <= len(column) / 2):
+    n = len(column.held)
+    if n <= _FEW or (n <= _MANY and n <= len(column) / 2):
         return
-    sample = [plain(value) for value in column.coded[0][column.held[:: n // few]]]
+    sample = [plain(value) for value in column.distinct[:: n // _FEW]]
     sample = [part for value in sample for part in (value if isinstance(value, tuple) else [value])]
     if not column.typed:
         sample = [
             number_in(value.replace(",", ".") if column.separator else value) if isinstance(value, str) else value
             for value in sample
         ]
-    if sum(isinstance(value, float) for value in sample) > few / 3:
+    if sum(isinstance(value, float) for value in sample) > _FEW / 3:
         example = next(value for value in sample if isinstance(value, float))
         raise LogError(
             f"{column.title}, looks continuous: it has {n:,} different values in {len(column):,} rows, such as "
             f"{example!r}. States and actions must recur. Bin it first, for example with pandas.cut or pandas.qcut; "
             "or if these are bins already, number them."
         )
+
+
+def label_warnings(labels: Labels, kind: str) -> Iterator[str]:
+    """Labels of several columns are checked column by column. `kind` is "state" or "action"."""
+    columns: dict[int, dict[Label, None]] = defaultdict(dict)
+    for label in () if labels.whole else labels:
+        for i, part in enumerate(label) if isinstance(label, tuple) else [(0, label)]:
+            columns[i][part] = None
+    for column in columns.values():
+        if not any(isinstance(label, str) for label in column):
+            continue
+        groups = defaultdict(list)
+        for label in column:
+            groups[_folded(label)].append(label)
+        if alike := [" and ".join(map(repr, group)) for group in groups.values() if len(group) > 1]:
+            yield (
+                f"Some {kind} labels differ only in case, spacing or punctuation, and count as different {kind}s: "
+                f"{listing(alike, 3)}. If they are the same, spell them alike in the log."
+            )
+        words = [label for label in column if isinstance(number_in(label), str)]
+        if words and len(column) > len(words) + 2 and all(_is_missing(word) for word in words):
+            yield (
+                f"The {kind}s are numbers but for {listing(map(repr, words))}, which counts as a {kind} of its own. "
+                "If it stands for a missing value, correct or remove those rows."
+            )
+
+
+def _is_missing(label: Label) -> bool:
+    return str(label).strip().casefold() in _MISSING or str(label).startswith("#")
+
+
+def _folded(label: Label) -> str:
+    folded = unicodedata.normalize("NFKC", str(number_in(label))).casefold()
+    return "".join(c for c in folded if c.isprintable() and not c.isspace()).removesuffix(".")

@@ -1,7 +1,7 @@
 """Minari datasets, whose episodes hold one more observation than actions."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pbppl.data.column import Column, objects
 from pbppl.data.origin import Origin
-from pbppl.data.sources.table import NO_HINTS, Hints, Table
+from pbppl.data.sources.table import Table
 from pbppl.errors import LogError, MissingExtra
 
 #: An observation of more numbers than this is an image or a sensor reading.
@@ -41,7 +41,8 @@ class MinariTable(Table):
         self.runs: dict[str, list[NDArray[Any]]] = defaultdict(list)
         names: list[str] = []
         for number, episode in enumerate(dataset.iterate_episodes()):
-            steps, parts = len(episode.rewards), dict(self._parts(episode.observations, "state"))
+            steps = len(episode.rewards)
+            parts = dict(self._parts(episode.observations, "state"))
             if any(len(part) != steps + 1 for part in parts.values()):
                 raise LogError(
                     f"{self.name}, episode {episode.id}: {steps} steps need {steps + 1} observations. Record the last."
@@ -61,7 +62,8 @@ class MinariTable(Table):
             names = list(parts)
         if not names:
             raise LogError(f"The log is empty: {self.name} has no episodes. Give at least one.")
-        self.header, self.roles = list(self.runs), {"state": names, "next_state": [f"next_{name}" for name in names]}
+        self.header = list(self.runs)
+        self.roles = {"state": names, "next_state": [f"next_{name}" for name in names]}
 
     def _parts(self, value: Any, name: str) -> Iterator[tuple[str, NDArray[Any]]]:
         if isinstance(value, Mapping):
@@ -79,6 +81,6 @@ class MinariTable(Table):
                 )
             yield from ((name if flat.shape[1] == 1 else f"{name}_{i}", part) for i, part in enumerate(flat.T))
 
-    def read(self, names: Sequence[str], hints: Hints = NO_HINTS) -> dict[str, Column]:
+    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
         origin = Origin(self.name, "step", range(sum(map(len, self.runs["reward"]))))
         return {name: Column.of(np.concatenate(self.runs[name]), name, origin) for name in names}

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ import pyarrow as pa
 from pbppl.data.column import Column
 from pbppl.data.sources.files import identity
 from pbppl.data.sources.frames import ArrowTable, FrameTable, arrow_errors
-from pbppl.data.sources.table import NO_HINTS, Hints, Table
+from pbppl.data.sources.table import Table
 from pbppl.errors import LogError
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ PART = 1 << 20
 _FAN = 8
 
 
-class PartedTable(Table):
+class PartitionedTable(Table):
     """A table that is summed up part by part. `read` takes it whole, if it is small enough."""
 
     identity: str | None = None
@@ -35,7 +35,7 @@ class PartedTable(Table):
         """The merged summaries of all parts. Both functions are pure, since a lost result is computed again."""
 
 
-class ParquetFolder(PartedTable):
+class ParquetFolder(PartitionedTable):
     """Every file below a folder, but for those whose names start with . or _. A folder year=2024 adds a column."""
 
     def __init__(self, path: str) -> None:
@@ -51,14 +51,16 @@ class ParquetFolder(PartedTable):
             self.keys = [field for field in dataset.schema if field.name not in self.files[0].physical_schema.names]
             names = [name for file in self.files for name in file.physical_schema.names]
         super().__init__(path, dict.fromkeys([*names, *(field.name for field in self.keys)]))
-        self.root, self.identity = root, hashlib.sha256(" ".join(stamps).encode()).hexdigest()
+        self.root = root
+        self.identity = hashlib.sha256(" ".join(stamps).encode()).hexdigest()
 
     def _batches(self, names: Sequence[str]) -> Iterator[ArrowTable]:
         import pyarrow.dataset
         import pyarrow.parquet
 
         for file in self.files:
-            shown, first = str(Path(self.name, os.path.relpath(file.path, self.root))), 0
+            shown = str(Path(self.name, os.path.relpath(file.path, self.root)))
+            first = 0
             keys = pyarrow.dataset.get_partition_keys(file.partition_expression)
             stored = [name for name in names if name in file.physical_schema.names]
             if lacking := [name for name in names if name not in stored and name not in [f.name for f in self.keys]]:
@@ -82,7 +84,7 @@ class ParquetFolder(PartedTable):
                 summaries = [merge(summaries)]
         return merge(summaries)
 
-    def read(self, names: Sequence[str], hints: Hints = NO_HINTS) -> dict[str, Column]:
+    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
         self.check_length(sum(file.metadata.num_rows for file in self.files))
         with arrow_errors(self.name):
             tables = [batch.table for batch in self._batches(names)] or [pa.table(dict.fromkeys(names, pa.nulls(0)))]
@@ -90,7 +92,7 @@ class ParquetFolder(PartedTable):
         return ArrowTable(whole, self.name, identity=self.identity).read(names)
 
 
-class DaskFrame(PartedTable):
+class DaskFrame(PartitionedTable):
     """Its partitions are summed up where they lie, by whatever scheduler is current."""
 
     def __init__(self, frame: Any) -> None:
@@ -109,7 +111,7 @@ class DaskFrame(PartedTable):
             level = [delayed(merge, name="merge", pure=False)(level[i : i + _FAN]) for i in range(0, len(level), _FAN)]
         return level[0].compute()
 
-    def read(self, names: Sequence[str], hints: Hints = NO_HINTS) -> dict[str, Column]:
+    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
         self.check_length(len(self.frame))
         return FrameTable(self._only(names).compute(), self.name).read(names)
 

@@ -1,0 +1,147 @@
+"""The arrays of a log, and what can be done with them whatever they were read from."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+import numpy as np
+
+from pbppl.arrays import Bools, Floats, Ints
+from pbppl.data.column import present
+from pbppl.data.origin import Origin
+from pbppl.labels import Labels
+
+#: The next state of a terminated step whose source does not say where it led.
+UNRECORDED = -1
+_ARRAYS = ("state", "action", "next_state", "reward", "terminated", "episode", "count", "spread")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Records:
+    """N records. The readers make these, and `Log` adds what users call, and describes the public attributes.
+
+    Attributes:
+        count: (N,) how often each record happened. `None` unless the log holds counts.
+        origins: Where the records came from, run by run.
+        reading_warnings: What had to be assumed in reading them.
+        state_columns: The names of the columns that the state was read from.
+        reduced: Whether they are counts of logged steps, whose totals were not fixed in advance.
+        spread: (N, 3) if reduced, the least, the greatest and the variance of the rewards that `reward` averages.
+    """
+
+    states: Labels
+    actions: Labels
+    state: Ints
+    action: Ints
+    next_state: Ints
+    reward: Floats | None
+    terminated: Bools
+    episode: Ints | None
+    count: Ints | None
+    origins: tuple[Origin, ...]
+    skipped: Mapping[str, int] = field(default_factory=dict)
+    reading_warnings: tuple[str, ...] = ()
+    state_columns: tuple[str, ...] = ()
+    reduced: bool = False
+    spread: Floats | None = None
+
+    @classmethod
+    def of(cls, records: "Records") -> Self:
+        """The same records, as this class."""
+        return cls(**{each.name: getattr(records, each.name) for each in fields(Records)})
+
+    @classmethod
+    def concatenated(cls, parts: Sequence["Records"]) -> Self:
+        """Records of one kind, end to end. Their episodes stay apart."""
+        states = Labels.ordered(*(part.states for part in parts))
+        actions = Labels.ordered(*(part.actions for part in parts))
+        aligned = []
+        episodes = 0
+        for part in parts:
+            part = part._relabelled(states, actions)
+            if part.episode is not None:
+                episode = part.episode + episodes
+                episodes = int(episode.max(initial=episodes - 1)) + 1
+                part = replace(part, episode=episode)
+            aligned.append(part)
+        names = [name for name in _ARRAYS if getattr(parts[0], name) is not None]
+        arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in aligned]) for name in names}
+        return replace(
+            cls.of(aligned[0]),
+            **arrays,
+            origins=tuple(origin for part in parts for origin in part.origins),
+            skipped=added(*(part.skipped for part in parts)),
+            reading_warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.reading_warnings)),
+            state_columns=next((part.state_columns for part in reversed(parts) if part.state_columns), ()),
+        )
+
+    @property
+    def weights(self) -> Ints:
+        """(N,) how many transitions each record stands for."""
+        return np.ones(len(self.state), dtype=np.int64) if self.count is None else self.count
+
+    @property
+    def fixed_sizes(self) -> bool:
+        """Whether they are an array of counts, with each pair's total fixed in advance and positions for labels."""
+        return self.count is not None and not self.reduced
+
+    def next_state_in(self, states: Labels) -> Ints:
+        """`next_state` as indices into other labels; −1 where unrecorded or not among them."""
+        return _reindexed(self.next_state, self.states, states)
+
+    def place(self, record: int) -> str:
+        """Where a record stands in its source."""
+        if self.reduced:
+            return " or ".join(dict.fromkeys(origin.name for origin in self.origins))
+        for origin in self.origins[:-1]:
+            if record < len(origin.numbers):
+                return origin.place(record)
+            record -= len(origin.numbers)
+        return self.origins[-1].place(record)
+
+    def source_of(self, records: Ints) -> Ints:
+        """Which of the `origins` each of these records is from."""
+        return np.searchsorted(np.cumsum([len(origin.numbers) for origin in self.origins]), records, side="right")
+
+    def take(self, records: Ints) -> Self:
+        """Some of the records, in the order given. Episodes keep their numbers."""
+        arrays = {name: array[records] for name in _ARRAYS if (array := getattr(self, name)) is not None}
+        if self.reduced:
+            return replace(self, **arrays)
+        source = self.source_of(records)
+        if (np.diff(source) < 0).any():
+            return replace(self, origins=(Origin("the joined log", "index", records),), **arrays)
+        starts = np.cumsum([0, *(len(origin.numbers) for origin in self.origins)])
+        origins = (origin.take(records[source == i] - starts[i]) for i, origin in enumerate(self.origins))
+        return replace(self, origins=tuple(origins), **arrays)
+
+    def pruned(self) -> Self:
+        """Without the labels that no record uses. A log from an array of counts keeps its shape."""
+        if self.fixed_sizes:
+            return self
+        S = len(self.states)
+        seen = present(self.state, S) | present(self.next_state, S + 1)[:S]
+        states = Labels(self.states.take(np.flatnonzero(seen)))
+        actions = Labels(self.actions.take(np.flatnonzero(present(self.action, len(self.actions)))))
+        return self._relabelled(states, actions)
+
+    def _relabelled(self, states: Labels, actions: Labels) -> Self:
+        return replace(
+            self,
+            states=states,
+            actions=actions,
+            state=_reindexed(self.state, self.states, states),
+            action=_reindexed(self.action, self.actions, actions),
+            next_state=self.next_state_in(states),
+        )
+
+
+def added(*skipped: Mapping[str, int]) -> dict[str, int]:
+    """The total for each reason that has any rows."""
+    return dict(sum(map(Counter, skipped), Counter[str]()))
+
+
+def _reindexed(indices: Ints, old: Labels, new: Labels) -> Ints:
+    """The same labels as indices into other ones. −1 stays −1."""
+    return np.append(new.find_all(old), -1).astype(np.int32)[indices]
