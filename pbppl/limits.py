@@ -41,6 +41,7 @@ DENSE_ENTRIES = Limit("entries", 50_000_000, "PBPPL_MAX_DENSE_ENTRIES")
 SPARSE_ENTRIES = Limit("entries", 40_000_000, "PBPPL_MAX_SPARSE_ENTRIES")
 STATES = Limit("states", 1_000_000, "PBPPL_MAX_STATES")
 PAIRS = Limit("(state, action) pairs", 4_000_000, "PBPPL_MAX_ROWS")
+HORIZON = Limit("steps", 100_000, "PBPPL_MAX_HORIZON")
 TRANSITIONS = Limit("transitions", 50_000_000, "PBPPL_MAX_TRANSITIONS")
 
 #: The mends that several checks share.

@@ -19,16 +19,18 @@ from pbppl.offsets import successors_by_offsets
 class Task:
     """A decision problem with S states and A actions, apart from its transition probabilities.
 
-    Only `gamma` is required. `select` fills in the rest from the prior and the log, and returns
+    Only `gamma` or `horizon` is required. `select` fills in the rest from the prior and the log, and returns
     the result as ``fit.task``.
 
     Args:
-        gamma: The discount, from 0 to 1. It may be 1 when episodes end.
+        gamma: The discount, from 0 to 1. It may be 1 when episodes end. With a horizon it is 1 by default.
+        horizon: The number of decisions. With 1, every row of the log is one decision. With more, a policy may
+            change with the step, and gains a first axis for it.
         states, actions: A count or a list of labels. Every array follows this order.
         reward: (S, A) or (S, A, S). Left out, it is estimated from the log.
         start: A label, a label-to-probability mapping or an (S,) distribution.
         terminal: The labels of the states that end an episode. Their value is 0.
-        allowed: (S, A) mask of the actions that may be chosen.
+        allowed: (S, A) mask of the actions that may be chosen; or "logged", for only the pairs that the log holds.
         successors: (S, A, K) indices of the states that can follow, padded with −1. `T` and
             `reward` then have K in place of their last S.
         tied: (S, A) ids from 0 to G − 1. Pairs with one id share one distribution over their slots.
@@ -41,12 +43,13 @@ class Task:
     """
 
     gamma: float
+    horizon: int | None
     states: Labels | None
     actions: Labels | None
     reward: Floats | None
     start: Any
     terminal: Labels | None
-    allowed: Bools | None
+    allowed: Any
     successors: Ints | None
     tied: Ints | None
     reward_range: tuple[float, float] | None
@@ -54,8 +57,9 @@ class Task:
 
     def __init__(
         self,
-        gamma: float,
+        gamma: float | None = None,
         *,
+        horizon: int | None = None,
         states: int | Iterable[Label] | None = None,
         actions: int | Iterable[Label] | None = None,
         reward: ArrayLike | None = None,
@@ -67,13 +71,17 @@ class Task:
         reward_range: tuple[float, float] | None = None,
         return_range: tuple[float, float] | None = None,
     ) -> None:
+        if gamma is None and horizon is None:
+            raise TaskError("The task needs `gamma` (γ), `horizon` or both. For one-step decisions give horizon=1.")
+        gamma = 1 if gamma is None else gamma
         vars(self).update(
+            horizon=None if horizon is None else _horizon(horizon),
             gamma=checks.number(gamma, "gamma (γ)", "a number from 0 to 1", lambda g: 0 <= g <= 1, TaskError),
             states=_labels(states, "states"),
             actions=_labels(actions, "actions"),
             reward=_array(reward, "reward", partial(checks.floats, spread=False), {2: "(S, A)", 3: "(S, A, S)"}),
             terminal=_terminal(terminal),
-            allowed=_array(allowed, "allowed", _mask, {2: "(S, A)"}),
+            allowed=_allowed(allowed),
             successors=_array(successors, "successors", _indices, {3: "(S, A, K)"}),
             tied=_array(tied, "tied", checks.integers, {2: "(S, A)"}),
             reward_range=_range(reward_range, "reward_range"),
@@ -91,7 +99,7 @@ class Task:
     @classmethod
     def from_offsets(
         cls,
-        gamma: float,
+        gamma: float | None,
         offsets: Mapping[Any, Any],
         *,
         states: int | Iterable[Label],
@@ -118,7 +126,7 @@ class Task:
                 "They take the place of the arrays `successors` and `tied`."
             )
         actions = fields.pop("actions", None)
-        named = cls(gamma, states=states, actions=list(offsets) if actions is None else actions)
+        named = cls(0, states=states, actions=list(offsets) if actions is None else actions)
         if named.states is None or named.actions is None:
             raise TaskError("offsets move along the list of states, which is missing. Give `states`.")
         successors = successors_by_offsets(offsets, named.states, named.actions)
@@ -128,7 +136,7 @@ class Task:
     @property
     def shape(self) -> tuple[int | None, int | None]:
         """(S, A), each `None` while neither labels nor an array give it."""
-        for array in (self.reward, self.allowed, self.successors, self.tied):
+        for array in (self.reward, allowed_mask(self), self.successors, self.tied):
             if array is not None:
                 return array.shape[0], array.shape[1]
         return len(self.states) if self.states else None, len(self.actions) if self.actions else None
@@ -168,6 +176,26 @@ def _labels(value: Any, name: str) -> Labels | None:
     if repeated := labels.repeated():
         raise TaskError(f"{name} lists {repeated[0]!r} twice. Give each label once.")
     return labels
+
+
+def _horizon(value: Any) -> int:
+    rule = "a whole number of steps, at least 1"
+    steps = int(checks.number(value, "horizon", rule, lambda steps: steps >= 1 and steps.is_integer(), TaskError))
+    limits.HORIZON.check(steps, "The horizon is", "Give `gamma` in its place.")
+    return steps
+
+
+def _allowed(value: Any) -> Any:
+    if not isinstance(value, str):
+        return _array(value, "allowed", _mask, {2: "(S, A)"})
+    if value != "logged":
+        raise TaskError(f"allowed must be an (S, A) mask or 'logged', but is {value!r}.")
+    return value
+
+
+def allowed_mask(task: Task) -> Bools | None:
+    """The (S, A) mask that is known without a log."""
+    return None if isinstance(task.allowed, str) else task.allowed
 
 
 def _terminal(value: Any) -> Labels | None:
@@ -215,12 +243,14 @@ def _range(value: Any, name: str) -> tuple[float, float] | None:
     return float(ends[0]), float(ends[1])
 
 
-def check_size(S: int, A: int, allowed: Bools | None) -> None:
+def check_size(S: int, A: int, allowed: Bools | None, horizon: int | None = None) -> None:
     """Refuse a task that is too large to plan."""
     limits.STATES.check(S, "The task has", limits.COARSER)
     pairs = S * A if allowed is None else int(np.count_nonzero(allowed))
     mend = "Bin or merge the states or the actions, or rule some pairs out with `allowed`."
     limits.PAIRS.check(pairs, f"{S:,} states and {A:,} actions make", mend)
+    subject = f"A policy for {horizon or 1:,} steps and {pairs:,} pairs has"
+    limits.DENSE_ENTRIES.check((horizon or 1) * pairs, subject, "Shorten `horizon`, or give `gamma` in its place.")
 
 
 def _check_shapes(task: Task) -> None:
@@ -229,11 +259,11 @@ def _check_shapes(task: Task) -> None:
         return
     S = len(task.states or range(S))
     A = len(task.actions or range(A))
-    check_size(S, A, task.allowed)
+    check_size(S, A, allowed_mask(task), task.horizon)
     K = S if task.successors is None else task.successors.shape[2]
     for name in ("successors", "reward", "allowed", "tied"):
         array = getattr(task, name)
-        if array is not None and array.shape != (S, A, K)[: array.ndim]:
+        if isinstance(array, np.ndarray) and array.shape != (S, A, K)[: array.ndim]:
             raise TaskError(
                 f"{name} has shape {array.shape}, but the task has {S} states and {A} actions"
                 f"{'' if task.successors is None else f', with {K} successors a pair'}. "
@@ -251,8 +281,8 @@ def _check_reward(task: Task) -> None:
         return
     limits.DENSE_ENTRIES.check(task.reward.size, "reward, which is not all finite, has", limits.SPARSER)
     bad = ~np.isfinite(task.reward)
-    if task.allowed is not None:
-        bad[~task.allowed] = False
+    if (allowed := allowed_mask(task)) is not None:
+        bad[~allowed] = False
     if task.successors is not None and bad.ndim == 3:
         bad[task.successors < 0] = False
     if bad.any():

@@ -15,7 +15,7 @@ from pbppl.labels import Labels, plain, plural
 from pbppl.options import check_delta
 from pbppl.problem import pair_probabilities
 from pbppl.problem.overlap import overlap
-from pbppl.problem.policies import by_label
+from pbppl.problem.policies import by_label, mappings
 from pbppl.problem.study import Study
 from pbppl.results import Fit
 from pbppl.task import Task
@@ -27,8 +27,7 @@ def certify(log: Log, task: Task, policy: Any, *, delta: float = 0.05, split: st
     Args:
         log: Past decisions, by any policy.
         task: Needs `reward`, `reward_range` or `return_range`.
-        policy: (S,) action indices, (S, A) probabilities, a mapping of labels or a `Fit`. It must have
-            been chosen without this log.
+        policy: In any form that `evaluate` takes. It must have been chosen without this log.
         split: ``"time"`` replays the log in its order, and ``"episodes"`` shuffles independent episodes first.
         seed: Fixes the replay. Choose it before looking at the result.
 
@@ -42,11 +41,8 @@ def certify(log: Log, task: Task, policy: Any, *, delta: float = 0.05, split: st
     delta = check_delta(delta)
     seed = checks.count(seed, "seed", least=0)
     labelled = by_label(policy)
-    if hasattr(labelled, "items"):
-        study = Study.of(log, _with_policy_labels(task, log, labelled), split=split, seed=seed)
-    else:
-        shape = checks.floats(labelled, "A policy that is not a mapping of labels", PolicyError).shape
-        study = Study.of(log, task, split=split, seed=seed, shape=shape[:2])
+    shape = _array_shape(labelled, task)
+    study = Study.of(log, _with_policy_labels(task, log, labelled), split=split, seed=seed, shape=shape)
     if isinstance(policy, Fit) and (how := overlap(log, policy._assessment.study.fitted_log)):
         raise PolicyError(
             f"This fit was made from a log that overlaps this one: {how}. "
@@ -54,9 +50,9 @@ def certify(log: Log, task: Task, policy: Any, *, delta: float = 0.05, split: st
         )
     layout = study.problem.layout
     pairs = pair_probabilities(layout, labelled, partial=task.shape[0] is None)
-    guarantee = Certifier(replace(study, declared=task)).fixed(pairs, delta)
+    guarantee = Certifier(replace(study, declared=replace(task, allowed=study.declared.allowed))).fixed(pairs, delta)
     warnings = list(study.warnings)
-    if undecided := int((~layout.terminal).sum()) - len(np.unique(layout.state[pairs > 0])):
+    if undecided := int((~layout.terminal).sum()) - len(np.unique(layout.state[np.nonzero(pairs)[-1]])):
         warnings.append(
             f"The policy has no action in {plural(undecided, 'state')} of the log, which count as the worst. "
             "Give it one there."
@@ -64,15 +60,22 @@ def certify(log: Log, task: Task, policy: Any, *, delta: float = 0.05, split: st
     return replace(guarantee, warnings=tuple(warnings))
 
 
-def _with_policy_labels(task: Task, log: Log, policy: Mapping[Any, Any]) -> Task:
+def _array_shape(policy: Any, task: Task) -> tuple[int, ...]:
+    """The (S,) or (S, A) that a policy's array implies. With a horizon above 1 its axes can't be told apart."""
+    if mappings(policy) or callable(policy) or np.isscalar(policy) or (getattr(task, "horizon", None) or 1) > 1:
+        return ()
+    return checks.floats(policy, "A policy that is not a mapping of labels", PolicyError).shape[:2]
+
+
+def _with_policy_labels(task: Task, log: Log, policy: Any) -> Task:
     """Where the task lists no labels, a policy may name some that the log never shows."""
-    if not (isinstance(task, Task) and isinstance(log, Log)):
+    if not (isinstance(task, Task) and isinstance(log, Log) and mappings(policy)):
         return task
-    chosen = [
-        action for choice in dict(policy).values() for action in (choice if isinstance(choice, Mapping) else [choice])
-    ]
+    states = [state for step in mappings(policy) for state in dict(step)]
+    choices = [choice for step in mappings(policy) for choice in dict(step).values()]
+    chosen = [action for choice in choices for action in (choice if isinstance(choice, Mapping) else [choice])]
     labels: dict[str, Any] = {}
-    for name, size, named in zip(("states", "actions"), task.shape, (policy.keys(), chosen), strict=True):
+    for name, size, named in zip(("states", "actions"), task.shape, (states, chosen), strict=True):
         if size is None:
             logged = getattr(log, name)
             labels[name] = Labels.ordered(logged, (plain(label) for label in named if logged.find(label) < 0))

@@ -47,7 +47,7 @@ def select(
         caution: How much the plan fears pairs that the log tried little. 0 plans on the posterior mean.
             1 by default, and 0 for the paper's bound.
         baseline: What to improve on: ``"logged"`` for the log's action frequencies, which estimate current
-            practice; a policy; or `None`.
+            practice; a policy in any form that `evaluate` takes; or `None`.
         delta: The failure probability of every bound. Credible intervals cover 1 − δ.
         holdout: The share of the log that is kept for the guarantee and never fitted. With 0 the
             guarantee pays for the choice of policy, and is much looser.

@@ -8,7 +8,7 @@ import numpy as np
 
 from pbppl.arrays import Floats, Ints
 from pbppl.planning import Outcomes, empirical_mdp, optimal_plan
-from pbppl.planning.chain import policy_values
+from pbppl.planning.chain import chain_values, follow
 from pbppl.planning.dense import DenseBuilder
 from pbppl.posterior import Belief, Cells
 from pbppl.posterior.base import LONGEST
@@ -82,4 +82,4 @@ def _values(problem: Problem, pairs: Ints) -> Floats:
     mdp = replace(empirical_mdp(problem), gamma=min(problem.task.gamma, LONGEST))
     policies = np.zeros((len(pairs), problem.layout.n_pairs))
     np.put_along_axis(policies, pairs[:, mdp.live], 1, axis=1)
-    return policy_values(mdp.repeated(len(pairs)), policies) @ problem.task.start
+    return chain_values(follow(mdp.repeated(len(pairs)), policies.ravel())).reshape(len(pairs), -1) @ problem.task.start

@@ -35,7 +35,8 @@ def run_certify(arguments: argparse.Namespace) -> None:
     with redirect_stdout(sys.stderr):
         job = load_job(arguments)
     log = job.read(arguments.log, arguments.where)
-    guarantee = certify(log, job.task, job.policy(arguments.policy), **load_options(arguments, job, certify))
+    policy = arguments.policy_action if arguments.policy is None else job.policy(arguments.policy)
+    guarantee = certify(log, job.task, policy, **load_options(arguments, job, certify))
     if arguments.json:
         read = {"transitions": len(log), "skipped": dict(log.skipped)}
         print(json.dumps({"guarantee": guarantee_json(guarantee), **read, "warnings": guarantee.warnings}))

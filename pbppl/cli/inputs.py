@@ -41,21 +41,21 @@ class Job:
             date_format=self.date_format,
         )
 
-    def policy(self, path: str) -> dict[Any, dict[Any, float]]:
-        return read_policy(path, Request.of(self.columns, None).roles.get("state", ()))
+    def policy(self, path: str) -> Any:
+        return read_policy(path, Request.of(self.columns, None).roles.get("state", ()), self.task.horizon)
 
 
 def load_job(arguments: argparse.Namespace) -> Job:
     """What --task gives, with the flags over it."""
     flags = {
         name: value
-        for name in ("gamma", "reward_range", "return_range")
+        for name in ("gamma", "horizon", "allowed", "reward_range", "return_range")
         if (value := getattr(arguments, name)) is not None
     }
     columns: dict[str, Any] = {}
     if arguments.task is None:
-        if arguments.gamma is None:
-            raise OptionError("The discount is missing. Give --gamma, or a task with --task task.toml.")
+        if arguments.gamma is None and arguments.horizon is None:
+            raise OptionError("The discount is missing. Give --gamma or --horizon, or a task with --task task.toml.")
         task = Task(**flags)
     elif _is_python(arguments.task):
         source = _python_object(arguments.task, "--task", TaskError)
@@ -91,6 +91,8 @@ def load_options(arguments: argparse.Namespace, job: Job, function: Callable[...
     options = {name: getattr(arguments, name) for name in keywords if name in arguments}
     if options.get("baseline", "logged") != "logged":
         options["baseline"] = None if options["baseline"].lower() == "none" else job.policy(options["baseline"])
+    if getattr(arguments, "baseline_action", None) is not None:
+        options["baseline"] = lambda states: arguments.baseline_action  # The action may be called "logged".
     return options
 
 

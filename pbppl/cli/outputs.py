@@ -14,6 +14,7 @@ from pbppl.cli.policy_file import policy_csv
 from pbppl.errors import OptionError
 from pbppl.guarantees import Guarantee
 from pbppl.labels import Label, text
+from pbppl.problem.policies import by_label
 from pbppl.results import Comparison, Fit
 from pbppl.results.storage.container import write_atomically
 
@@ -25,22 +26,27 @@ def as_json(fit: Fit) -> dict[str, Any]:
     """A fit's main results. A number that is not finite becomes null."""
     task = fit.task
     value = fit.evaluate()
-    assert task.states is not None
-    assert task.actions is not None
-    pairs = zip(task.states, fit.policy, strict=True)
     return {
-        "policy": {text(state): _json_label(task.actions[action]) for state, action in pairs if action >= 0},
+        "policy": _json_policy(by_label(fit)),
         "lam": fit.lam,
         "value": {"mean": value.mean, "interval": value.interval},
         "guarantee": guarantee_json(fit.guarantee),
         "improvement": fit.improvement and asdict(fit.improvement),
         "engine": fit.engine,
         "gamma": task.gamma,
+        "horizon": task.horizon,
         "objective": _finite(fit.objective),
         "kl": _finite(fit.kl),
         "transitions": fit.transitions,
         "warnings": fit.warnings,
     }
+
+
+def _json_policy(policy: Any) -> Any:
+    """An object of states and actions, or a list of one for each step."""
+    if isinstance(policy, list):
+        return list(map(_json_policy, policy))
+    return {text(state): _json_label(action) for state, action in policy.items()}
 
 
 def _json_label(label: Label) -> Any:

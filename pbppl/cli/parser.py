@@ -45,9 +45,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
     command.set_defaults(run=commands.run_certify)
     _log_flags(command)
-    command.add_argument(
-        "--policy", required=True, metavar="FILE", help="a CSV file of state, action and perhaps probability"
-    )
+    policy = command.add_mutually_exclusive_group(required=True)
+    policy.add_argument("--policy", metavar="FILE", help="a CSV file of state, action and perhaps step and probability")
+    policy.add_argument("--policy-action", metavar="ACTION", help="the policy that always takes this action")
     _guarantee_flags(command.add_argument_group("the guarantee", argument_default=argparse.SUPPRESS).add_argument)
     command.add_argument("--json", action="store_true", help="print one JSON object in place of the summary")
 
@@ -79,6 +79,8 @@ def _log_flags(command: argparse.ArgumentParser) -> None:
     )
     add = command.add_argument_group("the task and the log").add_argument
     add("--gamma", type=float, help="the discount; overrides the task's")
+    add("--horizon", type=int, help="the number of decisions: 1 if each row is one by itself; overrides the task's")
+    add("--allowed", choices=["logged"], help="choose only among the states and actions that the log holds together")
     for name, what in (("reward", "one reward"), ("return", "the return from any state")):
         add(
             f"--{name}-range",
@@ -118,13 +120,19 @@ def _fit_flags(command: argparse.ArgumentParser) -> None:
     add("--bound", choices=["evidence", "paper"], help="what chooses the trust (default evidence)")
     add("--lam", type=_number_or_word, help="local, global, or a trust from 0 to 1")
     add("--caution", type=float, help="how much to fear pairs that were tried little (default 1; 0 plans on the mean)")
-    add("--baseline", help="logged (the default), none, or a policy's CSV file")
+    _baseline_flags(command, "logged")
     add("--holdout", type=float, help="the share of the log kept for the guarantee (default 0)")
     _guarantee_flags(add)
     add("--engine", choices=ENGINES, help="how the posterior is found (default auto)")
     add("--draws", type=int, help="posterior draws (default 1000, fewer for a large problem)")
     add("--k", type=float, help="the constant of Theorem 2 (default: the proven one)")
     add("--c", type=float, help="the constant of Theorem 3 (default: the proven one)")
+
+
+def _baseline_flags(command: argparse.ArgumentParser, default: str) -> None:
+    add = command.add_mutually_exclusive_group().add_argument
+    add("--baseline", default=argparse.SUPPRESS, help=f"logged, none, or a policy's CSV file (default {default})")
+    add("--baseline-action", metavar="ACTION", help="the baseline that always takes this action")
 
 
 def _guarantee_flags(add: Callable[..., object]) -> None:

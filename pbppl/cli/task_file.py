@@ -58,13 +58,15 @@ def _check_keys(given: dict[str, Any]) -> None:
 
 
 def _task(given: dict[str, Any], folder: Path, state_columns: list[str]) -> Task:
-    if "gamma" not in given:
-        raise TaskError("the discount is missing. Add a line such as gamma = 0.9, or give --gamma.")
-    gamma, offsets = given.pop("gamma"), given.pop("offsets", None)
+    if not given.keys() & {"gamma", "horizon"}:
+        raise TaskError("the discount is missing. Add a line such as gamma = 0.9 or horizon = 1, or give --gamma.")
+    gamma, offsets = given.pop("gamma", None), given.pop("offsets", None)
     paths = {
         name: str(folder / given.pop(name))
         for name, value in list(given.items())
-        if isinstance(value, str) and (name in _ARRAYS or _TABLE.fullmatch(value))
+        if isinstance(value, str)
+        and (name, value) != ("allowed", "logged")
+        and (name in _ARRAYS or _TABLE.fullmatch(value))
     }
     for name in ("states", "actions", "terminal"):
         if name in paths:
@@ -72,7 +74,7 @@ def _task(given: dict[str, Any], folder: Path, state_columns: list[str]) -> Task
     if unexpected := [name for name in paths if name not in (*_ARRAYS, "start")]:
         raise TaskError(f"{listing(unexpected)} can't be a file. Give two numbers, as in [0, 1].")
     if offsets is None and isinstance(given.get("tied"), bool):
-        raise TaskError("tied = true or false goes with [offsets]. Without those, name a file of each row's group.")
+        raise TaskError("tied = true or false goes with [offsets]. Without those, name a file of each pair's group.")
     files = {name: ArrayFile(path, name, state_columns) for name, path in paths.items()}
     if "start" in files:
         given["start"] = files.pop("start").by_state()
@@ -85,7 +87,7 @@ def _task(given: dict[str, Any], folder: Path, state_columns: list[str]) -> Task
 
     if offsets is not None and files.keys() & {"successors", "tied"}:
         raise TaskError("[offsets] builds successors and tied, so they can't be files too. Remove one or the other.")
-    # Each file is checked against what is known before it: which rows there are, and then which slots.
+    # Each file is checked against what is known before it: which pairs there are, and then which slots.
     reward, states = given.pop("reward", None), given.pop("states", None)
     if offsets is None:
         task = Task(gamma, states=states, **given)

@@ -57,11 +57,11 @@ class Domain:
 
     def value(self, policy: Any) -> float:
         """A policy's true value from the start."""
-        return float(evaluate(self.task, self.T, policy) @ self.task.start)
+        return float(np.atleast_2d(evaluate(self.task, self.T, policy))[0] @ self.task.start)
 
     def regret(self, policy: Any) -> float:
         """How far a policy's true value falls short of the optimum."""
-        shortfall = np.maximum(self.optimal.V - evaluate(self.task, self.T, policy), 0)
+        shortfall = np.atleast_2d(np.maximum(self.optimal.V - evaluate(self.task, self.T, policy), 0))[0]
         return float(shortfall.max() if self.worst_state_regret else shortfall @ self.task.start)
 
     @cached_property

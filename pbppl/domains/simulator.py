@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -18,22 +19,22 @@ from pbppl.problem.rewards import declared_rewards
 
 
 class _Lottery:
-    """Draws a column from any pair of a sparse matrix of probabilities."""
+    """Draws a column from any row of a sparse matrix of probabilities."""
 
     def __init__(self, matrix: csr_array) -> None:
         self.column = matrix.indices
         self.last = matrix.indptr[1:] - 1
-        pair = run_ids(matrix.indptr)
+        row = run_ids(matrix.indptr)
         running = np.cumsum(matrix.data)
-        # Pair r's entries divide the interval from r to r + 1.
-        self.edges = pair + np.minimum(running - np.append(0, running)[matrix.indptr[pair]], 1)
+        # Row r's entries divide the interval from r to r + 1.
+        self.edges = row + np.minimum(running - np.append(0, running)[matrix.indptr[row]], 1)
 
-    def draw(self, pairs: Ints, rng: np.random.Generator) -> Ints:
-        entry = np.searchsorted(self.edges, pairs + rng.random(len(pairs)), side="right")
-        return self.column[np.minimum(entry, self.last[pairs])]
+    def draw(self, rows: Ints, rng: np.random.Generator) -> Ints:
+        entry = np.searchsorted(self.edges, rows + rng.random(len(rows)), side="right")
+        return self.column[np.minimum(entry, self.last[rows])]
 
-    def draw_one(self, pair: int, chance: float) -> int:
-        return int(self.column[min(bisect_right(self.edges, pair + chance), self.last[pair])])
+    def draw_one(self, row: int, chance: float) -> int:
+        return int(self.column[min(bisect_right(self.edges, row + chance), self.last[row])])
 
 
 class Simulator:
@@ -50,13 +51,15 @@ class Simulator:
         )
 
     def _acting(self, policy: Floats) -> _Lottery:
-        pairs = np.flatnonzero(policy)
-        return _Lottery(
-            csr_array(
-                (policy[pairs], (self.layout.state[pairs], pairs)),
-                shape=self.layout.pair_of.shape[:1] + policy.shape,
-            )
-        )
+        """Its row for a state at a step is step · S + state."""
+        S = len(self.layout.states)
+        steps = np.broadcast_to(policy, (self.layout.horizon or 1, self.layout.n_pairs))
+        step, pair = np.nonzero(steps)
+        shape = len(steps) * S, self.layout.n_pairs
+        return _Lottery(csr_array((steps[step, pair], (step * S + self.layout.state[pair], pair)), shape=shape))
+
+    def _rows(self, state: Any, step: int) -> Any:
+        return state + step * len(self.layout.states) if self.layout.horizon else state
 
     def counts(self, n: int, rng: np.random.Generator) -> Log:
         """n outcomes of every pair."""
@@ -66,17 +69,20 @@ class Simulator:
         return replace(log, count=tally.data, reward=None, terminated=np.zeros_like(log.terminated))
 
     def run(self, policy: Floats, steps: int, rng: np.random.Generator) -> Log:
-        """One run of this many steps, restarted whenever it enters a terminal state."""
+        """One run of this many steps, restarted whenever it enters a terminal state or reaches the horizon."""
         layout = self.layout
         acting = self._acting(policy)
         records = []
         state = -1
         episode = -1
+        step = 0
         for restart, act, move in rng.random((steps, 3)).tolist():
-            if state < 0 or layout.terminal[state]:
+            if state < 0 or layout.terminal[state] or step == layout.task.horizon:
                 state = self.start.draw_one(0, restart)
-                episode = episode + 1
-            pair = acting.draw_one(state, act)
+                episode += 1
+                step = 0
+            pair = acting.draw_one(self._rows(state, step), act)
+            step += 1
             slot = self.outcome.draw_one(pair, move)
             records.append((pair, slot, episode))
             state = slot if layout.successors is None else layout.successors[pair, slot]
@@ -87,13 +93,13 @@ class Simulator:
         layout = self.layout
         acting = self._acting(policy)
         mdp = known_transitions(self.rewards, self.T)
-        if closed_states(follow(mdp, policy)).any():
+        if layout.task.horizon is None and closed_states(follow(mdp, policy)).any():
             raise OptionError("Under this policy some episodes never end. Give steps in place of episodes.")
         episode = np.arange(n)
         state = self.start.draw(np.zeros(n, dtype=int), rng)
-        records = []
-        while len(episode):
-            pair = acting.draw(state, rng)
+        records: list[Ints] = []
+        while len(episode) and len(records) != layout.task.horizon:
+            pair = acting.draw(self._rows(state, len(records)), rng)
             slot = self.outcome.draw(pair, rng)
             records.append(np.stack([pair, slot, episode]))
             state = layout.next_state(pair, slot)

@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import numpy as np
 
-from pbppl.arrays import Floats, Ints, sum_by
+from pbppl.arrays import Floats, Ints
 from pbppl.bounds import Score
 from pbppl.evaluation.estimates import Estimate, Improvement
 from pbppl.guarantees import Guarantee
@@ -15,12 +15,12 @@ from pbppl.guarantees.certifier import Certifier
 from pbppl.guarantees.checks import Check, check_log
 from pbppl.learning import Learned, declared_prior, trust_curve
 from pbppl.options import Options
-from pbppl.planning.chain import occupancy, policy_values
+from pbppl.planning.chain import occupancy, policy_values, step_values
 from pbppl.posterior import Belief, Posterior
 from pbppl.posterior.base import Variables
 from pbppl.priors.base import Prior
 from pbppl.problem import Problem
-from pbppl.problem.policies import Baseline
+from pbppl.problem.policies import Baseline, choosing
 from pbppl.problem.study import Study
 
 #: The most draws from the prior that are exported.
@@ -56,13 +56,13 @@ class Assessment:
 
     @cached_property
     def chosen(self) -> Ints:
-        """The pairs that the policy takes, one for each state that is not terminal."""
+        """The pairs that the policy takes, one for each step and state that is not terminal."""
         return self.learned.pairs[self.learned.pairs >= 0]
 
     @cached_property
     def policy(self) -> Floats:
-        """(P,) the probability of each pair."""
-        return sum_by(self.chosen, np.ones(len(self.chosen)), self.problem.layout.n_pairs)
+        """(P,) or (H, P) the probability of each pair."""
+        return choosing(self.learned.pairs, self.problem.layout.n_pairs)
 
     @cached_property
     def draws(self) -> int:
@@ -157,6 +157,14 @@ class Assessment:
         return self.value_draws[0]
 
     @cached_property
+    def mean_values(self) -> Floats:
+        """(H, S) the posterior mean of the policy's values at each step; with no horizon, H is 1."""
+        if self.problem.layout.horizon is None:
+            return self.V.mean(axis=0)[None]
+        models = self.belief.transitions.models(self.draws, self.options.seed, "Evaluating")
+        return np.asarray(sum(mdp.by_copy(step_values(mdp, self.policy)).sum(axis=0) for _, mdp in models)) / self.draws
+
+    @cached_property
     def baseline_value(self) -> Estimate:
         return self.estimate(self.value_draws[-1])
 
@@ -184,14 +192,14 @@ class Assessment:
 
     @cached_property
     def p_best(self) -> Floats:
-        """(P,) the share of draws in which each pair is optimal, alone or tied."""
+        """(P,) or (H, P) the share of draws in which each pair is optimal, alone or tied."""
         wins = sum(batch.sum(axis=0) for batch in self.belief.optimal_pairs(self.draws, self.options.seed))
         return np.asarray(wins) / self.draws
 
     @cached_property
     def usage(self) -> Floats:
         """(P,) the share of the policy's discounted steps that it takes in each pair, in the mean model."""
-        visits = occupancy(self.belief.transitions.mean_model(), self.policy, self.problem.task.start)
+        visits = occupancy(self.belief.transitions.mean_model(), self.policy, self.problem.task.start).sum(axis=0)
         return visits / (visits.sum() or 1)
 
     @cached_property

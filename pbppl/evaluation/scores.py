@@ -12,6 +12,7 @@ from pbppl.planning.chain import policy_values
 from pbppl.posterior import Belief, DirichletMixture
 from pbppl.priors.base import Prior
 from pbppl.problem import resolve
+from pbppl.problem.policies import choosing
 from pbppl.problem.steps import Steps
 from pbppl.problem.study import Study
 
@@ -40,7 +41,7 @@ def cross_validated_value(study: Study, model: Prior | None, options: Options) -
     for fitted, held in _folds(study.fitted_log.pruned(), np.random.default_rng([options.seed, 3])):
         pairs = learn(resolve(task, fitted), model, options).pairs
         mdp = DirichletMixture.of_log(resolve(task, held)).mean_model(with_reference=False)
-        values.append(policy_values(mdp, mdp.choosing(pairs))[0] @ task.start)
+        values.append(policy_values(mdp, choosing(pairs, len(mdp.state)))[0] @ task.start)
     return float(np.mean(values))
 
 

@@ -30,6 +30,7 @@ def check_log(log: Log, layout: Layout) -> tuple[Check, ...]:
     if log.episode is None:
         return ()
     steps = Steps.of(log, layout)
+    steps = steps.take(np.flatnonzero(steps.ended | (steps.slot >= 0)))
     outcome = 2 * (steps.slot.astype(np.int64) + 1) + steps.ended
     if steps.reward is not None:
         mean = sum_by(steps.pair, steps.reward, 0)[steps.pair] / np.bincount(steps.pair)[steps.pair]

@@ -46,6 +46,8 @@ class DeclaredTask:
     def of(cls, declared: Task, resolved: Task, log: Log, sign: int = 1) -> "DeclaredTask":
         """`resolved` supplies the labels, and the start of a log of counts."""
         layout = _declared_layout(declared, resolved)
+        if layout.horizon:
+            raise Undeclared("There is no guarantee for a horizon above 1.")
         entered = log.next_state_in(layout.states)[log.terminated]
         ends_elsewhere = bool((~np.append(layout.terminal, False)[entered]).any())
         may_end = log.count is None and (declared.terminal is None or ends_elsewhere)
@@ -76,7 +78,7 @@ class DeclaredTask:
 
     @property
     def gamma(self) -> float:
-        return self.layout.task.gamma
+        return self.layout.gamma
 
     @property
     def known_rewards(self) -> bool:
@@ -136,6 +138,8 @@ def _logged_reward_range(task: Task) -> tuple[float, float]:
         raise Undeclared(
             "A rare reward may be far worse than any logged. Declare the task's `reward_range`, or its `reward`."
         )
+    if task.horizon == 1:
+        return task.return_range
     low, high = task.return_range  # A reward is one return, less γ times the next if there is one.
     return low - task.gamma * max(high, 0), high - task.gamma * min(low, 0)
 
@@ -148,8 +152,8 @@ def _return_range(rewards: Rewards, reward_range: tuple[float, float], ends: boo
     if ends:
         least = min(least, 0)
         most = max(most, 0)
-    if task.gamma < 1:
-        return least / (1 - task.gamma), most / (1 - task.gamma)
+    if rewards.layout.gamma < 1:
+        return least / (1 - rewards.layout.gamma), most / (1 - rewards.layout.gamma)
     if task.reward is not None and _paid_only_at_the_end(rewards):
         return least, most
     if least < 0:

@@ -49,7 +49,7 @@ class Sample:
         """An episode that began in the `earlier` part of the same log does not start again in this one."""
         layout = declared.layout
         steps = Steps.of(log, layout, may_be_empty=True)
-        told = ~layout.ambiguous[steps.pair]
+        told = steps.counted
         slot = np.maximum(steps.slot, 0)
         if declared.rewards.by == "pair":  # Where an ended step led then changes nothing.
             slot = np.where(steps.ended, 0, slot)

@@ -39,13 +39,13 @@ class Adversary:
         """(N,) X = r + γV at one slot of each pair."""
         layout = self.rewards.layout
         entered = layout.next_state(self.pairs, slot)
-        return self.rewards.at(self.pairs, slot) + layout.task.gamma * np.append(V, 0)[entered]
+        return self.rewards.at(self.pairs, slot) + layout.gamma * np.append(V, 0)[entered]
 
     def worst(self, V: Floats) -> Ints:
         """(N,) the slot at which X is least."""
         layout = self.rewards.layout
         rewards = self.rewards
-        X = layout.task.gamma * V + (rewards.values if rewards.by == "next state" else 0)
+        X = layout.gamma * V + (rewards.values if rewards.by == "next state" else 0)
         if self._successors is not None:
             X = np.append(X, np.inf)[self._successors]
         if rewards.by == "outcome":

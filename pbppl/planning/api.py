@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from pbppl import checks
 from pbppl.arrays import Floats, Ints
 from pbppl.errors import TaskError
-from pbppl.planning.chain import policy_values
+from pbppl.planning.chain import step_values
 from pbppl.planning.endings import Endless
 from pbppl.planning.iteration import optimal_plan
 from pbppl.planning.mdp import MDP, known_transitions
@@ -20,7 +20,7 @@ from pbppl.task import Task
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """An optimal policy and its values.
+    """An optimal policy and its values. With a horizon above 1, each has a first axis for the step, from 0.
 
     Attributes:
         policy: (S,) action indices, −1 in terminal states.
@@ -51,17 +51,20 @@ def solve(task: Task, T: ArrayLike) -> Solution:
         plan = optimal_plan(mdp)
     except Endless as endless:
         raise endless.explained(layout.states, "the best policy") from None
-    Q = layout.to_table(plan.Q, -np.inf)
-    Q[layout.terminal] = 0
+    Q = np.full((*plan.V.shape, len(layout.actions)), -np.inf)
+    Q[..., layout.terminal, :] = 0
+    Q[..., layout.state, layout.action] = plan.Q
     return Solution(action_indices(layout, plan.pairs), plan.V, Q)
 
 
 def evaluate(task: Task, T: ArrayLike, policy: Any) -> Floats:
-    """The (S,) values of a policy when the transition probabilities are known.
+    """The (S,) values of a policy when the transition probabilities are known; (H, S) with a horizon above 1.
 
     Args:
         task, T: As for `solve`.
-        policy: (S,) action indices, (S, A) probabilities, a mapping of labels or a `Fit`.
+        policy: (S,) action indices, (S, A) probabilities, a mapping of labels, one action's label, a function from
+            a data frame of states to actions or their probabilities, or a `Fit`. With a horizon, also an array or a
+            list of mappings with one entry for each step.
 
     Example:
         >>> T = [[[1, 0], [0, 1]], [[0, 1], [1, 0]]]
@@ -70,9 +73,10 @@ def evaluate(task: Task, T: ArrayLike, policy: Any) -> Floats:
     """
     layout, mdp = known_mdp(task, T)
     try:
-        return policy_values(mdp, pair_probabilities(layout, policy))[0]
+        V = step_values(mdp, pair_probabilities(layout, policy))
     except Endless as endless:
         raise endless.explained(layout.states, "the policy") from None
+    return V if layout.horizon else V[0]
 
 
 def known_mdp(task: Task, T: ArrayLike) -> tuple[Layout, MDP]:

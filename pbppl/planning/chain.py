@@ -43,14 +43,42 @@ def chain_values(chain: MDP, guess: Floats | None = None) -> Floats:
     return fixed_point(moves, rest, evenly, chain.reward, copies=chain.copies, guess=guess)
 
 
+def step_values(mdp: MDP, policy: Floats) -> Floats:
+    """(H, copies × S) the values of a policy at each step; with no horizon, H is 1. A batch shares its policy."""
+    if mdp.horizon is None:
+        return chain_values(follow(mdp, np.tile(policy, mdp.copies)))[None]
+    V = np.zeros((mdp.horizon + 1, mdp.n_states))
+    policies = np.broadcast_to(policy, (mdp.horizon, policy.shape[-1]))
+    for step in reversed(range(mdp.horizon)):
+        V[step] = sum_by(mdp.state, np.tile(policies[step], mdp.copies) * mdp.backup(V[step + 1]), mdp.n_states)
+    return V[:-1]
+
+
 def policy_values(mdp: MDP, policy: Floats) -> Floats:
-    """(copies, S) the values of a (P,) policy in each MDP of a batch, or of (copies, P) policies in theirs."""
-    policies = np.broadcast_to(policy, (mdp.copies, len(mdp.state) // mdp.copies))
-    return chain_values(follow(mdp, policies.ravel())).reshape(mdp.copies, -1)
+    """(copies, S) the values of a policy in each MDP of a batch, from the first step."""
+    return mdp.by_copy(step_values(mdp, policy)[0].copy())
+
+
+def next_values(mdp: MDP, V: Floats) -> Floats:
+    """For (H, S) `step_values`, those that hold after each step."""
+    return V if mdp.horizon is None else np.vstack([V[1:], np.zeros(mdp.n_states)])
+
+
+def advantages(mdp: MDP, policy: Floats) -> Floats:
+    """(H, P) how much better each pair is than the policy's own choice, if the policy is followed afterwards."""
+    V = step_values(mdp, policy)
+    return np.stack([mdp.backup(after) for after in next_values(mdp, V)]) - V[:, mdp.state]
 
 
 def occupancy(mdp: MDP, policy: Floats, start: Floats) -> Floats:
-    """(P,) the expected discounted number of times that a policy takes each pair."""
-    moves, rest = _discounted(follow(mdp, policy))
-    evenly = np.full(mdp.n_states, 1 / mdp.n_states)
-    return np.maximum(fixed_point(moves.T.tocsr(), evenly, rest, start), 0)[mdp.state] * policy
+    """(H, P) the expected discounted number of times that a policy takes each pair; with no horizon, H is 1."""
+    if mdp.horizon is None:
+        moves, rest = _discounted(follow(mdp, policy))
+        evenly = np.full(mdp.n_states, 1 / mdp.n_states)
+        return np.maximum(fixed_point(moves.T.tocsr(), evenly, rest, start), 0)[None, mdp.state] * policy
+    taken = []
+    present = start
+    for chances in np.broadcast_to(policy, (mdp.horizon, len(mdp.state))):
+        taken.append(present[mdp.state] * chances)
+        present = mdp.gamma * (taken[-1] @ mdp.moves + taken[-1] @ mdp.rest / mdp.n_states)
+    return np.stack(taken)

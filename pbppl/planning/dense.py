@@ -74,7 +74,7 @@ class DenseBuilder:
 
     def __init__(self, rewards: Rewards, bounds: Ints, slot: Ints) -> None:
         layout = rewards.layout
-        self._gamma = layout.task.gamma
+        self._gamma = layout.gamma
         (S, A) = layout.pair_of.shape
         E = len(slot)
         entry, pair_bounds = take_runs(bounds, layout.group)

@@ -12,6 +12,7 @@ from pbppl.planning.chain import chain_values, follow
 from pbppl.planning.endings import Endless, idle_pairs, routes
 from pbppl.planning.linear import SMALL
 from pbppl.planning.mdp import MDP
+from pbppl.problem.policies import choosing
 
 #: Values closer than this, relative to the largest, are tied. Rounding error has no bound at γ = 1.
 _TIE = 1e-13
@@ -22,7 +23,10 @@ _ROUGH_ROUNDS = 12
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """An optimal policy as each state's (S,) pair or −1, its (S,) V and (P,) Q, and all pairs tied for best."""
+    """An optimal policy as each state's (S,) pair or −1, its (S,) V and (P,) Q, and all pairs tied for best.
+
+    With a horizon, each has a first axis for the step.
+    """
 
     pairs: Ints
     V: Floats
@@ -37,6 +41,8 @@ def optimal_plan(mdp: MDP, caution: Adversary | None = None) -> Plan:
         Endless: At γ = 1, if some state's best value is not finite.
     """
     iteration = _PolicyIteration(mdp, caution)
+    if mdp.horizon is not None:
+        return iteration.backward_induction(mdp.horizon)
     if mdp.gamma == 1:
         return _undiscounted_plan(iteration)
     plan = iteration.improve(*iteration.head_start())
@@ -52,7 +58,7 @@ class _PolicyIteration:
     def tolerance(self, V: Floats) -> Floats:
         """(S,) how much better a choice must be to count as better. Each copy has its own scale."""
         scale = np.abs(V).reshape(self.mdp.copies, -1).max(axis=1)
-        relative = _TIE if self.mdp.gamma < 1 else _TIE_UNDISCOUNTED
+        relative = _TIE if self.mdp.gamma < 1 or self.mdp.horizon else _TIE_UNDISCOUNTED
         return np.repeat(self.slack * relative * scale, len(V) // self.mdp.copies)
 
     def backup(self, V: Floats) -> Floats:
@@ -69,8 +75,18 @@ class _PolicyIteration:
 
     def _facing(self, pairs: Ints) -> tuple[MDP, Adversary | None]:
         """The policy's chain, and the adversary in the pairs that it takes."""
-        policy = self.mdp.choosing(pairs)
+        policy = choosing(pairs, len(self.mdp.state))
         return follow(self.mdp, policy), None if self.caution is None else self.caution.among(policy > 0)
+
+    def backward_induction(self, horizon: int) -> Plan:
+        steps = []
+        V: Floats = np.zeros(self.mdp.n_states)
+        for _ in range(horizon):
+            Q = self.backup(V)
+            V = self.mdp.best(Q)
+            optimal = self.optimal(Q, V)
+            steps.append((self.mdp.first_pair(optimal), V, Q, optimal))
+        return Plan(*map(np.stack, zip(*reversed(steps), strict=True)))
 
     def head_start(self) -> tuple[Ints, Floats]:
         """A policy and values to start from. In a large problem, modified policy iteration finds most of the policy
@@ -151,7 +167,7 @@ def _undiscounted_plan(iteration: _PolicyIteration) -> Plan:
 
     # A shortest way to the end can take astronomically long, so prefer a nearly undiscounted optimum.
     pairs = optimal_plan(replace(mdp, gamma=0.999)).pairs
-    ends, _ = routes(follow(certain, mdp.choosing(pairs)), trapped)
+    ends, _ = routes(follow(certain, choosing(pairs, len(mdp.state))), trapped)
     plan = iteration.improve(np.where(trapped, idle, np.where(ends, pairs, route)), V)
     idle = (
         idle if iteration.caution is None else idle_pairs(iteration.mdp)

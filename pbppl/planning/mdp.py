@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array, kron
@@ -26,6 +27,7 @@ class MDP:
         reward: (P,) expected rewards.
         nearby: (S, S) if given, this part of the `rest` of each state's pairs goes to these states, and only
             what is left of it, which is more than 0, is spread evenly.
+        horizon: The number of steps, if that is finite. Values and policies then have a first axis for the step.
     """
 
     gamma: float
@@ -35,6 +37,7 @@ class MDP:
     reward: Floats
     copies: int = 1
     nearby: csr_array | None = None
+    horizon: int | None = None
 
     @property
     def n_states(self) -> int:
@@ -87,15 +90,15 @@ class MDP:
         chosen[self.state[pairs]] = pairs
         return chosen
 
-    def choosing(self, pairs: Ints) -> Floats:
-        """(P,) the pair probabilities of a policy given as the (S,) pair chosen in each state."""
-        return sum_by(pairs[self.live], np.ones(len(self.live)), len(self.state))
+    def by_copy(self, array: Any) -> Any:
+        """An array over the states or pairs of a batch, with a first axis for the copy."""
+        return np.moveaxis(array.reshape(*array.shape[:-1], self.copies, -1), -2, 0)
 
     def repeated(self, n: int) -> "MDP":
         """A batch of n copies of an MDP that has no `rest`."""
         state = (self.state + self.n_states * np.arange(n)[:, None]).ravel()
         moves = kron(eye_array(n), self.moves, format="csr")
-        return MDP(self.gamma, state, moves, np.zeros(len(state)), np.tile(self.reward, n), n)
+        return MDP(self.gamma, state, moves, np.zeros(len(state)), np.tile(self.reward, n), n, horizon=self.horizon)
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +182,7 @@ class Outcomes:
         columns = copy * S + np.maximum(next_state, 0)
         starts = np.append(copy * len(pair) + bounds[:-1], n * len(pair))
         moves = compact(data.ravel(), columns.ravel(), starts, n * S)
-        return MDP(layout.task.gamma, (copy * S + layout.state).ravel(), moves, rest, reward, n)
+        return MDP(layout.gamma, (copy * S + layout.state).ravel(), moves, rest, reward, n, horizon=layout.horizon)
 
 
 def known_transitions(rewards: Rewards, T: Floats) -> MDP:
@@ -205,7 +208,7 @@ def known_transitions(rewards: Rewards, T: Floats) -> MDP:
     reward = rewards.values
     if rewards.by != "pair":
         reward = moves @ reward if rewards.by == "next state" else np.einsum("rk,rk->r", pairs, reward) / total
-    return MDP(layout.task.gamma, layout.state, moves, np.zeros(len(pairs)), reward)
+    return MDP(layout.gamma, layout.state, moves, np.zeros(len(pairs)), reward, horizon=layout.horizon)
 
 
 def empirical_outcomes(problem: Problem) -> Outcomes:

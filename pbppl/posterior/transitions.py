@@ -69,7 +69,7 @@ class Transitions(Belief):
 
     def optimal_pairs(self, total: int, seed: int) -> Iterator[Bools]:
         for _, mdp in self.models(total, seed, "Solving draws"):
-            yield optimal_plan(mdp).optimal.reshape(mdp.copies, -1)
+            yield mdp.by_copy(optimal_plan(mdp).optimal)
 
     def _pair_draws(self, total: int, seed: int) -> Floats:
         layout = self.problem.layout
@@ -77,7 +77,7 @@ class Transitions(Belief):
 
     def q_draws(self, total: int, seed: int) -> Iterator[Floats]:
         for _, mdp in self.models(total, seed, "Solving draws"):
-            yield optimal_plan(mdp).Q.reshape(mdp.copies, -1)
+            yield mdp.by_copy(optimal_plan(mdp).Q)
 
     @property
     def site_dims(self) -> dict[str, int]:
@@ -136,8 +136,9 @@ class Transitions(Belief):
 
     def chunks(self, total: int) -> list[range]:
         """Runs of draws that are solved together and fit in memory."""
-        S = len(self.problem.layout.states)
-        step = 1 if S > SMALL else max(1, 2_000_000 // (self.size + S * S))
+        layout = self.problem.layout
+        S = len(layout.states)
+        step = 1 if S > SMALL else max(1, 2_000_000 // (self.size + S * S + (layout.horizon or 0) * layout.n_pairs))
         return [range(first, min(first + step, total)) for first in range(0, total, step)]
 
     def models(self, total: int, seed: int, description: str) -> Iterator[tuple[Outcomes, MDP]]:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from pbppl.arrays import Floats, Ints
+from pbppl.arrays import Bools, Floats, Ints, sum_by
 from pbppl.data import Log
 from pbppl.errors import LogError
 from pbppl.labels import Labels, listing
+from pbppl.problem.layout import Layout
 from pbppl.task import Task
 
 
@@ -76,16 +77,36 @@ def terminal_states(logs: Sequence[Log], states: Labels, actions: Labels) -> Lab
     for log in logs:
         state, _, next_state = align(log, states, actions)
         live, entered = np.zeros((2, len(states)), dtype=bool)
-        live[state] = live[next_state[~log.terminated]] = True
+        live[state] = live[next_state[~log.terminated & (next_state >= 0)]] = True
         entered[next_state[next_state >= 0]] = True
         terminal |= entered & ~live & ~decided
         decided |= entered | live
     return Labels(states.take(np.flatnonzero(terminal)))
 
 
-def start_distribution(log: Log, state: Ints, live: Floats) -> tuple[Floats, str]:
-    """The default start, and where it comes from. `state` is the log's, aligned; `live` is an (S,) mask."""
-    if log.episode is None:
-        return live / live.sum(), "uniform, as the log holds only counts"
-    first_steps = np.unique(log.episode, return_index=True)[1]
-    return np.bincount(state[first_steps], minlength=len(live)) / len(first_steps), "as in the log's episodes"
+def logged_pairs(log: Log, task: Task) -> Bools:
+    """(S, A) the pairs that a log holds. In a state that it never leaves, any action that has somewhere to go."""
+    assert task.states is not None
+    assert task.actions is not None
+    state, action, _ = align(log, task.states, task.actions)
+    logged = np.zeros((len(task.states), len(task.actions)), dtype=bool)
+    logged[state, action] = True
+    possible = True if task.successors is None else task.successors.max(axis=2) >= 0
+    return logged | (~logged.any(axis=1, keepdims=True) & possible)
+
+
+def first_records(log: Log, horizon: int | None) -> Ints:
+    """The records whose states are draws from the start: each episode's first, or with one step, all."""
+    if horizon == 1 and not log.fixed_sizes:
+        return np.arange(len(log.state))
+    return np.zeros(0, dtype=int) if log.episode is None else np.unique(log.episode, return_index=True)[1]
+
+
+def start_distribution(log: Log, layout: Layout) -> tuple[Floats, str]:
+    """The default start, and where it comes from."""
+    first = first_records(log, layout.task.horizon)
+    if not len(first):
+        return ~layout.terminal / np.sum(~layout.terminal), "uniform, as the log holds only counts"
+    state = align(log, layout.states, layout.actions)[0]
+    seen = sum_by(state[first], log.weights[first], len(layout.states))
+    return seen / seen.sum(), f"as in the log's {'decisions' if layout.task.horizon == 1 else 'episodes'}"

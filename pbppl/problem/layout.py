@@ -11,12 +11,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pbppl import checks, limits
 from pbppl.arrays import Bools, Floats, Ints
 from pbppl.errors import InputError, TaskError
 from pbppl.labels import Labels, listing
 from pbppl.task import Task, check_size
+
+
+def rewards_only(task: Task) -> bool:
+    """Whether a log can tell only of rewards, as there is one step. Each pair then has one slot, its own state."""
+    return task.horizon == 1 and task.reward is None
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +33,7 @@ class Layout:
         terminal: (S,) mask.
         state, action, group: (P,) indices.
         successors: (P, K) states padded with −1, or `None` if any state may follow.
+        state_columns: The names of the log's columns that a state was read from.
     """
 
     task: Task
@@ -37,16 +44,19 @@ class Layout:
     action: Ints
     group: Ints
     successors: Ints | None
+    state_columns: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, task: Task) -> "Layout":
+    def of(cls, task: Task, state_columns: tuple[str, ...] = ()) -> "Layout":
         """Lay out a task. Labels that it lacks are numbers, as many as its arrays have."""
         if not isinstance(task, Task):
             raise TaskError(f"task must be a pbppl.Task, but is a {type(task).__name__}.")
         S, A = task.shape
         if S is None or A is None:
             raise TaskError("The task's size is unknown. Give it `states` and `actions`, or pass `fit.task`.")
-        check_size(S, A, task.allowed)
+        if isinstance(task.allowed, str):
+            raise TaskError("allowed='logged' needs a log, and there is none here. Pass `fit.task`, or a mask.")
+        check_size(S, A, task.allowed, task.horizon)
         states = task.states or Labels(range(S))
         actions = task.actions or Labels(range(A))
         task = replace(task, states=states, actions=actions)
@@ -63,7 +73,9 @@ class Layout:
         state, action = np.nonzero(live)
         group = np.arange(len(state)) if task.tied is None else np.unique(task.tied[live], return_inverse=True)[1]
         successors = None if task.successors is None else task.successors[live]
-        layout = cls(task, states, actions, terminal, state, action, group, successors)
+        if rewards_only(task):
+            successors = state[:, None]
+        layout = cls(task, states, actions, terminal, state, action, group, successors, state_columns)
         layout._check_structure()
         return layout
 
@@ -85,6 +97,16 @@ class Layout:
                 f"{self.name(pair)} is tied to {self.name(self.leader[self.group[pair]])}, but their successors "
                 "are padded in different slots. Repeat a state in place of the −1, or untie the pairs."
             )
+
+    @property
+    def gamma(self) -> float:
+        """The discount to compute with. One step is a problem whose future counts for nothing."""
+        return 0.0 if self.task.horizon == 1 else self.task.gamma
+
+    @property
+    def horizon(self) -> int | None:
+        """H, if a policy may change with the step."""
+        return None if self.task.horizon == 1 else self.task.horizon
 
     @property
     def n_pairs(self) -> int:
@@ -189,6 +211,14 @@ class Layout:
         table = np.full((len(self.states), len(self.actions), *values.shape[1:]), fill, dtype=values.dtype)
         table[self.state, self.action] = values
         return table
+
+    def state_frame(self, states: Ints) -> pd.DataFrame:
+        """These states under the log's own column names, or else in a column "state"."""
+        labels = self.states.take(states)
+        width = len(self.state_columns)
+        if width > 1 and all(isinstance(label, tuple) and len(label) == width for label in labels):
+            return pd.DataFrame(labels, columns=list(self.state_columns))
+        return pd.DataFrame({self.state_columns[0] if width == 1 else "state": labels})
 
     def name(self, pair: Any) -> str:
         """For example "state 3, action 'keep'"."""

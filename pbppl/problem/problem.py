@@ -65,7 +65,7 @@ class Problem:
 
     @property
     def value_range(self) -> tuple[float, float] | None:
-        """Bounds on any state's value; `None` at γ = 1 without `return_range`."""
+        """Bounds on any state's value; `None` at γ = 1 without a horizon or `return_range`."""
         return value_range(self.task, self.rewards.bounds, self.ends)
 
 
@@ -91,23 +91,24 @@ def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), others: Sequen
     if task.shape[0] is None and not shape:
         warnings += infer.few_repeats(log)
     if log.reduced:
-        warnings.append(_REDUCED + _UNIFORM * (task.start is None))
+        warnings.append(_REDUCED + _UNIFORM * (task.start is None and task.horizon != 1))
     task, assumed = infer.with_labels(task, logs, shape)
     assert task.states is not None
     assert task.actions is not None
     if task.terminal is None:
         task = replace(task, terminal=infer.terminal_states(logs, task.states, task.actions))
-    layout = Layout.of(task)
+    if isinstance(task.allowed, str):
+        task = replace(task, allowed=infer.logged_pairs(log, task))
+    layout = Layout.of(task, log.state_columns)
     start_source = "declared"
     if task.start is None:
-        state = infer.align(log, layout.states, layout.actions)[0]
-        start, start_source = infer.start_distribution(log, state, 1.0 * ~layout.terminal)
+        start, start_source = infer.start_distribution(log, layout)
         layout = replace(layout, task=replace(layout.task, start=start))
     steps = Steps.of(log, layout)
-    if task.gamma == 1 and not (layout.terminal.any() or steps.ended.any()):
+    if task.gamma == 1 and task.horizon is None and not (layout.terminal.any() or steps.ended.any()):
         raise TaskError(
             "gamma (γ) is 1, but no episode ever ends: there is no terminal state and no terminated step. "
-            "Declare `terminal`, log `terminated`, or use a gamma below 1."
+            "Declare `terminal`, log `terminated`, give a `horizon`, or use a gamma below 1."
         )
     return Problem(
         layout=layout,

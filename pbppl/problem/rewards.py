@@ -10,7 +10,7 @@ from pbppl import checks
 from pbppl.arrays import Bools, Floats, Ints, sum_by
 from pbppl.data import Log
 from pbppl.errors import LogError, TaskError
-from pbppl.problem.layout import Layout
+from pbppl.problem.layout import Layout, rewards_only
 from pbppl.problem.steps import Steps
 from pbppl.task import Task
 
@@ -73,9 +73,14 @@ class Rewards:
 
 def value_range(task: Task, rewards: tuple[float, float] | None, ends: bool) -> tuple[float, float] | None:
     """Bounds on the return from any state, given bounds on one reward and whether episodes can end."""
-    if task.return_range is not None or rewards is None or task.gamma == 1:
+    if task.return_range is not None or rewards is None or (task.gamma == 1 and task.horizon is None):
         return task.return_range
-    low, high = (reward / (1 - task.gamma) for reward in rewards)
+    if task.horizon is None:
+        low, high = (reward / (1 - task.gamma) for reward in rewards)
+    else:  # From the last step only one reward is left.
+        steps = float(np.sum(task.gamma ** np.arange(task.horizon)))
+        low = min(rewards[0], rewards[0] * steps)
+        high = max(rewards[1], rewards[1] * steps)
     return (min(low, 0.0), max(high, 0.0)) if ends else (low, high)
 
 
@@ -166,6 +171,8 @@ def _declared_endings(rewards: Rewards, log: Log, steps: Steps) -> Floats:
 
 def _by_next_state(layout: Layout, steps: Steps, reward: Floats, bounds: tuple[float, float]) -> Rewards | None:
     """Rewards that are a function of the outcome, if the log shows them to be. "Ended" is one more outcome."""
+    if rewards_only(layout.task) or ((steps.slot < 0) & ~steps.ended).any():
+        return None
     S = len(layout.states)
     entered = np.where(steps.ended, S, layout.next_state(steps.pair, np.maximum(steps.slot, 0)))
     values = np.full(S + 1, bounds[0])

@@ -1,6 +1,6 @@
 """A log's records as pairs and slots of a layout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,7 +10,7 @@ from pbppl.data import Log
 from pbppl.errors import LogError
 from pbppl.labels import listing, plural
 from pbppl.problem.infer import align
-from pbppl.problem.layout import Layout
+from pbppl.problem.layout import Layout, rewards_only
 
 #: This many steps are compared with their successors at a time, to bound the memory.
 _CHUNK = 1 << 16
@@ -25,6 +25,7 @@ class Steps:
         slot: The slot of the state entered; −1 if that is unrecorded.
         ended: Whether the step terminated without entering a terminal state.
         weight: How many transitions each stands for.
+        counted: Whether its outcome is known. It is not in an ambiguous pair, or where a horizon hides it.
         spread: For a reduced log, as in `Log`.
     """
 
@@ -32,6 +33,7 @@ class Steps:
     pair: Ints
     slot: Ints
     ended: Bools
+    counted: Bools
     weight: Ints
     reward: Floats | None
     spread: Floats | None
@@ -70,16 +72,26 @@ class Steps:
                 f"Nothing is left of {whose}: every step is from a terminal state or takes an action that "
                 "is not allowed. Check the task's `terminal` and `allowed`."
             )
+        ended = (log.terminated & ~enters_terminal)[record]
+        if rewards_only(layout.task):
+            ended[:] = False
+            next_state = state
+        slot = _slots(log, layout, record, pair[record], next_state[record])
         return cls(
             record=record,
             pair=pair[record],
-            slot=_slots(log, layout, record, pair[record], next_state[record]),
-            ended=(log.terminated & ~enters_terminal)[record],
+            slot=slot,
+            ended=ended,
+            counted=(ended | (slot >= 0)) & ~layout.ambiguous[pair[record]],
             weight=log.weights[record],
             reward=None if log.reward is None else log.reward[record],
             spread=None if log.spread is None else log.spread[record],
             warnings=tuple(warnings),
         )
+
+    def take(self, which: Ints) -> "Steps":
+        arrays = {name: array[which] for name, array in vars(self).items() if isinstance(array, np.ndarray)}
+        return replace(self, **arrays)  # type: ignore[arg-type]
 
     @property
     def extremes(self) -> tuple[Floats, Floats]:
@@ -88,11 +100,12 @@ class Steps:
         return (self.reward, self.reward) if self.spread is None else (self.spread[:, 0], self.spread[:, 1])
 
     def counts(self, layout: Layout) -> csr_array:
-        """(G, K + 1) how often each group had each outcome. Ambiguous pairs add nothing."""
-        told = ~layout.ambiguous[self.pair]
-        outcome = np.where(self.ended, layout.width, self.slot)[told]
+        """(G, K + 1) how often each group had each outcome."""
+        outcome = np.where(self.ended, layout.width, self.slot)[self.counted]
         shape = (layout.n_groups, layout.width + 1)
-        return csr_array((self.weight[told].astype(float), (layout.group[self.pair[told]], outcome)), shape=shape)
+        return csr_array(
+            (self.weight[self.counted].astype(float), (layout.group[self.pair[self.counted]], outcome)), shape=shape
+        )
 
 
 def _slots(log: Log, layout: Layout, record: Ints, pair: Ints, next_state: Ints) -> Ints:

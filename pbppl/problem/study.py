@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from pbppl.data import Log
 from pbppl.data.split import Cut, Ordering
+from pbppl.problem.endings import as_task_sees
 from pbppl.problem.overlap import refuse_overlap
 from pbppl.problem.problem import Problem, resolve
 from pbppl.task import Task
@@ -41,18 +42,23 @@ class Study:
         others: Sequence[Log] = (),
     ) -> "Study":
         """Priors have their say in the labels that the task leaves out, by their `shape` or their logs."""
-        whole = resolve(task, log, shape=shape, others=others)
+        source = log
+        if isinstance(log, Log) and isinstance(task, Task):
+            log = as_task_sees(log, task)
+        # What the log allows is no fact about the world, so guarantees and holdouts are not kept to it.
+        declared = replace(task, allowed=None) if isinstance(getattr(task, "allowed", None), str) else task
+        whole = resolve(declared if holdout else task, log, shape=shape, others=others)
         for other in others:
-            refuse_overlap(log, other)
+            refuse_overlap(source, other)
         ordering = Ordering.of(log, split, seed)
         if not holdout:
-            return cls(task, log, whole, whole, ordering)
+            return cls(declared, source, whole, whole, ordering)
         # Labels that an array has counted are known in advance. Any others must come from the fitted part alone.
         sizes = dict(zip(("states", "actions"), task.shape, strict=True))
         labels = {name: getattr(whole.task, name) for name, size in sizes.items() if size or shape}
         cut = ordering.cut(holdout)
         fitted = resolve(replace(task, **labels), cut.earlier.pruned(), others=others)
-        return cls(task, log, whole, fitted, ordering, cut)
+        return cls(declared, source, whole, fitted, ordering, cut)
 
     @property
     def fitted_log(self) -> Log:

@@ -6,39 +6,57 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbppl.data.column import objects
+from pbppl import checks
+from pbppl.arrays import Ints
+from pbppl.data.column import Column, objects
 from pbppl.data.labelling import labels_like
 from pbppl.data.sources import Table, open_table
-from pbppl.errors import LogError
+from pbppl.errors import LogError, OptionError
 from pbppl.evaluation.assessment import Assessment
 from pbppl.labels import Labels
+from pbppl.problem import action_indices
 from pbppl.problem.infer import align
 
 
-def actions_for(assessment: Assessment, source: Any, columns: str | Sequence[str] | None) -> pd.DataFrame:
+def actions_for(
+    assessment: Assessment, source: Any, columns: str | Sequence[str] | None, step: int | str
+) -> pd.DataFrame:
     """The columns `action`, `seen` and `basis`, with one row for each of the source's."""
     layout = assessment.problem.layout
     log = assessment.study.fitted_log
-    pairs = assessment.learned.pairs
     source = source.to_frame("state") if isinstance(source, pd.Series) else source
     given = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
-    table = open_table(source, given or [*log.state_columns, "state"])
+    step_column = [step] if isinstance(step, str) else []
+    table = open_table(source, [*(given or [*log.state_columns, "state"]), *step_column])
     names = _state_columns(table, given, log.state_columns, layout.states)
-    read = table.read(list(dict.fromkeys(names)))
+    step_column = [table.require(name, "for the step", "Give step= that column's name.") for name in step_column]
+    read = table.read(list(dict.fromkeys([*names, *step_column])))
     codes, labels = pd.factorize(objects(labels_like([read[name] for name in names], layout.states)))
     state = np.append(layout.states.find_all(labels), -1)[codes]
 
-    # Each of these has one more entry, for a state that the task does not have.
-    seen = np.zeros(len(pairs) + 1, dtype=bool)
+    steps = _steps(read[step_column[0]] if step_column else step, layout.task.horizon)
+    pair = np.where(state >= 0, np.atleast_2d(assessment.learned.pairs)[steps, state], -1)
+
     left, _, entered = align(log, layout.states, layout.actions)
-    seen[left] = seen[entered[entered >= 0]] = True
-    basis = np.append(np.where(pairs < 0, "terminal", assessment.basis[pairs]), "unknown state")
-    action = np.where(
-        np.append(pairs >= 0, False) & (seen | (basis != "none")), np.append(layout.action[pairs], -1), -1
-    )
+    seen = (state >= 0) & (np.isin(state, left) | np.isin(state, entered))
+    basis = np.where(state < 0, "unknown state", np.where(pair < 0, "terminal", assessment.basis[pair]))
+    action = np.where(seen | (basis != "none"), action_indices(layout, pair), -1)
     index = source.index if isinstance(source, pd.DataFrame) else None
-    chosen = pd.Series(objects([*layout.actions, None])[action[state]], index, dtype=object)
-    return chosen.to_frame("action").assign(seen=seen[state], basis=basis[state])
+    chosen = pd.Series(objects([*layout.actions, None])[action], index, dtype=object)
+    return chosen.to_frame("action").assign(seen=seen, basis=basis)
+
+
+def _steps(step: Any, horizon: int | None) -> Ints | int:
+    """Each row's step, from a number or a column. With no horizon, the policy is the same at every step."""
+    rule = "a whole number from 0" + (f" to {horizon - 1}" if horizon else "")
+    if not isinstance(step, Column):
+        checks.number(step, "step", rule, lambda t: t.is_integer() and 0 <= t < (horizon or np.inf))
+        return int(step) if horizon else 0
+    steps = step.numbers()
+    if (bad := (steps % 1 != 0) | (steps < 0) | (steps >= (horizon or np.inf))).any():
+        place = step.origin.place(int(bad.argmax()))
+        raise OptionError(f"{place} has step {steps[bad.argmax()]:g}. Make it {rule}: the first decision is step 0.")
+    return steps.astype(int) if horizon else 0
 
 
 def _state_columns(table: Table, given: list[str] | None, logged: Sequence[str], states: Labels) -> list[str]:

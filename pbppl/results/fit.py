@@ -53,7 +53,7 @@ class Fit:
 
     @property
     def policy(self) -> Ints:
-        """(S,) indices into ``task.actions``, −1 in terminal states."""
+        """(S,) indices into ``task.actions``, −1 in terminal states; (H, S) with a horizon above 1."""
         return action_indices(self._layout, self._assessment.learned.pairs)
 
     @property
@@ -110,7 +110,7 @@ class Fit:
         return all_warnings(self._assessment)
 
     def policy_table(self) -> pd.DataFrame:
-        """One row for each state that is not terminal.
+        """One row for each state that is not terminal; with a horizon above 1, for each `step` too.
 
         The columns are `state`; the chosen `action`; the state's posterior mean `value`; and for that
         action, the `visits` that inform it (pooled over tied pairs), its `trust`, the posterior probability
@@ -118,20 +118,25 @@ class Fit:
         """
         assessment = self._assessment
         layout = self._layout
+        step, state = np.nonzero(np.atleast_2d(assessment.learned.pairs) >= 0)
         pairs = assessment.chosen
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {
-                "state": layout.states.take(layout.state[pairs]),
+                "step": step,
+                "state": layout.states.take(state),
                 "action": layout.actions.take(layout.action[pairs]),
-                "value": assessment.V.mean(axis=0)[layout.state[pairs]],
+                "value": assessment.mean_values[step, state],
                 "visits": assessment.problem.pooled_visits[pairs].astype(int),
                 "trust": assessment.belief.trust[pairs],
-                "p_best": assessment.p_best[pairs],
+                "p_best": np.atleast_2d(assessment.p_best)[step, pairs],
                 "basis": assessment.basis[pairs],
             }
         )
+        return table if layout.horizon else table.drop(columns="step")
 
-    def act(self, frame: Any, *, columns: str | Sequence[str] | None = None, details: bool = False) -> Any:
+    def act(
+        self, frame: Any, step: int | str = 0, *, columns: str | Sequence[str] | None = None, details: bool = False
+    ) -> Any:
         """The action for each row of a data frame of states, as a Series with the frame's index.
 
         It is missing for a terminal state, and for one that was never seen and that neither a prior nor a tied pair
@@ -139,6 +144,7 @@ class Fit:
 
         Args:
             frame: Today's rows: a data frame, or any file that `read_log` takes.
+            step: With a horizon, how many decisions came before this one: a number, or the name of a column.
             columns: The state's column or columns. By default those that the log was read with.
             details: Give a data frame instead, of `action`, whether the state was `seen` in the fitted log, and the
                 action's `basis`: "data", "prior", "none", "terminal" or "unknown state".
@@ -149,14 +155,14 @@ class Fit:
             >>> pbppl.select(log, pbppl.Task(0.9)).act(pd.DataFrame({"state": ["worn", "new"]})).tolist()
             ['fix', None]
         """
-        table = actions_for(self._assessment, frame, columns)
+        table = actions_for(self._assessment, frame, columns, step)
         return table if details else table["action"]
 
     def evaluate(self, policy: Any = None) -> Estimate:
         """The posterior of a policy's value from the start: its `.mean` and central 1 − δ `.interval`.
 
         Args:
-            policy: (S,) action indices, (S, A) probabilities, a mapping of labels or a `Fit`. By default this fit's.
+            policy: In any form that `pbppl.evaluate` takes. By default this fit's.
         """
         if policy is None:
             return self._assessment.value

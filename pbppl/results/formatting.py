@@ -37,3 +37,17 @@ def printable(label: Label, most: int = 40) -> str:
     """A label that can't break a line or steer a terminal."""
     shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text(label))
     return shown if len(shown) <= most else shown[: most - 1] + "…"
+
+
+def spans(labels: Sequence[Label]) -> list[str]:
+    """The labels, with each run of consecutive integers as "3–7"."""
+    runs: list[list[Label]] = []
+    for label in labels:
+        if runs and type(label) is int and type(runs[-1][-1]) is int and runs[-1][-1] == label - 1:
+            runs[-1].append(label)
+        else:
+            runs.append([label])
+    return [
+        printable(run[0]) if len(run) == 1 else f"{run[0]}{' to ' if str(run[0])[0] == '-' else '–'}{run[-1]}"
+        for run in runs
+    ]

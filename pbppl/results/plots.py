@@ -9,6 +9,7 @@ from pbppl.arrays import Floats
 from pbppl.evaluation.assessment import Assessment
 from pbppl.evaluation.estimates import Estimate
 from pbppl.labels import Label
+from pbppl.problem import Layout
 from pbppl.results.formatting import printable
 
 _BLUE = "#1f5f9e"
@@ -32,6 +33,10 @@ def _ticks(axis: Any, labels: Sequence[Label], most: int, **style: Any) -> None:
     axis.set_ticks(range(0, len(labels), step), shown, parse_math=False, **style)
 
 
+def _state_title(layout: Layout) -> str:
+    return "State" if layout.state_columns in ((), ("state",)) else printable(", ".join(layout.state_columns), 80)
+
+
 def _map(assessment: Assessment, ax: Any, values: Floats, colours: str, title: str, **scale: Any) -> Any:
     """(P,) values over states and actions. NaN is grey, and a terminal state or a forbidden action is white."""
     from matplotlib import colormaps
@@ -45,7 +50,8 @@ def _map(assessment: Assessment, ax: Any, values: Floats, colours: str, title: s
     ax.figure.colorbar(image, ax=ax, label=title, pad=0.02)
     _ticks(ax.xaxis, layout.states, 16)
     _ticks(ax.yaxis, layout.actions, 13)
-    ax.set(xlabel="State", ylabel="Action")
+    ax.set_xlabel(_state_title(layout), parse_math=False)
+    ax.set_ylabel("Action")
     return ax
 
 
@@ -60,8 +66,30 @@ def coverage(assessment: Assessment, ax: Any) -> Any:
     return _map(assessment, ax, np.where(visits > 0, visits, np.nan), "viridis", "Visits (grey: never tried)", **scale)
 
 
+def _policy_by_step(assessment: Assessment, ax: Any) -> Any:
+    from matplotlib import colormaps
+    from matplotlib.ticker import MaxNLocator
+
+    layout = assessment.problem.layout
+    pairs = assessment.learned.pairs
+    taken = np.unique(layout.action[assessment.chosen])
+    shown = np.where(pairs >= 0, np.searchsorted(taken, layout.action[pairs]), np.nan)
+    colours = colormaps["cividis"].resampled(max(len(taken), 2))
+    ax = _axes(ax)
+    image = ax.imshow(shown, colours, aspect="auto", interpolation="none", vmin=-0.5, vmax=colours.N - 0.5)
+    bar = ax.figure.colorbar(image, ax=ax, label="Recommended action", pad=0.02)
+    _ticks(bar.ax.yaxis, layout.actions.take(taken), 13)
+    _ticks(ax.xaxis, layout.states, 16)
+    ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set_xlabel(_state_title(layout), parse_math=False)
+    ax.set_ylabel("Step")
+    return ax
+
+
 def policy(assessment: Assessment, ax: Any) -> Any:
     layout = assessment.problem.layout
+    if layout.horizon:
+        return _policy_by_step(assessment, ax)
     visits = assessment.problem.visits
     total = np.bincount(layout.state, visits)[layout.state]
     share = np.where(total > 0, visits / np.maximum(total, 1), np.nan)

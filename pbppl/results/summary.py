@@ -4,9 +4,12 @@ import textwrap
 
 import numpy as np
 
+from pbppl.arrays import Ints
 from pbppl.evaluation.assessment import Assessment
-from pbppl.labels import Label, listing, percent, plural
-from pbppl.results.formatting import amounts, guarantee_text, printable, rounded_down
+from pbppl.labels import listing, percent, plural
+from pbppl.problem import Layout
+from pbppl.results.formatting import amounts, guarantee_text, printable, rounded_down, spans
+from pbppl.task import Task
 
 _WIDTH = 100
 _MOST_WARNINGS = 3
@@ -49,7 +52,7 @@ def sections(assessment: Assessment) -> list[tuple[str, str]]:
         lines.append(("Baseline", f"{assessment.baseline.description}; estimated value {worth}"))
     return [
         *lines,
-        ("Task", f"γ = {assessment.problem.task.gamma:.10g}; start {_start(assessment)}{rewards}"),
+        ("Task", f"{_length(assessment.problem.task)}; start {_start(assessment)}{rewards}"),
         ("Prior", _prior(assessment)),
         *[("Trust", _trust(assessment))] * (assessment.prior_name is not None),
         ("Log", assessment.log_summary),
@@ -77,40 +80,48 @@ def _verdict(assessment: Assessment) -> str:
     }[gain.verdict]
 
 
-def _spans(states: list[Label]) -> list[str]:
-    """The states, with each run of consecutive integers as "3–7"."""
-    runs: list[list[Label]] = []
-    for state in states:
-        if runs and type(state) is int and type(runs[-1][-1]) is int and runs[-1][-1] == state - 1:
-            runs[-1].append(state)
-        else:
-            runs.append([state])
-    return [
-        printable(run[0]) if len(run) == 1 else f"{run[0]}{' to ' if str(run[0])[0] == '-' else '–'}{run[-1]}"
-        for run in runs
-    ]
-
-
 def _policy(assessment: Assessment) -> str:
+    """With a horizon, the rule of each run of steps that share one."""
     layout = assessment.problem.layout
-    action = layout.action[assessment.chosen]
-    state = layout.state[assessment.chosen]
+    steps = np.atleast_2d(assessment.learned.pairs)
+    firsts = np.flatnonzero(np.diff(steps, axis=0, prepend=-2).any(axis=1))
+    if len(firsts) == 1:
+        return _rule(layout, steps[0]) + ", at every step" * (len(steps) > 1)
+    rules = [
+        f"{'step' if len(run) == 1 else 'steps'} {spans(run.tolist())[0]}: {_rule(layout, steps[run[0]])}"
+        for run in np.split(np.arange(len(steps)), firsts[1:])
+    ]
+    if len(whole := ". ".join(rules)) <= 3 * (_WIDTH - 10):
+        return whole
+    return f"{rules[0]}. It changes at {plural(len(firsts) - 1, 'later step')}, as the policy table shows"
+
+
+def _rule(layout: Layout, pairs: Ints) -> str:
+    action = layout.action[pairs[pairs >= 0]]
+    state = layout.state[pairs[pairs >= 0]]
     in_order = list(dict.fromkeys(action.tolist()))
     labels = [layout.actions[a] for a in in_order]
     names = [printable(label) if isinstance(label, str) else f"action {printable(label)}" for label in labels]
     if len(names) == 1:
         return f"{names[0]} in every state"
-    spans = [_spans(layout.states.take(state[action == a])) for a in in_order]
+    runs = [spans(layout.states.take(state[action == a])) for a in in_order]
     numbered = all(type(label) is int for label in layout.states)
-    if numbered and all(isinstance(label, str) for label in labels) and all(len(s) == 1 for s in spans):
-        whole = ", ".join(f"{name} {s[0]}" for name, s in zip(names, spans, strict=True))
+    if numbered and all(isinstance(label, str) for label in labels) and all(len(s) == 1 for s in runs):
+        whole = ", ".join(f"{name} {s[0]}" for name, s in zip(names, runs, strict=True))
     else:
-        whole = "; ".join(f"{name} in {', '.join(s)}" for name, s in zip(names, spans, strict=True))
+        whole = "; ".join(f"{name} in {', '.join(s)}" for name, s in zip(names, runs, strict=True))
     if len(whole) <= 2 * (_WIDTH - 10):
         return whole
     uses = sorted(zip(names, np.bincount(action)[in_order], strict=True), key=lambda use: -use[1])
     commonest = listing((f"{name} in {plural(n, 'state')}" for name, n in uses), 3)
     return f"{commonest}; the policy table lists every state"
+
+
+def _length(task: Task) -> str:
+    discount = f"γ = {task.gamma:.10g}"
+    if task.horizon is None:
+        return discount
+    return plural(task.horizon, "step") + f", {discount}" * (task.gamma < 1 and task.horizon > 1)
 
 
 def _start(assessment: Assessment) -> str:
@@ -159,6 +170,6 @@ def _coverage(assessment: Assessment) -> str:
 
 def _no_data(assessment: Assessment) -> str:
     blind = assessment.chosen[assessment.basis[assessment.chosen] != "data"]
-    steps = f", and {percent(assessment.usage[blind].sum())} of the policy's steps" * bool(len(blind))
+    steps = f", and {percent(assessment.usage[np.unique(blind)].sum())} of the policy's steps" * bool(len(blind))
     decisions = len(assessment.chosen)
     return f"{len(blind):,} of {decisions:,} decisions ({percent(len(blind) / decisions)}) rest on no data{steps}"

@@ -21,7 +21,7 @@ def all_warnings(assessment: Assessment) -> list[str]:
 def _states_on(assessment: Assessment, basis: str) -> tuple[float, str]:
     """The share of the policy's steps on pairs of this basis, and their states, the busiest first."""
     layout = assessment.problem.layout
-    pairs = assessment.chosen[assessment.basis[assessment.chosen] == basis]
+    pairs = np.unique(assessment.chosen[assessment.basis[assessment.chosen] == basis])
     pairs = pairs[np.argsort(-assessment.usage[pairs], kind="stable")]
     return assessment.usage[pairs].sum(), listing(map(repr, layout.states.take(layout.state[pairs])), 4)
 
@@ -68,7 +68,8 @@ def _leaning_on_prior(assessment: Assessment) -> str | None:
 def _heavy_tail(assessment: Assessment) -> str | None:
     value = assessment.value
     slack = value.interval[1] - value.interval[0] + 1e-6 * abs(value.mean)
-    if assessment.problem.task.gamma < 1 or np.abs(value.draws - np.median(value.draws)).max() <= 100 * slack:
+    task = assessment.problem.task
+    if task.gamma < 1 or task.horizon or np.abs(value.draws - np.median(value.draws)).max() <= 100 * slack:
         return None
     return (
         "In some posterior draws the policy hardly ever ends, and those dominate the mean value. "

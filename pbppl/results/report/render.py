@@ -61,7 +61,10 @@ def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject:
     changes, changed = changed_decisions(best, 8)
     priors = {name: assessment for name, assessment in entries.items() if assessment.prior_name is not None}
     figures = [
-        ("The recommended action over what the log did", partial(plots.policy, best)),
+        (
+            "The recommended action" + (" at each step" if best.problem.layout.horizon else " over what the log did"),
+            partial(plots.policy, best),
+        ),
         ("How often each action was tried", partial(plots.coverage, best)),
         *[("The bound against trust, and its two terms", partial(plots.bound, best))] * (best.prior_name is not None),
     ]
@@ -74,7 +77,7 @@ def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject:
         lines=dict(sections(best)),
         changes=changes,
         changed=changed,
-        decisions=len(best.chosen),
+        decisions=int((~best.problem.layout.terminal).sum()),
         warnings=all_warnings(best),
         plain_assumptions=_PLAIN_ASSUMPTIONS,
         ranking=_ranking(table),

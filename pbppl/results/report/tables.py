@@ -3,9 +3,10 @@
 import numpy as np
 
 from pbppl.evaluation.assessment import Assessment
-from pbppl.labels import percent, text
-from pbppl.planning.chain import occupancy, policy_values
-from pbppl.results.formatting import amounts
+from pbppl.labels import listing, percent, text
+from pbppl.planning.chain import advantages, occupancy
+from pbppl.problem import Layout
+from pbppl.results.formatting import amounts, spans
 
 
 def changed_decisions(assessment: Assessment, most: int) -> tuple[list[dict[str, str]], int]:
@@ -17,27 +18,36 @@ def changed_decisions(assessment: Assessment, most: int) -> tuple[list[dict[str,
     if assessment.baseline is None:
         return [], 0
     layout = assessment.problem.layout
-    baseline = assessment.baseline.policy
     mdp = assessment.belief.transitions.mean_model()
-    V = policy_values(mdp, baseline)[0]
-    impact = occupancy(mdp, assessment.policy, layout.task.start) * (mdp.backup(V) - V[layout.state])
-    changed = assessment.chosen[baseline[assessment.chosen] < 1 - 1e-9]
+    advantage = advantages(mdp, assessment.baseline.policy)
+    impact = (occupancy(mdp, assessment.policy, layout.task.start) * advantage).sum(axis=0)
+    policy = np.broadcast_to(assessment.policy, advantage.shape)
+    baseline = np.broadcast_to(assessment.baseline.policy, advantage.shape)
+    raised = policy > baseline + 1e-9
+    changed = np.flatnonzero(raised.any(axis=0))
     pairs = changed[np.argsort(-np.abs(impact[changed]), kind="stable")][:most]
-    others = baseline * (1 - assessment.policy)
-    dropped = layout.first_pairs(others == layout.best(others)[layout.state])[layout.state[pairs]]
     shown = amounts(impact[pairs].tolist(), np.abs(impact[pairs]).max(initial=0) / 2)
     basis = {"data": "the log", "prior": "the prior alone", "none": "nothing"}
-    decisions = [
-        {
-            "State": text(layout.states[layout.state[pair]]),
-            "Recommended": text(layout.actions[layout.action[pair]]),
-            "In place of": f"{text(layout.actions[layout.action[now]])} ({percent(baseline[now])})",
-            "Impact": amount,
-            "Rests on": basis[assessment.basis[pair]],
-        }
-        for pair, now, amount in zip(pairs, dropped, shown, strict=True)
-    ]
-    return decisions, len(changed)
+    decisions = []
+    for pair, amount in zip(pairs, shown, strict=True):
+        steps = np.flatnonzero(raised[:, pair])
+        dropped = ((baseline - policy)[steps[0]] * (layout.state == layout.state[pair])).argmax()
+        decision = _state_cells(layout, pair)
+        if layout.horizon:
+            decision["Steps"] = listing(spans(steps.tolist()), 3)
+        decision["Recommended"] = text(layout.actions[layout.action[pair]])
+        now = text(layout.actions[layout.action[dropped]])
+        decision["In place of"] = f"{now} ({percent(baseline[steps[0], dropped])})"
+        decision["Impact"] = amount
+        decision["Rests on"] = basis[assessment.basis[pair]]
+        decisions.append(decision)
+    return decisions, len(np.unique(layout.state[changed]))
+
+
+def _state_cells(layout: Layout, pair: int) -> dict[str, str]:
+    """A pair's state under the log's own column names. A space keeps those apart from a table's other titles."""
+    state = layout.state_frame(layout.state[[pair]]).astype(object)
+    return {"State" if name == "state" else f"{name} ": text(state[name][0]) for name in state}
 
 
 def worst_pairs(assessment: Assessment, most: int) -> list[dict[str, str]]:
@@ -48,7 +58,7 @@ def worst_pairs(assessment: Assessment, most: int) -> list[dict[str, str]]:
     pairs, gap, miss = belief.misfits()
     return [
         {
-            "State": text(layout.states[layout.state[pairs[i]]]),
+            **_state_cells(layout, pairs[i]),
             "Action": text(layout.actions[layout.action[pairs[i]]]),
             "Visits": f"{n[pairs[i]]:,.0f}",
             "Trust": f"{belief.trust[pairs[i]]:.2f}",

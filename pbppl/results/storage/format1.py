@@ -33,7 +33,8 @@ def upgraded(tree: dict[str, Any]) -> dict[str, Any]:
         "options": {"delta": tree["delta"], "seed": tree["seed"]},
         "problem": _Resolved(tree["task"], log).tree() | {"start_source": tree["start_source"]},
         "belief": _renamed(tree["belief"]),
-        "baseline": baseline and [baseline[0], _BASELINES.get(baseline[1], "logged")],
+        "baseline": baseline and [baseline[0], _BASELINES.get(baseline[1], "logged"), baseline[1]],
+        "mean_values": tree["values"][0].mean(axis=0)[None],
     }
 
 
@@ -80,7 +81,7 @@ class _Resolved:
         outcome = np.where(self.ended, self.width, self.slot)
         rewards = self._logged_rewards() if self.task["reward"] is None else self._declared_rewards()
         return {
-            "task": self.task,
+            "task": self.task | {"horizon": None},
             "counts": [self.weight[counted], self.group[self.pair[counted]], outcome[counted]],
             "visits": self._total(1),
             "rewards": dict.fromkeys(("unseen", "se", "dof")) | rewards,

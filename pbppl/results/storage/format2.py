@@ -25,14 +25,14 @@ from pbppl.problem.study import Study
 from pbppl.task import Task
 
 #: The attributes of each object that are stored under their own names.
-_TASK = "gamma states actions reward start terminal allowed successors tied reward_range return_range"
+_TASK = "gamma horizon states actions reward start terminal allowed successors tied reward_range return_range"
 _LOG = "state action next_state reward terminated episode count reduced spread"
 _PROBLEM = "visits start_source"
 _REWARDS = "by values ended unseen se dof"
 _Q_VALUES = "pair_trust weights centre spread slope factor"
 _GUARANTEE = "lower delta method vacuous reason per_state"
 _OPTIONS = "delta seed"
-_RESULTS = "draws prior_name bound_name lam_option log_summary transitions guaranteed_gain value_draws"
+_RESULTS = "draws prior_name bound_name lam_option log_summary transitions guaranteed_gain value_draws mean_values"
 
 
 def _pick(source: Any, names: str) -> dict[str, Any]:
@@ -57,7 +57,7 @@ def to_tree(assessment: Assessment) -> dict[str, Any]:
         "score": astuple(assessment.learned.score),
         "curve": [[lam, *astuple(score)] for lam, score in assessment.curve.items()],
         "prior_draws": [[name, dims, draws] for name, (dims, draws) in assessment.prior_draws.items()],
-        "baseline": assessment.baseline and [assessment.baseline.policy, assessment.baseline.source],
+        "baseline": assessment.baseline and astuple(assessment.baseline),
         "guarantee": _pick(assessment.guarantee, f"assumptions {_GUARANTEE}"),
         "checks": [astuple(check) for check in assessment.checks],
         "provenance": list(assessment.provenance.items()),
@@ -119,7 +119,7 @@ def _problem_tree(problem: Problem) -> dict[str, Any]:
 
 
 def _problem(tree: dict[str, Any], log: Log) -> Problem:
-    layout = Layout.of(Task(**_pick(tree["task"], _TASK)))
+    layout = Layout.of(Task(**_pick(tree["task"], _TASK)), log.state_columns)
     count, group, slot = tree["counts"]
     return Problem(
         layout=layout,
