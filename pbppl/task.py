@@ -72,7 +72,9 @@ class Task:
         return_range: tuple[float, float] | None = None,
     ) -> None:
         if gamma is None and horizon is None:
-            raise TaskError("The task needs `gamma` (γ), `horizon` or both. For one-step decisions give horizon=1.")
+            raise TaskError(
+                "The task needs a gamma (γ) from 0 to 1, a `horizon` or both. For one-step decisions give horizon=1."
+            )
         gamma = 1 if gamma is None else gamma
         vars(self).update(
             horizon=None if horizon is None else _horizon(horizon),

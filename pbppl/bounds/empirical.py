@@ -23,6 +23,7 @@ LEAST_SHARE = 0.8
 
 def td_error(belief: Belief, draws: int, seed: int) -> float:
     """E_q ‖Q − B̂Q‖∞. A drawn model's Q is its optimal one. Theorem 3's proof needs bounded Q, so it is clipped."""
+    belief.problem.layout.refuse_horizon("The TD error's Q", "Use `q.log_likelihood` in the bound.")
     problem, mdp, total = belief.problem, empirical_mdp(belief.problem), 0.0
     for batch in belief.q_draws(draws, seed):
         Q = np.clip(batch, *problem.value_range or (-np.inf, np.inf))
@@ -34,7 +35,8 @@ def td_error(belief: Belief, draws: int, seed: int) -> float:
 def empirical_values(family: Sequence[Belief], draws: int, seed: int, least_share: float = LEAST_SHARE) -> Floats:
     """For each posterior, the mean value in the empirical MDP of the optimal policies of its draws."""
     problem = family[0].problem
-    if problem.task.gamma == 1 or (nested := nested_concentrations(family)) is None:
+    problem.layout.refuse_horizon("The empirical value's policy", "Use `q.log_likelihood` in the bound.")
+    if problem.layout.gamma == 1 or (nested := nested_concentrations(family)) is None:
         return np.array([_plain_mean(q, draws, seed) for q in family])
     cells, concentrations = nested
     solve = _dense_solver(cells) if len(problem.layout.states) <= LISTED else partial(_solve_sparse, cells)
@@ -79,7 +81,7 @@ def _solve_sparse(cells: Cells, variates: Floats) -> Floats:
 
 def _values(problem: Problem, pairs: Ints) -> Floats:
     """(n,) the values from the start, in the empirical MDP, of policies given as the (n, S) pairs that they take."""
-    mdp = replace(empirical_mdp(problem), gamma=min(problem.task.gamma, LONGEST))
+    mdp = replace(empirical_mdp(problem), gamma=min(problem.layout.gamma, LONGEST))
     policies = np.zeros((len(pairs), problem.layout.n_pairs))
     np.put_along_axis(policies, pairs[:, mdp.live], 1, axis=1)
     return chain_values(follow(mdp.repeated(len(pairs)), policies.ravel())).reshape(len(pairs), -1) @ problem.task.start

@@ -23,6 +23,8 @@ class PaperBound(Criterion):
     reference = "none"
 
     def check(self, problem: Problem) -> list[str]:
+        if problem.task.horizon:
+            raise OptionError(f"{self.name} is for a task with no horizon. Use the default bound='evidence'.")
         if problem.task.gamma == 1:
             raise OptionError(f"{self.name} needs gamma (γ) below 1. Lower it, or use the default bound='evidence'.")
         if (short := np.flatnonzero(problem.pooled_visits < 2)).size:

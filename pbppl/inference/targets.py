@@ -19,10 +19,11 @@ class Bellman:
     """The empirical Bellman operator B̂, and the noise of its targets."""
 
     def __init__(self, problem: Problem) -> None:
+        problem.layout.refuse_horizon("A prior on Q", "Put the prior on `T` or `R`, or give only `gamma`.")
         self.problem, self.n = problem, problem.pooled_visits
         self.wide = reference_normal(problem.value_range)
         outcomes = empirical_outcomes(problem)
-        self.mdp = replace(outcomes.mdp(problem.rewards), gamma=min(problem.task.gamma, LONGEST))
+        self.mdp = replace(outcomes.mdp(problem.rewards), gamma=min(problem.layout.gamma, LONGEST))
         entries, bounds = take_runs(outcomes.bounds, problem.layout.group)
         self._row, self._slot, self._share = (
             run_ids(bounds),

@@ -19,6 +19,8 @@ def without_log(task: Task) -> Problem:
     if isinstance(task, Task) and task.reward is None:
         raise TaskError("The paper assumes known rewards. Give the task `reward`, of shape (S, A) or (S, A, S).")
     layout = Layout.of(task)
+    if task.horizon:
+        raise TaskError("The paper assumes that there is no horizon. Give the task only a gamma (γ) below 1.")
     if task.gamma == 1:
         raise TaskError("The paper assumes that gamma (γ) is below 1, and the task's is 1. Lower it.")
     counts = csr_array((layout.n_groups, layout.width + 1))

@@ -108,6 +108,11 @@ class Layout:
         """H, if a policy may change with the step."""
         return None if self.task.horizon == 1 else self.task.horizon
 
+    def refuse_horizon(self, what: str, mend: str) -> None:
+        """Raise for something that has one value for all steps, if there are several."""
+        if self.horizon:
+            raise TaskError(f"{what} can't change with the step, as a horizon of {self.horizon} needs. {mend}")
+
     @property
     def n_pairs(self) -> int:
         return len(self.state)
