@@ -12,11 +12,9 @@ from pbppl.arrays import Floats
 from pbppl.errors import OptionError, PriorError
 from pbppl.inference.density import Density, Setting
 from pbppl.inference.family import Family
-from pbppl.inference.nuts import Nuts
-from pbppl.inference.sampler import Draws, Sampler, Starts
+from pbppl.inference.samplers import Draws, Nuts, Sampler, Starts, Svi
 from pbppl.inference.screen import screened
 from pbppl.inference.sites import Conditioned, TargetSite
-from pbppl.inference.svi import Svi
 from pbppl.inference.trust import LocalTrust, local_trust, weighted_sum
 from pbppl.labels import plural
 from pbppl.posterior import Posterior, Sampling, Tempering
@@ -93,7 +91,7 @@ class LatentFamily(Family):
         for _ in range(max(self.site.pilots, J > 1)):
             # Where gradients are costly, NUTS spends too many of them on the weights.
             scout, n = (self._sampler("svi", J), 10) if sampler.large else (sampler, 150)
-            pilot = scout.run(setting, starts, 2 * n, rng, pilot=True)
+            pilot = scout.run(setting, starts, rng, pilot=True)
             given = self._thin(pilot, n, setting, rng).given
             trust = local_trust(given.evidence, given.tested) if J > 1 else None
             if self.site.pilots:
@@ -105,7 +103,7 @@ class LatentFamily(Family):
         if sampler.large and prior.dim:
             # The idle logits would cost more than compiling again.
             starts = Starts(starts.points[:, : prior.dim], starts.scale[: prior.dim])
-        draws = sampler.run(setting, starts, -(-self.draws // sampler.chains), rng)
+        draws = sampler.run(setting, starts, rng)
         return self._summarise(draws, setting, trust, rng)
 
     def _summarise(
@@ -160,7 +158,7 @@ class LatentFamily(Family):
             names = [name for name, shape in self.prior.shapes.items() for _ in range(int(np.prod(shape)))]
             entries = problem.layout.pair_of.size * (problem.layout.width if self.prior.target == "T" else 1)
             large = problem.counts.nnz > _LARGE[0] or entries > _LARGE[1]
-            self._samplers[engine, J] = (Nuts if engine == "nuts" else Svi)(self.density, names, large)
+            self._samplers[engine, J] = (Nuts if engine == "nuts" else Svi)(self.density, names, self.draws, large)
         return self._samplers[engine, J]
 
     @cached_property
@@ -224,7 +222,7 @@ class LatentFamily(Family):
         rng, sampler = np.random.default_rng([self.seed, 1]), self._sampler("nuts", J)
         data = self.site.first_data(self._prior_data, [0.0], self.reference)
         setting = Setting(Tempering.tempered([0.0] * J, 1), np.zeros(J), data, likelihood=0.0)
-        return sampler.run(setting, self._starts(sampler, setting, rng), 1, rng)
+        return sampler.run(setting, self._starts(sampler, setting, rng), rng)
 
     @cached_property
     def _heaviest_tail(self) -> tuple[str, float]:
