@@ -3,6 +3,7 @@
 import runpy
 import time
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -11,9 +12,15 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.diagnostics import effective_sample_size
 from scipy import stats
+from scipy.sparse import csr_array
 
 import pbppl
 from common import FIRST_SEED, maximum_likelihood, mean_se, peak_gigabytes, print_table, random_mdp
+from pbppl.learning import learn
+from pbppl.options import Options
+from pbppl.priors.model import as_prior
+from pbppl.priors.precision import one_job
+from pbppl.problem import resolve
 
 MODELS = Path(__file__).parents[1] / "models"
 CHAIN = pbppl.domains.chain()
@@ -86,6 +93,30 @@ def calibration(runs: int = 100) -> None:
     )
 
 
+def folds(n: int = 10) -> None:
+    """`learn` on nine tenths of a log, given the whole log's result."""
+    problem = resolve(CHAIN.task, CHAIN.sample(20, seed=FIRST_SEED))
+    rng = np.random.default_rng(FIRST_SEED)
+    rows = []
+    for name in ("unknown_strength", "two_simulators"):
+        model = as_prior(runpy.run_path(str(MODELS / f"{name}.py"))["prior"])
+        began = time.process_time()
+        whole = learn(problem, model, Options())
+        whole_seconds = time.process_time() - began
+        seconds = []
+        sampled = 0
+        with one_job():
+            for _ in range(n):
+                counts = 1.0 * rng.binomial(problem.counts.toarray().astype(int), 0.9)
+                fold = replace(problem, counts=csr_array(counts), visits=counts.sum(axis=1))
+                began = time.process_time()
+                learned = learn(fold, model, Options(), whole)
+                seconds.append(time.process_time() - began)
+                sampled += bool(learned.posterior.sampling.latents)
+        rows.append([f"`{name}.py`", f"{whole_seconds:.0f}", mean_se(seconds), f"{sampled} of {n}"])
+    print_table(["Model", "CPU seconds, whole log", "CPU seconds a fold", "Folds that ran a sampler"], rows)
+
+
 def sepsis() -> None:
     icu = pbppl.domains.icu_sepsis()
     simulator = icu.priors["partly wrong"].T
@@ -95,13 +126,15 @@ def sepsis() -> None:
 
     began = time.perf_counter()
     fit = pbppl.select(icu.sample(episodes=17_000, seed=FIRST_SEED), icu.task, unknown_strength)
-    seconds, peak = time.perf_counter() - began, peak_gigabytes()
+    seconds = time.perf_counter() - began
+    peak = peak_gigabytes()
     print(f"{seconds:.0f} s, and {peak:.1f} GB at the peak. The policy's true value is {icu.value(fit):.3f}.")
 
 
 def structure(problems: int = 12) -> None:
     """The chain's slip model, on random MDPs that it does not describe."""
-    slip, rows = runpy.run_path(str(MODELS / "slip.py"))["prior"], []
+    slip = runpy.run_path(str(MODELS / "slip.py"))["prior"]
+    rows = []
     for seed in range(FIRST_SEED, FIRST_SEED + problems):
         domain = random_mdp(seed, states=10, actions=3)
         log = domain.sample(10, seed=seed)
@@ -111,10 +144,12 @@ def structure(problems: int = 12) -> None:
 
 
 def values(problems: int = 300) -> None:
-    regrets, trust = defaultdict(list), defaultdict(list)
+    regrets = defaultdict(list)
+    trust = defaultdict(list)
     for seed in range(FIRST_SEED, FIRST_SEED + problems):
         domain = random_mdp(seed)
-        log, Q = domain.sample(10, seed=seed), domain.optimal.Q
+        log = domain.sample(10, seed=seed)
+        Q = domain.optimal.Q
         regrets["maximum likelihood"].append(domain.regret(maximum_likelihood(domain, log).policy))
         beliefs = {
             "the truth": Q,

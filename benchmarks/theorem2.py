@@ -79,7 +79,7 @@ def reweighting(runs: int = 10) -> None:
 
     def row(prior: str, n: int) -> list[object]:
         problem = resolve(CHAIN.task, CHAIN.sample(n, seed=FIRST_SEED))
-        family = DirichletFamily(problem, CHAIN.priors[prior].read(problem, []), 0.0)
+        family = DirichletFamily(problem, CHAIN.priors[prior].read(problem), 0.0)
         work = partial(empirical_values, [family.at(lam).belief for lam in GRID], DRAWS)
         each = [
             timed({"on": partial(work, seed, LEAST_SHARE), "off": partial(work, seed, np.inf)}, 1)

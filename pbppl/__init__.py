@@ -5,8 +5,8 @@ from pbppl.api import certify, compare, select
 from pbppl.bounds import Bound, Candidate
 from pbppl.data import Log, read_log
 from pbppl.errors import InputError
-from pbppl.inference.divergence import kl_divergence
 from pbppl.planning import evaluate, solve
+from pbppl.priors.divergence import kl_divergence
 from pbppl.priors.tempering import temper
 from pbppl.results import Comparison, Fit, load
 from pbppl.task import Task

@@ -1,22 +1,28 @@
 """`learn`: from a problem and a prior to a posterior and a policy. It may be called on any part of a log."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 from scipy.sparse import csr_array
 
 from pbppl.arrays import Ints
 from pbppl.bounds import Score
 from pbppl.errors import OptionError
-from pbppl.inference.engines import family_of
+from pbppl.inference.data import ConjugatePrior, DirichletPrior
 from pbppl.inference.family import Family
+from pbppl.labels import listing
 from pbppl.options import Options
 from pbppl.posterior import Posterior
 from pbppl.priors.base import Prior
-from pbppl.priors.data import DirichletPrior
-from pbppl.priors.precision import one_job
+from pbppl.priors.precision import for_job, one_job
 from pbppl.problem import Problem
+from pbppl.targets import TARGETS
+
+#: The most draws of the latent sites that a sampler's run on a fold keeps.
+_FOLD_DRAWS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +32,9 @@ class Learned:
     Attributes:
         prior: The prior as read; `None` without one, and in a loaded fit.
         pairs: (S,) the pair that the policy takes in each state, −1 in terminal states.
-        score: The bound at the posterior.
+        score: The bound at the posterior. For a fold it is NaN, unless it chose the trust.
         curve: The bound at each λ of the grid, if the choice of trust needed that.
+        proposals: Draws of the prior's latent sites for folds to reweight, by the grid that they were fitted on.
     """
 
     prior: Any
@@ -36,46 +43,54 @@ class Learned:
     score: Score
     curve: dict[float, Score] | None
     warnings: tuple[str, ...]
+    proposals: dict[tuple[float, ...], Any] = field(default_factory=dict)
 
 
 @one_job()
-def learn(problem: Problem, model: Prior | None, options: Options) -> Learned:
-    """Read the prior, maximise the bound over λ, and plan. A tie goes to the least trust."""
-    warnings: list[str] = []
-    prior = model.read(problem, warnings) if model else None
-    bound = options.bound_for(_or_none(prior, problem).target)
+def learn(problem: Problem, model: Prior | None, options: Options, whole: Learned | None = None) -> Learned:
+    """Read the prior, maximise the bound over λ, and plan. A tie goes to the least trust.
+
+    Args:
+        whole: The result for the same model and options on a whole log, if `problem` is a fold: it has that log's
+            layout, and part of its counts. This only saves time, and what does not decide the policy is skipped.
+            Folds that need a sampler after all share its compilation if they run within `one_job`.
+    """
+    # A prior from another log keeps only the endings that the fitted log has, so each fold reads its own.
+    reread = model is not None and (whole is None or model.source_log() is not None)
+    prior: Any = model.read(problem) if model and reread else whole and whole.prior
+    target = _or_none(prior, problem).target
+    if whole is not None:
+        options = _fold_options(options, target, problem)
+    bound = options.bound_for(target)
     lam = options.lam_for(bound)
-    warnings += bound.check(problem)
-    family = _family(problem, prior, options)
-    grid = family.usable(bound.grid, warnings) if model else (0.0,)
+    warnings = [] if whole else [*(prior.warnings if model else ()), *bound.check(problem)]
+    family = _family(problem, prior, options, whole)
+    grid, unusable = family.usable(bound.grid) if model else ((0.0,), ())
     if not grid:
         raise OptionError(f"This prior is no distribution at any λ in the grid of {bound.name}. Add 1 to the grid.")
+    if model and not isinstance(lam, str):
+        grid = [lam]
 
-    curve = None
-    if model is None or lam == "global" or (lam == "local" and len(grid) == 1):
-        posteriors = [family.at(value) for value in grid]
-        scores = _scores(posteriors, options)
-        best = max(range(len(grid)), key=lambda j: scores[j].objective)
-        curve = dict(zip(grid, scores, strict=True))
-        posterior = posteriors[best]
-        score = scores[best]
-        grid = [grid[best]]
-    else:
-        grid = grid if isinstance(lam, str) else [lam]
-        posterior = family.local(grid) if isinstance(lam, str) else family.at(lam)
-        (score,) = _scores([posterior], options)
+    searched = model is None or lam == "global" or (lam == "local" and len(grid) == 1)
+    posteriors = [family.local(grid)] if lam == "local" and not searched else [family.at(value) for value in grid]
+    unscored = whole is not None and len(posteriors) == 1
+    scores = [Score(np.nan, np.nan, np.nan)] if unscored else _scores(posteriors, options)
+    best = max(range(len(scores)), key=lambda j: scores[j].objective)
+    curve = dict(zip(grid, scores, strict=True)) if searched else None
+    posterior = posteriors[best]
+    score = scores[best]
 
-    if options.engine in ("nuts", "svi") and posterior.sampling is None:
-        from pbppl.inference.resampling import resample
+    if options.engine in ("nuts", "svi") and posterior.sampling is None and whole is None:
+        from pbppl.sampling.explicit import sample_explicitly
 
-        sampled = resample(family, posterior, grid, options.engine, options.draws, options.seed)
-        if bound.reference == "uniform" and sampled.sampling:
+        chosen = [grid[best]] if searched else grid
+        sampled = sample_explicitly(family, posterior, chosen, options.engine, options.draws, options.seed)
+        if bound.reference_weight and sampled.sampling:
             (score,) = _scores([replace(sampled, kl=sampled.kl + score.kl - posterior.kl)], options)
         posterior = sampled
-    warnings += posterior.notes
-    warnings += posterior.sampling.warnings if posterior.sampling else ()
+    warnings += [*unusable, *posterior.warnings, *(posterior.sampling.warnings if posterior.sampling else ())]
     pairs = posterior.belief.plan(options.caution_for(bound))
-    return Learned(prior, posterior, pairs, score, curve, tuple(warnings))
+    return Learned(prior, posterior, pairs, score, curve, tuple(warnings), family.proposals())
 
 
 @one_job()
@@ -84,7 +99,7 @@ def trust_curve(learned: Learned, options: Options) -> dict[float, Score]:
     if learned.curve is not None:
         return learned.curve
     family = _family(learned.posterior.problem, learned.prior, options)
-    grid = family.usable(options.bound_for(learned.prior.target).grid, [])
+    grid, _ = family.usable(options.bound_for(learned.prior.target).grid)
     return dict(zip(grid, _scores([family.at(lam) for lam in grid], options), strict=True))
 
 
@@ -93,17 +108,51 @@ def declared_prior(learned: Learned, draws: int, seed: int) -> Posterior:
     """The prior as declared is its own posterior, at full trust, on no data."""
     problem = learned.posterior.problem
     empty = replace(problem, counts=csr_array(problem.counts.shape), visits=0 * problem.visits)
-    return family_of(_or_none(learned.prior, problem), empty, 1.0, "auto", draws, seed).at(1.0)
+    return _family(empty, learned.prior, Options(draws=draws, seed=seed)).at(1.0)
 
 
 def _or_none(prior: Any, problem: Problem) -> Any:
     return DirichletPrior.none(problem.layout) if prior is None else prior
 
 
-def _family(problem: Problem, prior: Any, options: Options) -> Family:
+def _fold_options(options: Options, target: str, problem: Problem) -> Options:
+    """Without a reference, a pair that the fold never visits has no posterior. The evidence bound then stands in."""
+    bound = options.bound_for(target)
+    if bound.reference_weight or problem.pooled_visits.all():
+        return options
+    lam = None if isinstance(options.lam, str) else options.lam
+    return Options(
+        lam=lam, caution=options.caution_for(bound), engine=options.engine, draws=options.draws, seed=options.seed
+    )
+
+
+def _family(problem: Problem, prior: Any, options: Options, whole: Learned | None = None) -> Family:
+    """A conjugate prior's posteriors are exact whatever the engine. JAX is imported only for any other."""
     prior = _or_none(prior, problem)
-    reference_weight = float(options.bound_for(prior.target).reference == "uniform")
-    return family_of(prior, problem, reference_weight, options.engine, options.draws, options.seed)
+    target = TARGETS[prior.target]
+    bound = options.bound_for(prior.target)
+    if isinstance(prior, ConjugatePrior):
+        return target.family(prior, problem, bound.reference_weight)
+    if options.engine == "exact":
+        latents = listing(map(repr, [*prior.shapes, *prior.enumeration.assignments]))
+        raise OptionError(
+            f"engine='exact' needs one Dirichlet or Normal site with constant parameters, but this prior "
+            f"{f'has the latent sites {latents}' if latents else 'is a fixed value'}. Leave `engine` out."
+        )
+
+    from pbppl.sampling.density import Density
+    from pbppl.sampling.folds import FoldFamily
+    from pbppl.sampling.latent import LatentFamily
+
+    whole_problem = problem if whole is None else whole.posterior.problem
+    likelihood = target.likelihood(problem, whole_problem, prior.kind, bound.reference_weight)
+    if whole is None:
+        density = Density(prior, likelihood, options.draws, options.seed, short=False)
+        return LatentFamily(density, likelihood, bound.reference_weight, options.engine)
+    draws = min(whole.posterior.draws(options.draws), _FOLD_DRAWS)
+    density = for_job(whole, partial(Density, prior, likelihood, draws, options.seed, short=True))
+    integrates = options.lam_for(bound) == "global"
+    return FoldFamily(density, likelihood, bound.reference_weight, options.engine, whole.proposals, integrates)
 
 
 def _scores(posteriors: Sequence[Posterior], options: Options) -> list[Score]:

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from pbppl import checks
-from pbppl.bounds import Custom, Evidence, Theorem2, Theorem3
+from pbppl.bounds import Custom, Evidence
 from pbppl.bounds.criterion import Criterion
 from pbppl.errors import OptionError
-from pbppl.inference.engines import ENGINES
 from pbppl.parallel import HoldsUserCode
+from pbppl.targets import TARGETS
+
+ENGINES = ("auto", "exact", "nuts", "svi")
 
 
 def check_delta(delta: Any) -> float:
@@ -48,7 +50,8 @@ class Options(HoldsUserCode):
             checked["caution"] = checks.number(self.caution, "caution", "a number of at least 0", lambda x: x >= 0)
         if self.draws is not None:
             checked["draws"] = checks.count(self.draws, "draws")
-        for name, theorem in (("k", Theorem2), ("c", Theorem3)):
+        for theorem in (target.theorem for target in TARGETS.values()):
+            name = theorem.constant
             if (constant := getattr(self, name)) is not None:
                 checked[name] = checks.number(constant, name, "a positive number", lambda x: x > 0)
                 if self.bound != "paper":
@@ -56,17 +59,19 @@ class Options(HoldsUserCode):
         vars(self).update(checked)
 
     def bound_for(self, target: str) -> Criterion:
-        """The bound for a prior on "T" or on "Q"."""
+        """The bound for a prior on this site."""
         if not isinstance(self.bound, str):
             return Custom(self.bound)
         if self.bound == "evidence":
             return Evidence()
-        return Theorem2(self.k) if target == "T" else Theorem3(self.c)
+        theorem = TARGETS[target].theorem
+        return theorem(getattr(self, theorem.constant))
 
     def refuse_unused_constant(self, target: str) -> None:
-        name, other = ("c", "Q") if target == "T" else ("k", "T")
-        if getattr(self, name) is not None:
-            raise OptionError(f"{name} is the constant for a prior on {other}, and this is none. Leave it out.")
+        for other in TARGETS.keys() - {target}:
+            name = TARGETS[other].theorem.constant
+            if getattr(self, name) is not None:
+                raise OptionError(f"{name} is the constant for a prior on {other}, and this is none. Leave it out.")
 
     def lam_for(self, bound: Criterion) -> str | float:
         if self.lam == "local" and not bound.local:

@@ -1,9 +1,7 @@
 """The PAC-Bayesian bounds that choose λ."""
 
-from pbppl.bounds.base import Bound
-from pbppl.bounds.candidate import Candidate
 from pbppl.bounds.criterion import Criterion, Score
-from pbppl.bounds.custom import Custom
+from pbppl.bounds.custom import Bound, Candidate, Custom
 from pbppl.bounds.evidence import Evidence
 from pbppl.bounds.theorem2 import Theorem2
 from pbppl.bounds.theorem3 import Theorem3

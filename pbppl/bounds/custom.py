@@ -1,23 +1,157 @@
-"""A user's `Bound`, checked and made into a criterion for the selector."""
+"""A user's own bound: the class to subclass, the posterior as it sees it, and the criterion that is made of it."""
 
 import inspect
 import math
 import numbers
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from pbppl import checks
-from pbppl.bounds.base import Bound
-from pbppl.bounds.candidate import Candidate
+from pbppl.arrays import Floats
 from pbppl.bounds.criterion import Criterion, Score
-from pbppl.bounds.empirical import empirical_values
-from pbppl.bounds.paper import name_pairs
+from pbppl.bounds.empirical import empirical_values, td_error
+from pbppl.bounds.paper import TENTHS, name_pairs
 from pbppl.errors import OptionError
 from pbppl.posterior import Posterior
 from pbppl.problem import Problem
+from pbppl.task import Task
+
+
+class Candidate:
+    """The posterior q at one λ. pbppl makes these, and hands them to a `Bound`'s methods.
+
+    Every member works for a prior on `T`, a prior on `Q` and no prior, which counts as one on `T`. Means
+    over q take `select`'s `draws` and `seed`. Only the fitted part of the log is seen, never a holdout.
+    In the empirical MDP an unvisited pair pays nothing and ends the episode.
+
+    Example:
+        >>> import pbppl
+        >>> class Counted(pbppl.Bound):
+        ...     grid = (1,)
+        ...     def empirical(self, q):
+        ...         print(q.site, q.lam, q.visits.shape, q.sample().shape)
+        ...         return q.log_likelihood
+        ...     def penalty(self, q, delta):
+        ...         return q.kl
+        >>> chain = pbppl.domains.chain()
+        >>> fit = pbppl.select(chain.sample(5), chain.task, chain.priors["good"], bound=Counted(), draws=8)
+        T 1.0 (10, 3) (8, 10, 3, 10)
+    """
+
+    def __init__(self, posterior: Posterior, kl: float, draws: int, seed: int, value: Callable[[], float]) -> None:
+        self._posterior = posterior
+        self._kl = kl
+        self._draws = draws
+        self._seed = seed
+        self._value = value
+        self._belief = posterior.belief
+        self._problem = posterior.problem
+        self._layout = posterior.problem.layout
+
+    @property
+    def lam(self) -> float:
+        """The trust λ."""
+        return round(float(self._belief.trust.max()), 12)
+
+    @property
+    def site(self) -> str:
+        """What q is a distribution over: "T" or "Q"."""
+        return self._belief.site
+
+    @property
+    def task(self) -> Task:
+        """The task, with its states, actions, start and terminal states filled in."""
+        return self._problem.task
+
+    @property
+    def kl(self) -> float:
+        """KL(q ‖ p), which may be ∞. p is the same for every λ that is chosen among.
+
+        Under the paper's reference it is the prior as declared. Under the evidence reference it is the even
+        mixture of the tempered priors, and this is an upper bound: the KL from q's own, plus ln(their number).
+        """
+        return self._kl
+
+    @property
+    def log_likelihood(self) -> float:
+        """E_q of the log likelihood: of the ordered outcomes for `T`, and of the Gaussian targets for `Q`."""
+        return self._posterior.log_likelihood
+
+    @property
+    def visits(self) -> Floats:
+        """(S, A) the samples that inform each pair, pooled over tied pairs; NaN if forbidden or terminal."""
+        return self._layout.to_table(self._problem.pooled_visits.astype(float), np.nan)
+
+    def counts(self) -> Floats:
+        """(S, A, S) how often each outcome was logged, pooled over tied pairs; (S, A, K) with `successors`."""
+        return self._layout.to_table(self._problem.counts[self._layout.group].toarray()[:, :-1], 0)
+
+    def empirical_value(self) -> float:
+        """E_q of the value from the start, in the empirical MDP, of a draw's optimal policy: Theorem 2's term."""
+        return self._value()
+
+    def td_error(self) -> float:
+        """E_q ‖Q − B̂Q‖∞, with Q clipped to the range of values: Theorem 3's term. A drawn T gives its optimal Q."""
+        return self._td_error
+
+    @cached_property
+    def _td_error(self) -> float:
+        return td_error(self._belief, self._draws, self._seed)
+
+    def sample(self) -> Floats:
+        """Draws from q, (draws, S, A) for `Q` and (draws, S, A, S or K) for `T`; NaN if forbidden or terminal."""
+        return self._belief.site_draws(self._draws, self._seed)
+
+    def __repr__(self) -> str:
+        return f"<Candidate: a posterior on {self.site} at λ = {self.lam:g}, KL {self.kl:.4g}>"
+
+
+class Bound:
+    """A rule for choosing one λ for all pairs: the one at which ``empirical − penalty`` is largest.
+
+    Define those two methods, and pass an instance as `bound` to `select` or `compare`. pbppl reports the
+    objective as it is and does not vouch for it; `fit.guarantee` holds whatever the bound.
+
+    Attributes:
+        name: How results refer to it. By default the class's name.
+        grid: The values of λ to try, rising, from 0 to 1. By default the tenths. A tie goes to the lowest.
+        reference: What the prior is tempered towards, as in `temper`. With ``"paper"``, the default, that is
+            nothing, and every pair needs a sample. With ``"evidence"`` it is one even pseudo-count, or a wide Normal.
+        caution: The default for `select`'s option. 0 unless set.
+
+    Example:
+        >>> import pbppl
+        >>> class Linear(pbppl.Bound):
+        ...     def empirical(self, q):
+        ...         return q.empirical_value()
+        ...     def penalty(self, q, delta):
+        ...         return q.kl / 1000
+        >>> chain = pbppl.domains.chain()
+        >>> fit = pbppl.select(chain.sample(10), chain.task, chain.priors["good"], bound=Linear(), draws=100)
+        >>> fit.lam > 0.5
+        True
+    """
+
+    name: str = ""
+    grid: Sequence[float] = TENTHS
+    reference: str = "paper"
+    caution: float = 0.0
+
+    def empirical(self, q: Candidate) -> float:
+        """How well the posterior q fits the log. More is better, so negate an error. It may be −∞."""
+        raise NotImplementedError
+
+    def penalty(self, q: Candidate, delta: float) -> float:
+        """The price of choosing q, at the failure probability `delta`. It may be ∞, as `q.kl` may."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        settings = (f"{key}={value!r}" for key, value in vars(self).items() if isinstance(value, int | float | str))
+        return f"{type(self).__name__}({', '.join(settings)})"
+
 
 _METHODS = {"empirical": ("q",), "penalty": ("q", "delta")}
 
@@ -32,12 +166,14 @@ class Custom(Criterion):
             raise OptionError(
                 f"bound must be 'evidence', 'paper' or an instance of a subclass of pbppl.Bound, but is {bound!r}."
             )
-        self.bound, self.owner = bound, type(bound).__name__
+        self.bound = bound
+        self.owner = type(bound).__name__
         if not isinstance(bound.name, str):
             raise OptionError(f"{self.owner}.name must be text, but is {bound.name!r}.")
-        self.name, self.grid = bound.name or self.owner, self._checked_grid()
+        self.name = bound.name or self.owner
+        self.grid = self._checked_grid()
         reference = checks.choice(bound.reference, f"{self.owner}.reference", ("paper", "evidence"))
-        self.reference = "none" if reference == "paper" else "uniform"
+        self.reference_weight = float(reference == "evidence")
         self.caution = checks.number(bound.caution, f"{self.owner}.caution", "a number of at least 0", lambda x: x >= 0)
         for method, arguments in _METHODS.items():
             self._check_method(method, arguments)
@@ -62,7 +198,7 @@ class Custom(Criterion):
             raise OptionError(f"{self.owner}.{method} can't be called ({cause}). {mend}") from None
 
     def check(self, problem: Problem) -> list[str]:
-        if self.reference == "none" and (unvisited := np.flatnonzero(problem.pooled_visits == 0)).size:
+        if not self.reference_weight and (unvisited := np.flatnonzero(problem.pooled_visits == 0)).size:
             raise OptionError(
                 f"{self.name} has the paper's reference, which needs a sample in every pair, and there is none in "
                 f'{name_pairs(problem, unvisited)}. Set reference = "evidence" in the class {self.owner}.'
@@ -71,7 +207,7 @@ class Custom(Criterion):
 
     def score(self, posteriors: Sequence[Posterior], *, delta: float, draws: int, seed: int) -> list[Score]:
         values = cache(lambda: empirical_values([q.belief for q in posteriors], draws, seed))
-        choice = math.log(len(posteriors)) if self.reference == "uniform" else 0.0
+        choice = self.reference_weight * math.log(len(posteriors))
 
         def value(j: int) -> float:
             return float(values()[j])

@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 
 from pbppl.arrays import Floats, Ints
+from pbppl.bounds.coupled import nested_concentrations, nested_means, probabilities
 from pbppl.planning import Outcomes, empirical_mdp, optimal_plan
 from pbppl.planning.chain import chain_values, follow
 from pbppl.planning.dense import DenseBuilder
 from pbppl.posterior import Belief, Cells
 from pbppl.posterior.base import LONGEST
 from pbppl.posterior.cells import LISTED
-from pbppl.posterior.coupled import nested_concentrations, nested_means, probabilities
 from pbppl.problem import Problem
 from pbppl.progress import progress
 
@@ -24,7 +24,9 @@ LEAST_SHARE = 0.8
 def td_error(belief: Belief, draws: int, seed: int) -> float:
     """E_q ‖Q − B̂Q‖∞. A drawn model's Q is its optimal one. Theorem 3's proof needs bounded Q, so it is clipped."""
     belief.problem.layout.refuse_horizon("The TD error's Q", "Use `q.log_likelihood` in the bound.")
-    problem, mdp, total = belief.problem, empirical_mdp(belief.problem), 0.0
+    problem = belief.problem
+    mdp = empirical_mdp(belief.problem)
+    total = 0.0
     for batch in belief.q_draws(draws, seed):
         Q = np.clip(batch, *problem.value_range or (-np.inf, np.inf))
         backed_up = mdp.reward + mdp.gamma * (mdp.moves @ problem.layout.best(Q).T).T
@@ -40,7 +42,8 @@ def empirical_values(family: Sequence[Belief], draws: int, seed: int, least_shar
         return np.array([_plain_mean(q, draws, seed) for q in family])
     cells, concentrations = nested
     solve = _dense_solver(cells) if len(problem.layout.states) <= LISTED else partial(_solve_sparse, cells)
-    rng, totals = np.random.default_rng(seed), np.zeros(len(family))
+    rng = np.random.default_rng(seed)
+    totals = np.zeros(len(family))
     with progress("Solving draws", draws * len(family)) as bar:
         for chunk in family[0].transitions.chunks(draws):
             share = least_share if len(chunk) >= 50 else np.inf  # Weights normalised over few draws are biased.
@@ -62,7 +65,8 @@ def _plain_mean(belief: Belief, draws: int, seed: int) -> float:
 def _dense_solver(cells: Cells) -> Callable[[Floats], Floats]:
     """From (E, n) gamma variates to the (n,) empirical values of their models' optimal policies."""
     builder = DenseBuilder(cells.problem.rewards, cells.bounds, cells.slot)
-    empirical, start = builder.batch(cells.counts[:, None]), cells.problem.task.start
+    empirical = builder.batch(cells.counts[:, None])
+    start = cells.problem.task.start
 
     def solve(variates: Floats) -> Floats:
         policies = builder.batch(variates).optimal()
@@ -74,7 +78,8 @@ def _dense_solver(cells: Cells) -> Callable[[Floats], Floats]:
 
 
 def _solve_sparse(cells: Cells, variates: Floats) -> Floats:
-    problem, T = cells.problem, probabilities(cells, variates).T
+    problem = cells.problem
+    T = probabilities(cells, variates).T
     models = Outcomes(cells.bounds, np.broadcast_to(cells.slot, T.shape), T).mdp(problem.rewards)
     return _values(problem, problem.layout.first_pairs(optimal_plan(models).optimal.reshape(len(T), -1)))
 

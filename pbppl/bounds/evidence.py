@@ -22,7 +22,7 @@ class Evidence(Criterion):
 
     name = "evidence"
     grid = (0.0, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 0.9, 0.99, 1.0)
-    reference = "uniform"
+    reference_weight = 1.0
     local = True
     caution = 1.0
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pbppl.bounds.arguments import checked
 from pbppl.bounds.criterion import Score
 from pbppl.bounds.empirical import empirical_values
-from pbppl.bounds.paper import PaperBound
+from pbppl.bounds.paper import PaperBound, checked, fewest_samples
 from pbppl.errors import OptionError
 from pbppl.posterior import Posterior
 from pbppl.problem import Problem
@@ -37,7 +36,8 @@ def theorem2(value: float, kl: float, *, n_states: int, n_min: float, k: float, 
 
 def lemma1_k(problem: Problem) -> float:
     """The k of Lemma 1: transitions within kε of the truth, in L1, give values within ε."""
-    task, rewards = problem.task, problem.rewards
+    task = problem.task
+    rewards = problem.rewards
     assert task.reward is not None
     span = float(np.ptp(np.append(rewards.values, 0) if problem.ends else rewards.values))
     sensitivity = task.gamma * span if task.reward.ndim == 2 else span / 2
@@ -46,11 +46,12 @@ def lemma1_k(problem: Problem) -> float:
 
 @dataclass(frozen=True)
 class Theorem2(PaperBound):
-    """The paper's selector for transition priors. `k` is the proven constant unless given."""
+    """The paper's criterion for transition priors. `k` is the proven constant unless given."""
 
     k: float | None = None
 
     name = "Theorem 2"
+    constant = "k"
 
     def check(self, problem: Problem) -> list[str]:
         warnings = super().check(problem)
@@ -67,7 +68,8 @@ class Theorem2(PaperBound):
 
     def score(self, posteriors: Sequence[Posterior], *, delta: float, draws: int, seed: int) -> list[Score]:
         problem = posteriors[0].problem
-        S, n_min = len(problem.layout.states), float(problem.pooled_visits.min())
+        S = len(problem.layout.states)
+        n_min = fewest_samples(problem)
         k = lemma1_k(problem) if self.k is None else self.k
         values = empirical_values([q.belief for q in posteriors], draws, seed).tolist()
         return [

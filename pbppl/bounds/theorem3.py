@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from pbppl.bounds.arguments import checked
 from pbppl.bounds.criterion import Score
 from pbppl.bounds.empirical import td_error
-from pbppl.bounds.paper import PaperBound
+from pbppl.bounds.paper import PaperBound, checked, fewest_samples
 from pbppl.posterior import Posterior
 from pbppl.problem import Problem
 
@@ -44,9 +44,11 @@ def theorem3(
 
 def target_width(problem: Problem) -> float:
     """The width of the range in which r + γ max Q lies, when Q is within the range of values."""
-    (low, high), (least, most) = problem.rewards.bounds, _value_range(problem)
+    low, high = problem.rewards.bounds
+    least, most = _value_range(problem)
     if problem.ends:
-        least, most = min(least, 0), max(most, 0)
+        least = min(least, 0)
+        most = max(most, 0)
     return max(most - least, high - low + problem.task.gamma * (most - least))
 
 
@@ -57,11 +59,12 @@ def _value_range(problem: Problem) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Theorem3(PaperBound):
-    """The paper's selector for Q-value priors. It minimises the theorem, so its scores are the negatives."""
+    """The paper's criterion for Q-value priors. It minimises the theorem, so its scores are the negatives."""
 
     c: float | None = None
 
     name = "Theorem 3"
+    constant = "c"
 
     def check(self, problem: Problem) -> list[str]:
         warnings = super().check(problem)
@@ -79,11 +82,13 @@ class Theorem3(PaperBound):
 
     def score(self, posteriors: Sequence[Posterior], *, delta: float, draws: int, seed: int) -> list[Score]:
         problem = posteriors[0].problem
-        layout, gamma = problem.layout, problem.task.gamma
-        sizes = {"n_states": len(layout.states), "n_actions": len(layout.actions), "n_min": problem.pooled_visits.min()}
+        layout = problem.layout
+        gamma = problem.task.gamma
+        S, A = layout.pair_of.shape
+        bound = partial(theorem3, n_states=S, n_actions=A, n_min=fewest_samples(problem), gamma=gamma, delta=delta)
         c = target_width(problem) if self.c is None else self.c
         errors = [td_error(q.belief, draws, seed) for q in posteriors]
         return [
-            Score(-error / (1 - gamma), q.kl, -theorem3(error, q.kl, gamma=gamma, c=c, delta=delta, **sizes))
+            Score(-error / (1 - gamma), q.kl, -bound(error, q.kl, c=c))
             for q, error in zip(posteriors, errors, strict=True)
         ]

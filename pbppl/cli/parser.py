@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from pbppl.cli import commands, demo
 from pbppl.data.reading import LAST
-from pbppl.inference.engines import ENGINES
+from pbppl.options import ENGINES
 
 
 def build_parser() -> argparse.ArgumentParser:

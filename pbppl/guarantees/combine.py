@@ -11,7 +11,7 @@ from pbppl.guarantees.declared import Undeclared
 from pbppl.guarantees.forecast import Forecast
 from pbppl.guarantees.replay import replay_guarantee
 from pbppl.guarantees.sample import Sample
-from pbppl.priors.data import DirichletPrior
+from pbppl.inference.data import DirichletPrior
 
 #: Counts are replayed only up to this many transitions. Beyond it the Bellman guarantee is tight anyway.
 _MOST_REPLAYED = 20_000_000

@@ -8,9 +8,9 @@ from scipy.sparse import csr_array
 
 from pbppl.arrays import Ints
 from pbppl.guarantees.declared import DeclaredTask
+from pbppl.inference.data import DirichletPrior, GaussianPrior, NormalPrior
 from pbppl.planning import Outcomes, optimal_plan
 from pbppl.posterior.base import LONGEST
-from pbppl.priors.data import DirichletPrior, GaussianPrior, NormalPrior
 from pbppl.problem import Layout
 
 

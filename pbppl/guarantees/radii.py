@@ -9,8 +9,8 @@ from scipy.special import betaln, gammaln, logsumexp, xlogy
 from pbppl.arrays import Bools, Floats, Ints, sum_by
 from pbppl.bounds import Evidence
 from pbppl.guarantees.sample import Sample
+from pbppl.inference.data import DirichletPrior
 from pbppl.inference.marginal import log_rising
-from pbppl.priors.data import DirichletPrior
 
 
 class Radii(NamedTuple):

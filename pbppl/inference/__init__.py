@@ -1,1 +1,1 @@
-"""From a prior, a problem and a grid of λ to posteriors."""
+"""Exact inference: from a conjugate prior, a problem and a grid of λ to posteriors."""

@@ -8,18 +8,17 @@ import numpy as np
 
 from pbppl.arrays import Bools, Floats, Ints, compact
 from pbppl.inference import screen
+from pbppl.inference.data import DirichletPrior
 from pbppl.inference.family import Family
-from pbppl.inference.kl import dirichlet_kl
-from pbppl.inference.marginal import Seen
+from pbppl.inference.marginal import DirichletMultinomial, dirichlet_kl
 from pbppl.inference.trust import weighted_sum
 from pbppl.posterior import Cells, DirichletMixture, Posterior, Tempering
-from pbppl.priors.data import DirichletPrior
 from pbppl.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
 class Conjugate:
-    """The posteriors of one Dirichlet prior at every level of a tempering.
+    """The posteriors of one Dirichlet prior at every λ of a tempering.
 
     Attributes:
         alpha, flat: The untempered prior's (E,) stored and (G,) evenly spread pseudo-counts.
@@ -31,36 +30,41 @@ class Conjugate:
     tempering: Tempering
 
     @cached_property
-    def _seen(self) -> Seen:
-        return Seen(self.cells)
+    def _marginal(self) -> DirichletMultinomial:
+        return DirichletMultinomial(self.cells)
 
     @cached_property
     def tables(self) -> tuple[Floats, Floats]:
         """(G, J) each group's log marginal likelihood, and its posterior mean log likelihood."""
-        seen = self._seen
-        alpha, strength = self.alpha[seen.cell], self.cells.total(self.alpha)
+        marginal = self._marginal
+        alpha = self.alpha[marginal.cell]
+        strength = self.cells.total(self.alpha)
         evidence, expected = np.zeros((2, len(self.tempering.lam), self.cells.n_groups))
-        for j, (trusted, reference) in enumerate(zip(self.tempering.prior, self.tempering.reference, strict=True)):
-            a, A = seen.concentration(trusted * alpha, trusted * strength, trusted * self.flat + reference)
-            evidence[j], expected[j] = seen.evidence(a, A), seen.expected(a, A)
+        for j, trusted in enumerate(self.tempering.prior_weight):
+            even = trusted * self.flat + self.tempering.reference_weight[j]
+            a, A = marginal.concentration(trusted * alpha, trusted * strength, even)
+            evidence[j] = marginal.evidence(a, A)
+            expected[j] = marginal.expected(a, A)
         return evidence.T, expected.T
 
     def passing(self) -> Floats:
-        """(G,) how far each pair passes the screen, under the uniform reference. The first level must be λ = 0."""
-        cells, layout, seen, tempering = self.cells, self.cells.problem.layout, self._seen, self.tempering
-        if not (rounds := screen.rivals(layout, len(seen.cell))) or not self.tested.any():
+        """(G,) how far each pair passes the screen, under the uniform reference. The first λ must be 0."""
+        cells = self.cells
+        layout = self.cells.problem.layout
+        marginal = self._marginal
+        tempering = self.tempering
+        rounds = screen.rivals(layout.state, len(marginal.cell)) if layout.task.tied is None else []
+        if not rounds or not self.tested.any():
             return np.ones(cells.n_groups)
         j = np.abs(tempering.lam - screen.RACE).argmin()
-        stored = compact(tempering.prior[j] * self.alpha, cells.slot, cells.bounds, layout.width + 1)
-        strength, even = (
-            tempering.prior[j] * cells.total(self.alpha),
-            tempering.prior[j] * self.flat + tempering.reference[j],
-        )
+        stored = compact(tempering.prior_weight[j] * self.alpha, cells.slot, cells.bounds, layout.width + 1)
+        strength = tempering.prior_weight[j] * cells.total(self.alpha)
+        even = tempering.prior_weight[j] * self.flat + tempering.reference_weight[j]
 
         def evidence(whose: Ints) -> Floats:
             """Of each pair, under an even mixture of the reference and the prior of another. NaN where that is −1."""
-            alpha = stored[whose[seen.group], cells.slot[seen.cell]]
-            raced = seen.evidence(*seen.concentration(alpha, strength[whose], even[whose]))
+            alpha = stored[whose[marginal.group], cells.slot[marginal.cell]]
+            raced = marginal.evidence(*marginal.concentration(alpha, strength[whose], even[whose]))
             return np.where(whose < 0, np.nan, np.logaddexp(raced, self.tables[0][:, 0]))
 
         own = np.logaddexp(self.tables[0][:, j], self.tables[0][:, 0])
@@ -75,15 +79,16 @@ class Conjugate:
         return DirichletMixture(self.cells, self.alpha, self.flat, self.tempering, weights)
 
     def kl_from_declared(self) -> float:
-        """KL(posterior at the only level ‖ untempered prior). A group's unstored outcomes are all alike."""
-        cells, trusted = self.cells, self.tempering.prior[0]
+        """KL(posterior at the only λ ‖ untempered prior). A group's unstored outcomes are all alike."""
+        cells = self.cells
+        trusted = self.tempering.prior_weight[0]
         group = np.concatenate([cells.group, np.arange(cells.n_groups)])
         repeats = np.concatenate([np.ones(len(cells.group)), cells.n_outcomes - np.diff(cells.bounds)])
         p = np.pad(self.alpha, (0, cells.n_groups)) + (self.flat / cells.n_outcomes)[group]
         q = (
             np.pad(cells.counts, (0, cells.n_groups))
             + trusted * p
-            + self.tempering.reference[0] / cells.n_outcomes[group]
+            + self.tempering.reference_weight[0] / cells.n_outcomes[group]
         )
         return dirichlet_kl(q, p, group, repeats.astype(float))
 
@@ -91,27 +96,31 @@ class Conjugate:
 class DirichletFamily(Family):
     """The exact posteriors of a Dirichlet prior."""
 
-    def __init__(self, problem: Problem, prior: DirichletPrior, reference: float) -> None:
+    def __init__(self, problem: Problem, prior: DirichletPrior, reference_weight: float) -> None:
         self.cells = Cells.covering(problem, prior.alpha)
-        self.alpha, self.flat, self.reference = self.cells.gather(prior.alpha), prior.flat, reference
+        self.alpha = self.cells.gather(prior.alpha)
+        self.flat = prior.flat
+        self.reference_weight = reference_weight
 
     def conjugate(self, grid: Sequence[float]) -> Conjugate:
-        return Conjugate(self.cells, self.alpha, self.flat, Tempering.tempered(grid, self.reference))
+        return Conjugate(self.cells, self.alpha, self.flat, Tempering.tempered(grid, self.reference_weight))
 
     def at(self, lam: float) -> Posterior:
-        conjugate, cells = self.conjugate([lam]), self.cells
+        conjugate = self.conjugate([lam])
+        cells = self.cells
         evidence, expected = (float(table.sum()) for table in conjugate.tables)
         # Bayes' rule gives KL(posterior ‖ prior) = E ln L − ln m.
-        kl = max(expected - evidence, 0.0) if self.reference else conjugate.kl_from_declared()
-        notes = contradiction(cells, self.alpha, self.flat) if kl == np.inf else ()
-        return Posterior(conjugate.mixture(np.ones((cells.n_groups, 1))), expected, kl, notes=notes)
+        kl = max(expected - evidence, 0.0) if self.reference_weight else conjugate.kl_from_declared()
+        warnings = contradiction(cells, self.alpha, self.flat) if kl == np.inf else ()
+        return Posterior(conjugate.mixture(np.ones((cells.n_groups, 1))), expected, kl, warnings=warnings)
 
     def local(self, grid: Sequence[float]) -> Posterior:
         conjugate = self.conjugate(grid)
         evidence, expected = conjugate.tables
-        levels, trust = screen.screened(evidence, conjugate.tested, conjugate.passing())
-        kl = weighted_sum(levels, expected - evidence) + trust.choice_kl(levels, conjugate.tested)
-        return Posterior(conjugate.mixture(levels), float(weighted_sum(levels, expected)), float(kl))
+        responsibilities, trust = screen.screened(evidence, conjugate.tested, conjugate.passing())
+        kl = weighted_sum(responsibilities, expected - evidence) + trust.choice_kl(responsibilities, conjugate.tested)
+        log_likelihood = float(weighted_sum(responsibilities, expected))
+        return Posterior(conjugate.mixture(responsibilities), log_likelihood, float(kl))
 
 
 def contradiction(cells: Cells, alpha: Floats, flat: Floats) -> tuple[str, ...]:

@@ -1,13 +1,20 @@
-"""What the selector needs of an engine."""
+"""What `learn` needs of an engine."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 from pbppl.posterior import Posterior
 
 
 class Family(ABC):
-    """One prior's posteriors on one problem, at any trust."""
+    """One prior's posteriors on one problem, at any trust.
+
+    Attributes:
+        reference_weight: 1 if the prior is tempered towards the reference, and 0 if towards nothing.
+    """
+
+    reference_weight: float
 
     def at(self, lam: float) -> Posterior:
         """The posterior with one λ for all pairs."""
@@ -17,6 +24,10 @@ class Family(ABC):
     def local(self, grid: Sequence[float]) -> Posterior:
         """The posterior in which each pair takes its own λ from the grid."""
 
-    def usable(self, grid: Sequence[float], notes: list[str]) -> Sequence[float]:
-        """The values of the grid at which there is a posterior. Why others are left out is added to `notes`."""
-        return grid
+    def usable(self, grid: Sequence[float]) -> tuple[Sequence[float], tuple[str, ...]]:
+        """The values of the grid at which there is a posterior, and a warning if any are left out."""
+        return grid, ()
+
+    def proposals(self) -> dict[tuple[float, ...], Any]:
+        """For each grid that has been fitted, what a fold needs to do without a sampler run of its own."""
+        return {}

@@ -8,13 +8,13 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from pbppl.arrays import Floats
+from pbppl.inference.bellman import Bellman
+from pbppl.inference.data import GaussianPrior, NormalPrior
 from pbppl.inference.family import Family
 from pbppl.inference.normal import NormalFamily, Update, fixed_point, pair_responsibilities, update
-from pbppl.inference.targets import Bellman
 from pbppl.inference.trust import local_trust, weighted_sum
 from pbppl.posterior import Posterior, QValues, Tempering
 from pbppl.posterior.values import Targets
-from pbppl.priors.data import GaussianPrior, NormalPrior
 
 _Moments = tuple[Floats, Floats]
 
@@ -31,15 +31,18 @@ class _Fit:
 
     def values(self) -> Floats:
         """One step of policy iteration: the values at which the mean and the targets agree under the greedy policy."""
-        belief, mdp, layout = self.posterior.belief, self.bellman.mdp, self.bellman.problem.layout
+        belief = self.posterior.belief
+        mdp = self.bellman.mdp
+        layout = self.bellman.problem.layout
         assert isinstance(belief, QValues)
         Q = belief.mean - self.lowered
         pairs = layout.first_pairs(layout.best(Q)[layout.state] == Q)[mdp.live]
-        gain, V = self.gain[pairs], np.zeros(mdp.n_states)
+        gain = self.gain[pairs]
+        V = np.zeros(mdp.n_states)
         system = np.eye(len(pairs)) - mdp.gamma * (gain @ mdp.moves)[:, mdp.live]
         V[mdp.live] = np.linalg.solve(system, Q[pairs] + gain @ (mdp.reward - self.targets.value))
-        reach = self.bellman.wide.precision**-0.5
-        return np.clip(V, self.bellman.wide.mean - 2 * reach, self.bellman.wide.mean + 2 * reach)
+        reach = self.bellman.reference.precision**-0.5
+        return np.clip(V, self.bellman.reference.mean - 2 * reach, self.bellman.reference.mean + 2 * reach)
 
 
 def _condition(mean: Floats, factor: Floats, value: Floats, precision: Floats) -> tuple[Floats, Floats]:
@@ -55,10 +58,13 @@ def _kl_from_standard(centre: Floats, spread: Floats) -> float:
 
 
 class GaussianFamily(Family):
-    """One λ tempers the precision matrix. Local trust instead relaxes each pair around the prior's draw."""
+    """One λ tempers the precision matrix. Local trust instead relaxes each pair around the prior's draw, by `kappa`."""
 
-    def __init__(self, bellman: Bellman, prior: GaussianPrior, reference: float) -> None:
-        self.bellman, self.mean, self.reference = bellman, prior.mean, reference
+    def __init__(self, bellman: Bellman, prior: GaussianPrior, reference_weight: float, kappa: float) -> None:
+        self.bellman = bellman
+        self.mean = prior.mean
+        self.reference_weight = reference_weight
+        self.kappa = kappa
         variances, self.axes = np.linalg.eigh(prior.covariance)
         self.variances = np.maximum(variances, 1e-15 * variances.max())
         self.marginals = NormalPrior(prior.mean, 1 / np.diag(prior.covariance))
@@ -68,19 +74,19 @@ class GaussianFamily(Family):
 
     def tempered(self, lam: float) -> tuple[Floats, Floats]:
         """The mean, and a square root of the covariance, at trust λ."""
-        wide = self.bellman.wide
+        reference = self.bellman.reference
         own = lam / self.variances
-        precision = own + (1 - lam) * self.reference * wide.precision
-        return wide.mean + self.axes @ (own / precision * (self.axes.T @ (self.mean - wide.mean))), self.axes / np.sqrt(
-            precision
-        )
+        precision = own + (1 - lam) * self.reference_weight * reference.precision
+        shift = self.axes @ (own / precision * (self.axes.T @ (self.mean - reference.mean)))
+        return reference.mean + shift, self.axes / np.sqrt(precision)
 
     def settled(self, grid: Sequence[float]) -> tuple[_Fit, tuple[str, ...]]:
-        if not self.reference:
+        if not self.reference_weight:
             return self._fit_at(grid[0], self.bellman.empirical()), ()
         if len(grid) == 1:
             return fixed_point(self.bellman, partial(self._fit_at, grid[0]), self._start(grid))
-        tempering, drawn = Tempering.relaxed(grid, "Q"), None
+        tempering = Tempering.relaxed(grid, self.kappa)
+        drawn = None
 
         def fit(targets: Targets) -> _Fit:
             nonlocal drawn
@@ -90,18 +96,23 @@ class GaussianFamily(Family):
         return fixed_point(self.bellman, fit, self._start(grid))
 
     def local(self, grid: Sequence[float]) -> Posterior:
-        fit, notes = self.settled(grid)
-        return replace(fit.posterior, notes=notes)
+        fit, warnings = self.settled(grid)
+        return replace(fit.posterior, warnings=warnings)
 
     def _fit_at(self, lam: float, targets: Targets) -> _Fit:
-        P, visited, wide = len(self.mean), self.bellman.n > 0, self.bellman.wide
-        if lam == 0 and not self.reference:
-            centre, factor = targets.value, np.diag(targets.precision**-0.5)
+        P = len(self.mean)
+        visited = self.bellman.n > 0
+        reference = self.bellman.reference
+        if lam == 0 and not self.reference_weight:
+            centre = targets.value
+            factor = np.diag(targets.precision**-0.5)
         else:
             mean, root = self.tempered(lam)
             shift, spread = _condition(mean, root, *targets)
-            centre, factor, kl = mean + root @ shift, root @ spread, _kl_from_standard(shift, spread)
-        if not self.reference:
+            centre = mean + root @ shift
+            factor = root @ spread
+            kl = _kl_from_standard(shift, spread)
+        if not self.reference_weight:
             whiten = self.axes.T / np.sqrt(self.variances)[:, None]
             kl = _kl_from_standard(whiten @ (centre - self.mean), whiten @ factor)
         covariance = factor @ factor.T
@@ -111,22 +122,26 @@ class GaussianFamily(Family):
         belief = QValues(
             self.bellman.problem, targets, np.full(P, lam), ones, centre[None, :, None], 0 * ones, ones[0], factor
         )
-        lowered = ~visited * (1 - lam) * np.sqrt(wide.precision) * covariance.sum(axis=1)
+        lowered = ~visited * (1 - lam) * np.sqrt(reference.precision) * covariance.sum(axis=1)
         return _Fit(
             self.bellman, targets, Posterior(belief, float(expected), kl), covariance * targets.precision, lowered
         )
 
     def _fit_locally(self, tempering: Tempering, targets: Targets, drawn: _Moments | None) -> tuple[_Fit, _Moments]:
         """Coordinate ascent on q(f) q(λ), where f is the prior's draw, from f's last mean and variance if any."""
-        wide, visited, root = self.bellman.wide, self.bellman.n > 0, self.axes * np.sqrt(self.variances)
-        P, data = len(self.mean), targets.precision[:, None]
-        # At level j a pair's target is N(base + slope · f, 1/joint).
-        before = wide.precision * (tempering.prior + tempering.reference)
-        slope = wide.precision * tempering.prior / before
-        base, joint = (1 - slope) * wide.mean, before * data / (before + data)
+        reference = self.bellman.reference
+        visited = self.bellman.n > 0
+        root = self.axes * np.sqrt(self.variances)
+        P = len(self.mean)
+        data = targets.precision[:, None]
+        # At the j-th λ a pair's target is N(base + slope · f, 1/joint).
+        before = reference.precision * (tempering.prior_weight + tempering.reference_weight)
+        slope = reference.precision * tempering.prior_weight / before
+        base = (1 - slope) * reference.mean
+        joint = before * data / (before + data)
 
         def given(f: Floats, variance: Floats) -> tuple[Update, Floats]:
-            result = update(NormalPrior(f, np.full(P, wide.precision)), wide, tempering, targets)
+            result = update(NormalPrior(f, np.full(P, reference.precision)), reference, tempering, targets)
             return result, result.evidence - 0.5 * joint * slope**2 * variance[:, None]
 
         # Begin with each pair judged against its own marginal, before f has had a chance to fit it.
@@ -134,11 +149,12 @@ class GaussianFamily(Family):
         missed = targets.value[:, None] - base - slope * self.mean[:, None]
         evidence: Floats = 0.5 * (np.log(np.where(data > 0, alone, 1)) - alone * missed**2)
         evidence = evidence if drawn is None else given(*drawn)[1]
-        levels: Floats = np.zeros(evidence.shape)
+        responsibilities: Floats = np.zeros(evidence.shape)
         for _ in range(20):
             trust = local_trust(evidence, visited)
-            levels, previous = pair_responsibilities(trust, evidence, visited), levels
-            pull = levels * joint * slope
+            previous = responsibilities
+            responsibilities = pair_responsibilities(trust, evidence, visited)
+            pull = responsibilities * joint * slope
             precision = (pull * slope).sum(axis=1)
             value = (pull * (targets.value[:, None] - base)).sum(axis=1) / np.maximum(precision, 1e-300)
             shift, spread = _condition(self.mean, root, value, precision)
@@ -146,22 +162,22 @@ class GaussianFamily(Family):
             variance = (factor**2).sum(axis=1)
             drawn = self.mean + root @ shift, variance
             result, evidence = given(*drawn)
-            if np.abs(levels - previous).max() < 1e-2:
+            if np.abs(responsibilities - previous).max() < 1e-2:
                 break
 
         expected = result.expected - 0.5 * data * result.on_prior**2 * variance[:, None]
         kl = (
-            weighted_sum(levels, expected - evidence)
-            + trust.choice_kl(levels, visited)
+            weighted_sum(responsibilities, expected - evidence)
+            + trust.choice_kl(responsibilities, visited)
             + _kl_from_standard(shift, spread)
         )
-        tables = levels[None], result.centre[None], result.precision[None] ** -0.5
-        belief = QValues(
-            self.bellman.problem, targets, np.clip(levels @ tempering.lam, 0, 1), *tables, result.on_prior, factor
-        )
-        on_prior, on_data = (levels * result.on_prior).sum(axis=1), (levels * result.on_data).sum(axis=1)
+        tables = responsibilities[None], result.centre[None], result.precision[None] ** -0.5
+        pair_trust = np.clip(responsibilities @ tempering.lam, 0, 1)
+        belief = QValues(self.bellman.problem, targets, pair_trust, *tables, result.on_prior, factor)
+        on_prior = (responsibilities * result.on_prior).sum(axis=1)
+        on_data = (responsibilities * result.on_data).sum(axis=1)
         gain = on_prior[:, None] * (factor @ factor.T) * pull.sum(axis=1) + np.diag(on_data)
-        lowered = ~visited * (1 - on_prior) * wide.precision**-0.5
-        posterior = Posterior(belief, float(weighted_sum(levels, expected)), float(kl))
+        lowered = ~visited * (1 - on_prior) * reference.precision**-0.5
+        posterior = Posterior(belief, float(weighted_sum(responsibilities, expected)), float(kl))
         assert drawn is not None
         return _Fit(self.bellman, targets, posterior, gain, lowered), drawn

@@ -1,9 +1,9 @@
-"""The Dirichlet's marginal likelihood, from the outcomes that were seen and no others."""
+"""Closed forms of the Dirichlet: its KL, and its marginal likelihood from the outcomes that were seen and no others."""
 
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
-from pbppl.arrays import Floats, sum_by
+from pbppl.arrays import Floats, Ints, sum_by
 from pbppl.posterior import Cells
 
 #: Counts up to this are multiplied out, which is far cheaper than ln Γ.
@@ -12,14 +12,15 @@ _FACTORS = 8
 
 def log_rising(a: Floats, n: Floats) -> Floats:
     """ln Γ(a + n) − ln Γ(a) for n > 0; −∞ at a = 0."""
-    result, large = gammaln(a + n) - gammaln(a), a > 1e4
+    result = gammaln(a + n) - gammaln(a)
+    large = a > 1e4
     if large.any():  # The difference cancels.
         n = np.broadcast_to(n, a.shape)[large]
         result[large] = gammaln(n) - betaln(a[large], n)
     return result
 
 
-class Seen:
+class DirichletMultinomial:
     """The N cells that have a count c, out of their group's n. For concentrations a that sum to A in a group,
 
         ln m = Σ [ln Γ(a + c) − ln Γ(a)] − [ln Γ(A + n) − ln Γ(A)]
@@ -33,8 +34,10 @@ class Seen:
         cell = np.flatnonzero(cells.counts)
         capped = np.minimum(cells.counts[cell], _FACTORS + 1).astype(np.int8)
         self.cell = cell[np.argsort(capped, kind="stable")]
-        self.group, self._c = cells.group[self.cell], cells.counts[self.cell]
-        self._cells, self._visited = cells, np.flatnonzero(cells.n)
+        self.group = cells.group[self.cell]
+        self._c = cells.counts[self.cell]
+        self._cells = cells
+        self._visited = np.flatnonzero(cells.n)
         self._at_most = np.cumsum(np.bincount(capped, minlength=_FACTORS + 1))
 
     def concentration(self, alpha: Floats, strength: Floats, even: Floats) -> tuple[Floats, Floats]:
@@ -50,7 +53,8 @@ class Seen:
 
     def evidence(self, a: Floats, A: Floats) -> Floats:
         """(G,) ln m."""
-        terms, long = a.copy(), self._at_most[_FACTORS]
+        terms = a.copy()
+        long = self._at_most[_FACTORS]
         for i in range(1, _FACTORS):
             terms[self._at_most[i] : long] *= a[self._at_most[i] : long] + i
         with np.errstate(divide="ignore"):
@@ -60,7 +64,30 @@ class Seen:
 
     def expected(self, a: Floats, A: Floats) -> Floats:
         """(G,) E ln L."""
-        terms, n = a + self._c, self._cells.n[self._visited]
+        terms = a + self._c
+        n = self._cells.n[self._visited]
         digamma(terms, out=terms)
         terms *= self._c
         return self._by_group(terms, n * digamma(A + n))
+
+
+def dirichlet_kl(q: Floats, p: Floats, group: Ints, repeats: Floats | float = 1.0) -> float:
+    """The sum over groups of KL(Dir(q) ‖ Dir(p)), where each entry stands for `repeats` like it.
+
+        KL = ln Γ(Σq) − ln Γ(Σp) − Σ [ln Γ(q) − ln Γ(p)] + Σ (q − p)(ψ(q) − ψ(Σq))
+
+    An outcome that is 0 in both is impossible in both, and drops out. One that is 0 in only one
+    puts the two on different faces of the simplex, and the divergence is infinite.
+    """
+    repeats = np.broadcast_to(repeats, q.shape)
+    used = (repeats > 0) & ((q > 0) | (p > 0))
+    q = q[used]
+    p = p[used]
+    repeats = repeats[used]
+    group = np.unique(group[used], return_inverse=True)[1]
+    if (q == 0).any() or (p == 0).any():
+        return np.inf
+    q_total = sum_by(group, repeats * q, 0)
+    p_total = sum_by(group, repeats * p, 0)
+    entries = gammaln(p) - gammaln(q) + (q - p) * (digamma(q) - digamma(q_total)[group])
+    return max(float((gammaln(q_total) - gammaln(p_total)).sum() + repeats @ entries), 0.0)

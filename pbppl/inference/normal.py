@@ -8,18 +8,18 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from pbppl.arrays import Bools, Floats
+from pbppl.inference.bellman import Bellman
+from pbppl.inference.data import NormalPrior
 from pbppl.inference.family import Family
-from pbppl.inference.targets import Bellman
 from pbppl.inference.trust import LocalTrust, local_trust, weighted_sum
 from pbppl.posterior import Posterior, QValues, Tempering
 from pbppl.posterior.values import Targets, settle
-from pbppl.priors.data import NormalPrior
 
 _LOG_2PI = float(np.log(2 * np.pi))
 
 
 class Update(NamedTuple):
-    """Bayes' rule for each pair at each level, as (..., P, J) arrays.
+    """Bayes' rule for each pair at each λ, as (..., P, J) arrays.
 
     Attributes:
         centre, precision: The posterior's.
@@ -35,12 +35,15 @@ class Update(NamedTuple):
     on_data: Any
 
 
-def update(prior: NormalPrior, wide: NormalPrior, tempering: Tempering, targets: Targets, xp: Any = np) -> Update:
+def update(prior: NormalPrior, reference: NormalPrior, tempering: Tempering, targets: Targets, xp: Any = np) -> Update:
     """Precisions add, and means are weighted by them. `xp` is NumPy or jax.numpy."""
-    own, pull = prior.precision[..., None] * tempering.prior, wide.precision * tempering.reference
-    y, data = targets.value[:, None], targets.precision[:, None]
+    own = prior.precision[..., None] * tempering.prior_weight
+    pull = reference.precision * tempering.reference_weight
+    y = targets.value[:, None]
+    data = targets.precision[:, None]
     before = xp.maximum(own + pull, 1e-300)
-    mean, after = (own * prior.mean[..., None] + pull * wide.mean) / before, before + data
+    mean = (own * prior.mean[..., None] + pull * reference.mean) / before
+    after = before + data
     centre = mean + data / after * (y - mean)
     seen = xp.where(data > 0, data, 1)
     joint = 1 / (1 / before + 1 / seen)
@@ -56,26 +59,29 @@ def normal_kl(centre: Floats, precision: Floats, prior: NormalPrior) -> Floats:
 
 
 def pair_responsibilities(trust: LocalTrust | None, evidence: Floats, visited: Bools) -> Floats:
-    """(..., P, J) φ. An unvisited pair takes the median level: the reference is so wide that it would swamp a mean."""
+    """(..., P, J) φ. An unvisited pair takes the median λ: the reference is so wide that it would swamp a mean."""
     if trust is None:
         return np.ones(evidence.shape)
     median = np.searchsorted(np.cumsum(trust.a), trust.a.sum() / 2)
-    return np.where(visited[:, None], trust.levels(evidence, visited), np.arange(len(trust.a)) == median)
+    return np.where(visited[:, None], trust.responsibilities(evidence, visited), np.arange(len(trust.a)) == median)
 
 
-def bootstrapped(bellman: Bellman, result: Update, tempering: Tempering, levels: Floats, targets: Targets) -> Floats:
+def bootstrapped(
+    bellman: Bellman, result: Update, tempering: Tempering, responsibilities: Floats, targets: Targets
+) -> Floats:
     """(S,) the values at which the posterior mean and the targets agree, while trust and noise stay as they are.
 
     In an unvisited pair the reference counts as the lowest value, or untried actions would inflate every target.
     """
-    wide, P = bellman.wide, len(bellman.n)
+    reference = bellman.reference
+    P = len(bellman.n)
 
     def by_draw(table: Floats) -> Floats:
-        return (levels * table).sum(axis=-1).reshape(-1, P)
+        return (responsibilities * table).sum(axis=-1).reshape(-1, P)
 
-    on_reference = by_draw(wide.precision * tempering.reference / result.precision).mean(axis=0)
+    on_reference = by_draw(reference.precision * tempering.reference_weight / result.precision).mean(axis=0)
     centres = by_draw(result.centre)
-    mean = centres.mean(axis=0) - on_reference * wide.precision**-0.5 * (bellman.n == 0)
+    mean = centres.mean(axis=0) - on_reference * reference.precision**-0.5 * (bellman.n == 0)
     # The mean follows a target at the rate of its variance times the target's precision. Latent sites add to it.
     share = np.minimum(by_draw(result.on_data).mean(axis=0) + centres.var(axis=0) * targets.precision, 1)
     return settle(bellman.mdp, share, mean - share * targets.value).V
@@ -97,7 +103,7 @@ def fixed_point(bellman: Bellman, fit: Callable[[Targets], F], V: Floats) -> tup
         moved = float(np.abs(bellman.mdp.moves @ step * np.sqrt(targets.precision)).max())
         if moved < 1e-3:
             break
-        V = V + step / (1 + rounds // 10)  # Damping ends a cycle between two levels of trust.
+        V = V + step / (1 + rounds // 10)  # Damping ends a cycle between two values of λ.
     unsettled = (
         f"The targets of the Q-values did not settle: they still moved by {moved:.2g} standard errors. "
         "Fix the trust with `lam`, or use a prior on T."
@@ -107,7 +113,7 @@ def fixed_point(bellman: Bellman, fit: Callable[[Targets], F], V: Floats) -> tup
 
 @dataclass(frozen=True, eq=False)
 class NormalFit:
-    """The posterior for fixed targets, with local trust if the tempering has several levels."""
+    """The posterior for fixed targets, with local trust if the tempering has several values of λ."""
 
     bellman: Bellman
     prior: NormalPrior
@@ -116,45 +122,50 @@ class NormalFit:
 
     @cached_property
     def result(self) -> Update:
-        return update(self.prior, self.bellman.wide, self.tempering, self.targets)
+        return update(self.prior, self.bellman.reference, self.tempering, self.targets)
 
     @cached_property
     def trust(self) -> LocalTrust | None:
         return local_trust(self.result.evidence, self.bellman.n > 0) if len(self.tempering.lam) > 1 else None
 
     @cached_property
-    def levels(self) -> Floats:
+    def responsibilities(self) -> Floats:
         return pair_responsibilities(self.trust, self.result.evidence, self.bellman.n > 0)
 
     def values(self) -> Floats:
-        return bootstrapped(self.bellman, self.result, self.tempering, self.levels, self.targets)
+        return bootstrapped(self.bellman, self.result, self.tempering, self.responsibilities, self.targets)
 
-    def posterior(self, declared_kl: bool = False, notes: tuple[str, ...] = ()) -> Posterior:
-        result, levels = self.result, self.levels
-        kl = weighted_sum(levels, result.expected - result.evidence)
+    def posterior(self, declared_kl: bool = False, warnings: tuple[str, ...] = ()) -> Posterior:
+        result = self.result
+        responsibilities = self.responsibilities
+        kl = weighted_sum(responsibilities, result.expected - result.evidence)
         if declared_kl:
             kl = normal_kl(result.centre[:, 0], result.precision[:, 0], self.prior)
         if self.trust is not None:
-            kl = kl + self.trust.choice_kl(levels, self.bellman.n > 0)
-        tables = levels[None], result.centre[None], result.precision[None] ** -0.5
-        belief = QValues(self.bellman.problem, self.targets, np.clip(levels @ self.tempering.lam, 0, 1), *tables)
-        return Posterior(belief, float(weighted_sum(levels, result.expected)), max(float(kl), 0.0), notes=notes)
+            kl = kl + self.trust.choice_kl(responsibilities, self.bellman.n > 0)
+        tables = responsibilities[None], result.centre[None], result.precision[None] ** -0.5
+        pair_trust = np.clip(responsibilities @ self.tempering.lam, 0, 1)
+        belief = QValues(self.bellman.problem, self.targets, pair_trust, *tables)
+        log_likelihood = float(weighted_sum(responsibilities, result.expected))
+        return Posterior(belief, log_likelihood, max(float(kl), 0.0), warnings=warnings)
 
 
 class NormalFamily(Family):
     """The exact posteriors of independent Normals."""
 
-    def __init__(self, bellman: Bellman, prior: NormalPrior, reference: float) -> None:
-        self.bellman, self.prior, self.reference = bellman, prior, reference
+    def __init__(self, bellman: Bellman, prior: NormalPrior, reference_weight: float) -> None:
+        self.bellman = bellman
+        self.prior = prior
+        self.reference_weight = reference_weight
 
     def settled(self, tempering: Tempering) -> tuple[NormalFit, tuple[str, ...]]:
         """The paper's targets are Q̂'s. Ours start from the prior's own values and move with the posterior mean,
         since Q̂'s errors are shared between pairs and make a good prior look wrong."""
-        if not self.reference:
+        if not self.reference_weight:
             return NormalFit(self.bellman, self.prior, tempering, self.bellman.empirical()), ()
         V = self.bellman.problem.layout.best(self.prior.mean)
         return fixed_point(self.bellman, lambda targets: NormalFit(self.bellman, self.prior, tempering, targets), V)
 
     def local(self, grid: Sequence[float]) -> Posterior:
-        fit, notes = self.settled(Tempering.tempered(grid, self.reference))
-        return fit.posterior(declared_kl=not self.reference, notes=notes)
+        fit, warnings = self.settled(Tempering.tempered(grid, self.reference_weight))
+        return fit.posterior(declared_kl=not self.reference_weight, warnings=warnings)

@@ -10,23 +10,22 @@ from scipy.special import expit, logsumexp
 
 from pbppl.arrays import Bools, Floats, Ints, run_bounds, sum_by
 from pbppl.inference.trust import LocalTrust, local_trust
-from pbppl.problem import Layout
 
 #: The trust at which priors are raced, and the share of pairs that are unlike their state.
-RACE, _UNLIKE = 0.4, 0.05
+RACE = 0.4
+_UNLIKE = 0.05
 #: A pair meets all its rivals, unless that is more than 4 and the rounds would handle more numbers than this.
 _WORK = 10_000_000
 
 
-def rivals(layout: Layout, counts: int) -> list[Ints]:
-    """For each round, the (P,) other pair of its state whose prior each pair meets, or −1. Tied pairs meet none."""
-    if layout.task.tied is not None:
-        return []
-    bounds = run_bounds(layout.state, len(layout.states))
-    first, size = bounds[layout.state], np.diff(bounds)[layout.state]
-    place = np.arange(layout.n_pairs) - first
+def rivals(state: Ints, counts: int) -> list[Ints]:
+    """For each round, the (P,) other pair of its state whose prior each pair meets, or −1."""
+    bounds = run_bounds(state, state[-1] + 1)
+    first = bounds[state]
+    size = np.diff(bounds)[state]
+    place = np.arange(len(state)) - first
     # With too many to meet, they are the nearest on either side.
-    steps = [(i // 2 + 1) * (-1) ** i for i in range(min(size.max() - 1, max(4, _WORK // (counts + layout.n_pairs))))]
+    steps = [(i // 2 + 1) * (-1) ** i for i in range(min(size.max() - 1, max(4, _WORK // (counts + len(state)))))]
     return [np.where(size - 1 > i, first + (place + step) % size, -1) for i, step in enumerate(steps)]
 
 
@@ -43,21 +42,24 @@ def passing(own: Floats, others: Floats, state: Ints, tested: Bools) -> Floats:
     raced = tested & (met > 0)
     lead = np.zeros(len(own))
     lead[raced] = own[raced] - logsumexp(np.nan_to_num(others[:, raced], nan=-np.inf), axis=0) + np.log(met[raced])
-    S, odds = state[-1] + 1, np.log((1 - _UNLIKE) / _UNLIKE)
+    S = state[-1] + 1
+    odds = np.log((1 - _UNLIKE) / _UNLIKE)
     kinds = [np.logaddexp(lead + odds, 0), np.logaddexp(lead, odds)]  # Up to one constant.
-    evidence, known = np.column_stack([sum_by(state, kind, S) for kind in kinds]), sum_by(state, raced, S) > 0
-    sound, confused = local_trust(evidence, known).levels(evidence, known)[state].T
+    evidence = np.column_stack([sum_by(state, kind, S) for kind in kinds])
+    known = sum_by(state, raced, S) > 0
+    sound, confused = local_trust(evidence, known).responsibilities(evidence, known)[state].T
     right = sound * expit(lead + odds) + confused * expit(lead - odds)
     return np.where((met == 0) | (right > 0.5 - 1e-9), 1, 2 * right)
 
 
 def screened(log_evidence: Floats, tested: Bools, passing: Floats) -> tuple[Floats, LocalTrust]:
-    """The (..., G, J) probability of each level, and the posterior of the weights that goes with them.
+    """The (..., G, J) probability of each λ, and the posterior of the weights that goes with them.
 
-    As far as a pair passes, its level maximises the bound; otherwise it is the first, λ = 0. The bound
+    As far as a pair passes, its λ maximises the bound; otherwise it is the first, λ = 0. The bound
     holds for every posterior, so it holds for this one.
     """
-    levels = passing[:, None] * local_trust(log_evidence, tested, passing).levels(log_evidence, tested)
-    levels[..., 0] += 1 - passing
-    totals = np.einsum("g,...gj->...j", tested, levels)
-    return levels, LocalTrust(1 + np.atleast_2d(totals).mean(axis=0))
+    trust = local_trust(log_evidence, tested, passing)
+    responsibilities = passing[:, None] * trust.responsibilities(log_evidence, tested)
+    responsibilities[..., 0] += 1 - passing
+    totals = np.einsum("g,...gj->...j", tested, responsibilities)
+    return responsibilities, LocalTrust(1 + np.atleast_2d(totals).mean(axis=0))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import digamma, gammaln, polygamma, softmax, xlogy
 
 from pbppl.arrays import Bools, Floats
-from pbppl.inference.kl import dirichlet_kl
+from pbppl.inference.marginal import dirichlet_kl
 
 _TOLERANCE = 1e-9
 _MOST_ROUNDS = 200
@@ -29,14 +29,14 @@ class LocalTrust:
         """From the prior Dirichlet(1)."""
         return dirichlet_kl(self.a, np.ones(len(self.a)), np.zeros(len(self.a), dtype=int))
 
-    def levels(self, log_evidence: Floats, tested: Bools) -> Floats:
-        """(..., G, J) φ, the probability of each level. A group that is not tested takes the mean of w."""
+    def responsibilities(self, log_evidence: Floats, tested: Bools) -> Floats:
+        """(..., G, J) φ, the probability of each λ. A group that is not tested takes the mean of w."""
         phi = softmax(np.where(tested[:, None], log_evidence, 0) + self.log_weights, axis=-1)
         return np.where(tested[:, None], phi, self.a / self.a.sum())
 
-    def choice_kl(self, levels: Floats, tested: Bools) -> Floats:
-        """(...) the KL of the tested groups' choices of level, and of w, from their prior."""
-        phi = levels[..., tested, :]
+    def choice_kl(self, responsibilities: Floats, tested: Bools) -> Floats:
+        """(...) the KL of the tested groups' choices of λ, and of w, from their prior."""
+        phi = responsibilities[..., tested, :]
         return (xlogy(phi, phi) - phi * self.log_weights).sum(axis=(-2, -1)) + self.kl
 
 
@@ -51,12 +51,13 @@ def local_trust(log_evidence: Floats, tested: Bools, weight: Floats | float = 1.
         φ_gj ∝ m_gj · exp(ψ(a_j) − ψ(Σa)),    a = 1 + Σ_g φ_g
 
     Args:
-        log_evidence: (G, J) ln m, each group's marginal likelihood at each level. With (H, G, J), the
+        log_evidence: (G, J) ln m, each group's marginal likelihood at each λ. With (H, G, J), the
             bound is averaged over H draws of the prior's latent sites.
         tested: (G,) the groups whose data say something about λ.
         weight: (G,) how much each of them counts.
     """
-    J, chosen = log_evidence.shape[-1], log_evidence[..., tested, :]
+    J = log_evidence.shape[-1]
+    chosen = log_evidence[..., tested, :]
     m = softmax(np.asfortranarray(chosen.reshape(-1, J)), axis=1)  # Sums over short rows are far faster by column.
     share = np.broadcast_to((weight * tested)[tested], chosen.shape[:-1]).ravel() / math.prod(chosen.shape[:-2])
     return LocalTrust(_concentration(m, share))
@@ -77,7 +78,8 @@ def _concentration(m: Floats, share: Floats) -> Floats:
     a = 1 + (a - 1 + 1e-9) * share.sum() / (a - 1 + 1e-9).sum()
     best = height(a)
     for _ in range(_MOST_ROUNDS):
-        u, slope = np.exp(digamma(a)), polygamma(1, a)
+        u = np.exp(digamma(a))
+        slope = polygamma(1, a)
         scaled = m * (np.sqrt(share) / (m @ u))[:, None]
         gap = 1 + u * (np.sqrt(share) @ scaled) - a
         step = np.linalg.solve(np.outer(u, u) * (scaled.T @ scaled) + np.diag(1 / slope - a + 1), gap) / slope
@@ -86,5 +88,6 @@ def _concentration(m: Floats, share: Floats) -> Floats:
         step /= max(1, (-step / (a - 0.5)).max() / 0.95)  # Stay above ½, where u is nearly linear in a.
         while (reached := height(a + step)) < best - 1e-13 * (abs(best) + share.sum()):
             step /= 2
-        a, best = a + step, reached
+        a = a + step
+        best = reached
     return np.maximum(a, 1)  # Any a gives a valid bound.

@@ -8,7 +8,7 @@ from pbppl.bounds.theorem3 import theorem3
 from pbppl.paper.importance import effective_sample_size, importance_weights
 from pbppl.paper.margins import log_ball_mass, margin, margin_bound
 from pbppl.paper.models import bellman, empirical_model, proven_c, proven_k
-from pbppl.paper.support import support_bound, support_mass
+from pbppl.paper.policy_bound import support_bound, support_mass
 
 __all__ = [
     "bellman",

@@ -5,8 +5,8 @@ from numpy.typing import ArrayLike
 
 from pbppl import checks
 from pbppl.arrays import Floats
+from pbppl.bounds.coupled import dirichlet_weights, effective_size
 from pbppl.errors import OptionError
-from pbppl.posterior.importance import dirichlet_weights, effective_size
 
 
 def importance_weights(T: ArrayLike, drawn: ArrayLike, wanted: ArrayLike) -> Floats:

@@ -9,14 +9,13 @@ from scipy.special import betainc, betaincc, betaln, xlog1py, xlogy
 
 from pbppl import checks
 from pbppl.arrays import Floats
-from pbppl.bounds.arguments import checked
+from pbppl.bounds.paper import checked
 from pbppl.data import Log
 from pbppl.errors import TaskError
-from pbppl.paper.inputs import dirichlet_prior, without_log
-from pbppl.paper.models import empirical_model, proven_k
-from pbppl.paper.policy_bound import PolicyBound, Setting
+from pbppl.inference.data import by_group
+from pbppl.paper.models import dirichlet_prior, empirical_model, proven_k, without_log
+from pbppl.paper.policy_bound import Equation9, PolicyBound
 from pbppl.planning import solve
-from pbppl.priors.data import by_group
 from pbppl.task import Task
 
 
@@ -29,7 +28,8 @@ def margin(task: Task, T: ArrayLike) -> float:
         >>> margin(Task(0.5, reward=[[0, 0], [1, 0]]), [[[1, 0], [0, 1]], [[0, 1], [1, 0]]])
         0.125
     """
-    k, best = proven_k(task), solve(task, T)
+    k = proven_k(task)
+    best = solve(task, T)
     Q = np.sort(best.Q[best.policy >= 0], axis=1)
     eta = float((Q[:, -1:] - Q[:, :-1]).min(initial=np.inf))
     return k * eta / 2 if eta > 1e-12 * np.abs(best.V).max() else 0.0
@@ -48,11 +48,14 @@ def log_ball_mass(task: Task, prior: Callable[..., Any], T: ArrayLike, radius: f
         >>> round(float(np.exp(log_ball_mass(task, priors.dirichlet(T, 2), T, 0.1))), 6)  # 0.45 to 0.55, twice.
         0.01
     """
-    p, alpha = _rows(task, prior, T)
+    p, alpha = _sorted_outcomes(task, prior, T)
     if radius == 0 or radius >= 2:
         return 0.0 if radius else -np.inf
-    left, later = _tail_sums(p), _tail_sums(alpha)[:, 1:]
-    p, alpha, left = p[:, :-1], alpha[:, :-1], left[:, :-1]
+    left = _tail_sums(p)
+    later = _tail_sums(alpha)[:, 1:]
+    p = p[:, :-1]
+    alpha = alpha[:, :-1]
+    left = left[:, :-1]
     # Once T has nothing left, or the prior has, the remaining shares are free. The last outcome of both takes all.
     fixed = (left > 0) & (alpha + later > 0) & ((later > 0) | (p < left))
     slack = radius / (2 * np.maximum(fixed.sum(axis=1, keepdims=True), 1))
@@ -83,21 +86,23 @@ def margin_bound(
         >>> bound.policy, round(bound.kl, 1), round(bound.objective, 2)
         (array([1, 0]), 9.2, 1.26)
     """
-    setting = Setting.of(log, task, prior, k)
-    task = setting.problem.task
+    equation = Equation9.of(log, task, prior, k)
+    task = equation.problem.task
     T = empirical_model(log, task) if T is None else T
     theta = margin(task, T)
     cause = "The prior has no mass within T's margin" if theta else "Two actions are tied for best in T"
     if_none = f"{cause}, so the bound says nothing. Pass another T, such as a posterior mean, or use support_bound."
-    return setting.bound(solve(task, T).policy, log_ball_mass(task, prior, T, theta), delta, if_none)
+    return equation.bound(solve(task, T).policy, log_ball_mass(task, prior, T, theta), delta, if_none)
 
 
-def _rows(task: Task, model: Callable[..., Any], T: ArrayLike) -> tuple[Floats, Floats]:
+def _sorted_outcomes(task: Task, model: Callable[..., Any], T: ArrayLike) -> tuple[Floats, Floats]:
     """Each group's (G, K) probabilities and concentration, from its likeliest outcome down."""
     problem = without_log(task)
-    layout, prior = problem.layout, dirichlet_prior(model, problem, [])
+    layout = problem.layout
+    prior = dirichlet_prior(model, problem)
     given = by_group(layout.transitions_by_pair(checks.floats(T, "T", TaskError), "T", TaskError), layout, "T")
-    p, alpha = np.zeros(given.shape), prior.alpha.toarray()[:, :-1]
+    p = np.zeros(given.shape)
+    alpha = prior.alpha.toarray()[:, :-1]
     group, slot = np.nonzero(given)
     np.add.at(p, (group, layout.merged(group, slot)), given[group, slot])
     possible = layout.outcomes()

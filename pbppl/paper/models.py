@@ -1,7 +1,10 @@
-"""The empirical model, the Bellman operator, and the constants that the proofs need."""
+"""The task and the prior as the paper has them, the empirical model, the Bellman operator and the proofs' constants."""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 
 from pbppl import checks
 from pbppl.arrays import Floats
@@ -9,11 +12,44 @@ from pbppl.bounds.paper import name_pairs
 from pbppl.bounds.theorem2 import lemma1_k
 from pbppl.bounds.theorem3 import target_width
 from pbppl.data import Log
-from pbppl.errors import LogError, TaskError
-from pbppl.paper.inputs import without_log
+from pbppl.errors import LogError, PriorError, TaskError
+from pbppl.inference.data import DirichletPrior
 from pbppl.planning.api import known_mdp
-from pbppl.problem import resolve
+from pbppl.priors.model import as_prior
+from pbppl.priors.precision import one_job
+from pbppl.problem import Layout, Problem, resolve
+from pbppl.problem.rewards import declared_rewards
 from pbppl.task import Task
+
+
+def without_log(task: Task) -> Problem:
+    """The problem before any data. The paper assumes known rewards and γ < 1."""
+    if isinstance(task, Task) and task.reward is None:
+        raise TaskError("The paper assumes known rewards. Give the task `reward`, of shape (S, A) or (S, A, S).")
+    layout = Layout.of(task)
+    if task.horizon:
+        raise TaskError("The paper assumes that there is no horizon. Give the task only a gamma (γ) below 1.")
+    if task.gamma == 1:
+        raise TaskError("The paper assumes that gamma (γ) is below 1, and the task's is 1. Lower it.")
+    counts = csr_array((layout.n_groups, layout.width + 1))
+    return Problem(layout, counts, np.zeros(layout.n_pairs), declared_rewards(layout), "declared", 0, True, ())
+
+
+@one_job()
+def dirichlet_prior(model: Any, problem: Problem) -> DirichletPrior:
+    """The prior as data."""
+    prior = as_prior(model).read(problem)
+    if not isinstance(prior, DirichletPrior):
+        found = (
+            "has latent sites or another distribution"
+            if prior.target == DirichletPrior.target
+            else f"is on {prior.target}"
+        )
+        raise PriorError(
+            f"Equations 8 to 10 need `T` to be one Dirichlet with constant parameters, but this prior {found}. "
+            "Use priors.dirichlet, or select(..., bound='paper'), which takes any prior."
+        )
+    return prior
 
 
 def empirical_model(log: Log, task: Task) -> Floats:
@@ -51,7 +87,8 @@ def bellman(task: Task, T: ArrayLike, Q: ArrayLike) -> Floats:
         array([[0., 2.],
                [3., 0.]])
     """
-    (layout, mdp), values = known_mdp(task, T), checks.floats(Q, "Q", TaskError).copy()
+    layout, mdp = known_mdp(task, T)
+    values = checks.floats(Q, "Q", TaskError).copy()
     if values.shape != layout.pair_of.shape:
         raise TaskError(f"Q has shape {values.shape}. This task needs {layout.pair_of.shape}, for (states, actions).")
     pairs = values[layout.state, layout.action]

@@ -2,8 +2,7 @@
 
 from pbppl.posterior.base import Belief, Posterior, Sampling
 from pbppl.posterior.cells import Cells
-from pbppl.posterior.dirichlet import DirichletMixture
-from pbppl.posterior.ensemble import Ensemble
+from pbppl.posterior.dirichlet import DirichletMixture, Ensemble
 from pbppl.posterior.tempering import Tempering
 from pbppl.posterior.transitions import Transitions
 from pbppl.posterior.values import QValues

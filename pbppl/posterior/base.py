@@ -156,7 +156,7 @@ class Posterior:
         kl: KL(q ‖ p), where p is tempered under the uniform reference, and as declared under the paper's.
         kl_se: The Monte Carlo error of `kl`.
         sampling: `None` if the posterior is exact.
-        notes: Warnings about it.
+        warnings: Why its terms may be infinite or unreliable, each with its mend.
     """
 
     belief: Belief
@@ -164,7 +164,7 @@ class Posterior:
     kl: float
     kl_se: float = 0.0
     sampling: Sampling | None = None
-    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def problem(self) -> Problem:

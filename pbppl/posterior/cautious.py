@@ -11,8 +11,8 @@ from pbppl.posterior.cells import Cells
 from pbppl.problem import Problem
 
 
-def imaginary_visits(n: Floats, reference: Floats, caution: float) -> Floats:
-    """(G, J) worst-case visits, for groups with (G,) real ones, at levels with this (G, J) weight on the reference.
+def imaginary_visits(n: Floats, reference_weight: Floats, caution: float) -> Floats:
+    """(G, J) worst-case visits, for groups with (G,) real ones, and this (G, J) weight on the reference.
 
     A visited pair gets ½ (caution − n / the visited pairs' mean n), if that is positive: visits that all pairs
     got alike would favour no action, and only make the plan short-sighted. An unvisited pair gets ½ caution where
@@ -20,7 +20,7 @@ def imaginary_visits(n: Floats, reference: Floats, caution: float) -> Floats:
     all of the benchmarks' domains together.
     """
     thin = np.maximum(caution - n * np.count_nonzero(n) / max(n.sum(), 1), 0) / 2
-    return thin[:, None] + 1.5 * caution * (n == 0)[:, None] * reference
+    return thin[:, None] + 1.5 * caution * (n == 0)[:, None] * reference_weight
 
 
 def cautious_model(

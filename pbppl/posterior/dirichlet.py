@@ -1,6 +1,7 @@
-"""The conjugate posterior of a Dirichlet prior, mixed over levels of trust."""
+"""Posteriors over transitions: mixtures of Dirichlets, over λ and over the draws of any latent sites."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,19 +10,19 @@ from pbppl.arrays import Bools, Floats
 from pbppl.planning import Outcomes
 from pbppl.posterior.cautious import imaginary_visits
 from pbppl.posterior.cells import Cells
-from pbppl.posterior.sampling import draw_size, normalised, unnormalised
 from pbppl.posterior.tempering import Tempering
 from pbppl.posterior.transitions import Transitions
+from pbppl.posterior.variates import draw_size, normalised, unnormalised
 from pbppl.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
 class DirichletMixture(Transitions):
-    """In each group, a mixture of Dirichlet(counts + tempered prior) over the tempering's levels.
+    """In each group, a mixture of Dirichlet(counts + tempered prior) over the tempering's grid.
 
     Attributes:
         alpha, flat: The untempered prior's (E,) stored and (G,) evenly spread pseudo-counts.
-        weights: (G, J) the probability of each level in each group.
+        weights: (G, J) the probability of each λ in each group.
     """
 
     cells: Cells
@@ -60,19 +61,19 @@ class DirichletMixture(Transitions):
 
     @property
     def even(self) -> Floats:
-        """(G, J) the evenly spread pseudo-counts at each level."""
-        return self.flat[:, None] * self.tempering.prior + self.tempering.reference
+        """(G, J) the evenly spread pseudo-counts at each λ."""
+        return self.flat[:, None] * self.tempering.prior_weight + self.tempering.reference_weight
 
     def parts(self, caution: float, *, with_reference: bool = True) -> tuple[Floats, Floats, Floats]:
         cells = self.cells
-        named = cells.n[:, None] + self.strength[:, None] * self.tempering.prior
+        named = cells.n[:, None] + self.strength[:, None] * self.tempering.prior_weight
         even = self.even
         imaginary = imaginary_visits(cells.n, even, caution)
         if not with_reference:
             even = 1.0 * (named == 0)
         each = self.weights / (named + even + imaginary)
         per_count = each.sum(axis=1)
-        per_alpha = each @ self.tempering.prior
+        per_alpha = each @ self.tempering.prior_weight
         probability = per_count[cells.group] * cells.counts + per_alpha[cells.group] * self.alpha
         return probability, (each * even).sum(axis=1), (each * imaginary).sum(axis=1)
 
@@ -86,7 +87,7 @@ class DirichletMixture(Transitions):
         cells = self.cells
         seen = self.cells.counts > 0
         group = cells.group[seen]
-        trusted = self.tempering.prior
+        trusted = self.tempering.prior_weight
         own = (
             (cells.counts[seen] - 1)[:, None]
             + self.alpha[seen, None] * trusted
@@ -100,7 +101,61 @@ class DirichletMixture(Transitions):
     def sample(self, draws: range, total: int, rng: np.random.Generator) -> Outcomes:
         cells = self.cells
         chance = rng.random((len(draws), cells.n_groups, 1))
-        level = (chance > np.cumsum(self.weights, axis=1)[:, :-1]).sum(axis=2)
-        trusted = self.tempering.prior[level]
+        j = (chance > np.cumsum(self.weights, axis=1)[:, :-1]).sum(axis=2)
+        trusted = self.tempering.prior_weight[j]
         stored = cells.counts + trusted[:, cells.group] * self.alpha
-        return normalised(unnormalised(cells, stored, trusted * self.flat + self.tempering.reference[level], rng))
+        return normalised(unnormalised(cells, stored, trusted * self.flat + self.tempering.reference_weight[j], rng))
+
+
+def members_drawn(draws: range, total: int, members: int, rng: np.random.Generator) -> Sequence[int]:
+    """Which draws of the latent sites to use. If all are asked for they come in order, and line up with those sites."""
+    return draws if total == members else rng.integers(members, size=len(draws)).tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble(Transitions):
+    """An even mixture of conjugate posteriors on the same cells, one for each draw of the latent sites."""
+
+    members: Sequence[DirichletMixture]
+    pair_trust: Floats
+
+    def __post_init__(self) -> None:
+        vars(self).update(cells=self.members[0].cells)
+
+    @property
+    def problem(self) -> Problem:
+        return self.members[0].problem
+
+    @property
+    def trust(self) -> Floats:
+        return self.pair_trust
+
+    @property
+    def informed(self) -> Bools:
+        weighted = np.any([member.strength > 0 for member in self.members], axis=0)
+        return weighted[self.problem.layout.group] & (self.trust > 0)
+
+    @property
+    def size(self) -> int:
+        return self.members[0].size
+
+    def parts(self, caution: float, *, with_reference: bool = True) -> tuple[Floats, Floats, Floats]:
+        totals = [np.zeros(1)] * 3
+        for member in self.members:
+            totals = [a + b for a, b in zip(totals, member.parts(caution, with_reference=with_reference), strict=True)]
+        named, evenly, placed = (total / len(self.members) for total in totals)
+        return named, evenly, placed
+
+    def prior_mean(self) -> Outcomes:
+        total = sum(member.prior_mean().probability for member in self.members)
+        return replace(self.members[0].prior_mean(), probability=np.divide(total, len(self.members)))
+
+    def left_out(self) -> tuple[Floats, Floats]:
+        inverse = sum(1 / member.left_out()[1] for member in self.members)
+        return self.members[0].left_out()[0], np.divide(len(self.members), inverse)
+
+    def sample(self, draws: range, total: int, rng: np.random.Generator) -> Outcomes:
+        each = [self.members[i].sample(range(1), 1, rng) for i in members_drawn(draws, total, len(self.members), rng)]
+        slot = np.concatenate([o.slot for o in each])
+        probability = np.concatenate([o.probability for o in each])
+        return Outcomes(each[0].bounds, slot, probability)

@@ -10,8 +10,7 @@ import numpy as np
 from pbppl.arrays import Bools, Floats, Ints
 from pbppl.planning import MDP, Plan, empirical_mdp, optimal_plan
 from pbppl.posterior.base import LONGEST, Belief, Observations, exported
-from pbppl.posterior.dirichlet import DirichletMixture
-from pbppl.posterior.ensemble import members_drawn
+from pbppl.posterior.dirichlet import DirichletMixture, members_drawn
 from pbppl.posterior.transitions import Transitions
 from pbppl.problem import Problem
 
@@ -32,7 +31,7 @@ def settle(empirical: MDP, share: Floats, offset: Floats) -> Plan:
 
 @dataclass(frozen=True, eq=False)
 class QValues(Belief):
-    """An even mixture of H members. In each, a pair picks a level j, and its Q-value is then
+    """An even mixture of H members. In each, a pair picks the j-th λ, and its Q-value is then
 
         centre_j + spread_j · ε + slope_j · (factor @ ξ),
 
@@ -111,11 +110,11 @@ class QValues(Belief):
         pair = np.arange(P)
         for first in range(0, total, step):
             member = np.array(members_drawn(range(first, min(first + step, total)), total, H, rng))
-            level = (rng.random((len(member), P, 1)) > np.cumsum(self.weights[member], axis=2)[..., :-1]).sum(axis=2)
-            index = member[:, None], pair, level
-            Q = self.centre[index] + self.spread[index] * rng.standard_normal(level.shape)
+            j = (rng.random((len(member), P, 1)) > np.cumsum(self.weights[member], axis=2)[..., :-1]).sum(axis=2)
+            index = member[:, None], pair, j
+            Q = self.centre[index] + self.spread[index] * rng.standard_normal(j.shape)
             if self.slope is not None and self.factor is not None:
-                Q += self.slope[pair, level] * (rng.standard_normal(level.shape) @ self.factor.T)
+                Q += self.slope[pair, j] * (rng.standard_normal(j.shape) @ self.factor.T)
             yield Q
 
     def _pair_draws(self, total: int, seed: int) -> Floats:

@@ -16,10 +16,10 @@ class Prior(ABC):
         """Run the model."""
 
     @abstractmethod
-    def read(self, problem: Problem, notes: list[str]) -> Any:
+    def read(self, problem: Problem) -> Any:
         """The prior on a problem's pairs: a `DirichletPrior`, `NormalPrior`, `GaussianPrior` or `LatentPrior`.
 
-        What was assumed or left out is added to `notes`.
+        Each has the name of its `target`, and `warnings` about what was assumed or left out.
         """
 
     @abstractmethod

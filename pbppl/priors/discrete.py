@@ -10,8 +10,7 @@ import numpy as np
 from pbppl.arrays import Floats, Ints
 from pbppl.errors import PriorError
 from pbppl.labels import listing
-from pbppl.priors.running import Site, is_weighted, site_shape, unwrapped
-from pbppl.problem import Problem
+from pbppl.priors.tracing import Site, is_weighted, site_shape, unwrapped
 
 #: The most joint values that are tried one by one.
 MOST = 256
@@ -19,19 +18,19 @@ MOST = 256
 
 @dataclass(frozen=True, eq=False)
 class Enumeration:
-    """C settings of the discrete sites, among which each of N units chooses independently.
+    """C assignments of the discrete sites, among which each of N units chooses independently.
 
-    Usually there is one unit, and the settings are all joint values. One site in a large plate
-    works too, if each pair depends on one of its elements: those are then the units, and a setting
-    gives them all the same value.
+    Usually there is one unit, and the assignments are all joint values. One site in a large plate
+    works too, if each pair depends on one of its elements: those are then the units, and an
+    assignment gives them all the same value.
 
     Attributes:
-        settings: The (C, ...) values of each site.
+        assignments: The (C, ...) values of each site.
         owner: The unit that each group of a `T` prior, or pair of a `Q` prior, depends on; 0 if on none.
         plated: The name of the site whose elements are the units, if any.
     """
 
-    settings: dict[str, Any]
+    assignments: dict[str, Any]
     owner: Ints | None = None
     plated: str | None = None
 
@@ -39,16 +38,15 @@ class Enumeration:
     def of(
         cls,
         sites: dict[str, Site],
-        problem: Problem,
-        target: str,
-        parameters: Callable[[dict[str, Any]], tuple[Any, ...]],
+        parameters: Callable[[dict[str, Any]], Floats],
         coupled: bool,
     ) -> "Enumeration":
-        """`parameters` gives the target's at some values of the sites; `coupled` is whether other sites use them."""
-        supports, shapes = (
-            {name: _support(site) for name, site in sites.items()},
-            {n: site_shape(s) for n, s in sites.items()},
-        )
+        """`parameters` gives the target's, a row for each group, at some values of the sites.
+
+        `coupled` is whether other sites use them.
+        """
+        supports = {name: _support(site) for name, site in sites.items()}
+        shapes = {n: site_shape(s) for n, s in sites.items()}
         if sum(np.prod(shapes[name]) * np.log(len(supports[name])) for name in sites) <= np.log(MOST) + 1e-9:
             each = [list(product(supports[name], repeat=int(np.prod(shapes[name])))) for name in sites]
             joint = zip(sites, zip(*product(*each), strict=True), strict=True)
@@ -57,7 +55,7 @@ class Enumeration:
         owner = None
         if len(sites) == 1 and not coupled and not is_weighted(sites[name]) and len(supports[name]) <= MOST:
             owner = _owners(
-                lambda z: _by_pair(parameters({name: z.reshape(shapes[name])}), problem, target),
+                lambda z: parameters({name: z.reshape(shapes[name])}),
                 supports[name],
                 int(np.prod(shapes[name])),
             )
@@ -71,15 +69,22 @@ class Enumeration:
 
     @property
     def size(self) -> int:
-        return max((len(values) for values in self.settings.values()), default=1)
+        return max((len(values) for values in self.assignments.values()), default=1)
 
-    def draw(self, log_weights: Floats, rng: np.random.Generator) -> dict[str, Any]:
-        """(H, ...) values of each site, from (H, C, N) unnormalised log probabilities."""
-        chosen = (log_weights + rng.gumbel(size=log_weights.shape)).argmax(axis=1)
+    def nth(self, c: int) -> dict[str, Any]:
+        """The value of each site in one assignment."""
+        return {name: values[c] for name, values in self.assignments.items()}
+
+    def draw(self, log_weights: Floats, rng: np.random.Generator) -> Ints:
+        """(H, N) the assignment that each unit takes, from (H, C, N) unnormalised log probabilities."""
+        return (log_weights + rng.gumbel(size=log_weights.shape)).argmax(axis=1)
+
+    def values(self, chosen: Ints) -> dict[str, Any]:
+        """The value of each site, where the units take these (N,) assignments."""
         if self.plated is None:
-            return {name: values[chosen[:, 0]] for name, values in self.settings.items()}
-        values = self.settings[self.plated]
-        return {self.plated: values.reshape(len(values), -1)[chosen, 0].reshape(-1, *values.shape[1:])}
+            return self.nth(chosen[0])
+        values = self.assignments[self.plated]
+        return {self.plated: values.reshape(len(values), -1)[chosen, 0].reshape(values.shape[1:])}
 
 
 def _support(site: Site) -> Any:
@@ -92,25 +97,17 @@ def _support(site: Site) -> Any:
     return np.asarray(fn.enumerate_support(expand=False)).ravel()
 
 
-def _by_pair(parameters: tuple[Any, ...], problem: Problem, target: str) -> Floats:
-    """The target's parameters, as one line of numbers for each group or pair."""
-    layout, arrays = problem.layout, [np.asarray(array) for array in parameters]
-    if target == "T":
-        return layout.by_pair(arrays[0], "The prior's T", PriorError)[layout.speaker]
-    return np.stack([array.reshape(layout.pair_of.shape)[layout.state, layout.action] for array in arrays], axis=1)
-
-
-def _owners(lines: Callable[[Any], Floats], support: Any, n: int) -> Ints | None:
-    """The element that each line depends on, found bit by bit; `None` if some line depends on several."""
-    uniform = np.stack([lines(np.full(n, value)) for value in support])
+def _owners(rows: Callable[[Any], Floats], support: Any, n: int) -> Ints | None:
+    """The element that each row depends on, found bit by bit; `None` if some row depends on several."""
+    uniform = np.stack([rows(np.full(n, value)) for value in support])
     owner = np.zeros(uniform.shape[1], dtype=int)
     for bit, value in product(range((n - 1).bit_length()), support[1:]):
-        changed = (lines(np.where(np.arange(n) >> bit & 1, value, support[0])) != uniform[0]).any(axis=1)
+        changed = (rows(np.where(np.arange(n) >> bit & 1, value, support[0])) != uniform[0]).any(axis=1)
         owner |= changed << bit
     if owner.max() >= n:
         return None
     rng = np.random.default_rng(0)
     for z in rng.integers(len(support), size=(32, n)):
-        if not np.allclose(lines(support[z]), uniform[z[owner], np.arange(len(owner))], rtol=1e-12, atol=0):
+        if not np.allclose(rows(support[z]), uniform[z[owner], np.arange(len(owner))], rtol=1e-12, atol=0):
             return None
     return owner

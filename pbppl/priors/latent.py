@@ -1,20 +1,23 @@
-"""A model with latent sites, as a function of one unconstrained vector."""
+"""A model with latent sites: how they depend on each other, and the model as a function of one unconstrained vector."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 from numpyro.distributions.transforms import biject_to
+from numpyro.ops.provenance import eval_provenance
 
 from pbppl.arrays import Floats
 from pbppl.errors import PriorError
 from pbppl.priors.base import Prior
 from pbppl.priors.discrete import Enumeration
 from pbppl.priors.precision import compiling
-from pbppl.priors.running import (
+from pbppl.priors.tracing import (
     Site,
     Trace,
     is_latent,
@@ -24,8 +27,9 @@ from pbppl.priors.running import (
     site_shape,
     unwrapped,
 )
-from pbppl.priors.structure import children, log_density
 from pbppl.problem import Problem
+from pbppl.targets import TARGETS
+from pbppl.task import Task
 
 
 class Evaluation(NamedTuple):
@@ -38,7 +42,7 @@ class Evaluation(NamedTuple):
     """
 
     log_prior: Any
-    parameters: tuple[Any, ...]
+    parameters: Any
     values: dict[str, Any]
 
 
@@ -47,7 +51,7 @@ def target_parameters(site: Site, kind: str) -> tuple[Any, ...]:
     if not kind:
         return (site["value"],)
     fn = unwrapped(site["fn"])
-    parameters = (fn.concentration,) if kind == "Dirichlet" else (fn.loc, fn.scale)
+    parameters = [getattr(fn, name) for name in TARGETS[site["name"]].conjugates[kind]]
     return tuple((np if isinstance(p, np.ndarray) else jnp).broadcast_to(p, site_shape(site)) for p in parameters)
 
 
@@ -61,6 +65,7 @@ class LatentPrior:
         reported: The sites that results show.
         normalised: Whether the density integrates to 1. With side data it does not.
         counts: Side data that are conjugate to a Dirichlet target.
+        warnings: What was assumed or left out in reading it.
     """
 
     prior: Prior
@@ -72,6 +77,7 @@ class LatentPrior:
     normalised: bool
     counts: Floats | None
     enumeration: Enumeration
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -92,13 +98,14 @@ class LatentPrior:
             return partial
         u = partial.prior_draws(1)[0]
 
-        def parameters(z: dict[str, Any]) -> tuple[Any, ...]:
+        def parameters(z: dict[str, Any]) -> Floats:
             with compiling():
-                return partial.evaluate(u, z).parameters
+                arrays = [np.asarray(array) for array in partial.evaluate(u, z).parameters]
+            return TARGETS[target].by_group(arrays, problem.layout)
 
         dependants = [child for name in discrete for child in children(prior, problem.task, trace, name)]
         coupled = counts is not None or any(not (kind and child == target) for child in dependants)
-        return replace(partial, enumeration=Enumeration.of(discrete, problem, target, parameters, coupled))
+        return replace(partial, enumeration=Enumeration.of(discrete, parameters, coupled))
 
     @property
     def dim(self) -> int:
@@ -111,7 +118,8 @@ class LatentPrior:
 
     def evaluate(self, u: Any, z: dict[str, Any]) -> Evaluation:
         """Run the model at the continuous sites `u` and the discrete ones `z`. JAX can trace this."""
-        parts, terms = self.split(jnp.asarray(u)), {}
+        parts = self.split(jnp.asarray(u))
+        terms = {}
 
         def value_of(site: Site) -> Any:
             name = site["name"]
@@ -146,7 +154,8 @@ class LatentPrior:
 
     def prior_draws(self, n: int, seed: int = 0) -> Floats:
         """(n, dim) forward draws of the continuous sites, which ignore any side data."""
-        rng, draws = np.random.default_rng(seed), np.zeros((n, self.dim))
+        rng = np.random.default_rng(seed)
+        draws = np.zeros((n, self.dim))
         for draw in draws:
             trace = run(
                 self.prior, self.problem.task, placeholder if self.kind else lambda _: None, int(rng.integers(2**31))
@@ -186,11 +195,55 @@ def _unconstrained_shape(site: Site) -> tuple[int, ...]:
 
 def _side_evidence(alpha: Any, counts: Floats) -> Any:
     """ln ∫ Π T^c dDirichlet(α), less the Σ c ln T that the observed sites added at the uniform placeholder."""
-    seen, total, n = (
-        np.nonzero(counts),
-        alpha.sum(axis=-1)[counts.any(axis=-1)],
-        counts.sum(axis=-1)[counts.any(axis=-1)],
-    )
+    seen = np.nonzero(counts)
+    total = alpha.sum(axis=-1)[counts.any(axis=-1)]
+    n = counts.sum(axis=-1)[counts.any(axis=-1)]
     a = jnp.maximum(alpha[seen], 1e-300)
     rising = (gammaln(a + counts[seen]) - gammaln(a)).sum() - (gammaln(total + n) - gammaln(total)).sum()
     return rising + counts.sum() * np.log(counts.shape[-1])
+
+
+def latent_values(trace: Trace) -> dict[str, Any]:
+    return {name: site["value"] for name, site in trace.items() if is_latent(site)}
+
+
+def log_density(site: Site) -> Any:
+    """A sample site's total log density at its value."""
+    return jnp.sum(site["fn"].log_prob(site["value"]) * (1 if site["scale"] is None else site["scale"]))
+
+
+def children(prior: Prior, task: Task | None, trace: Trace, parent: str, kind: str = "sample") -> list[str]:
+    """The other sites of a kind whose density, or for a deterministic site whose value, depends on `parent`."""
+    others = [name for name, site in trace.items() if site["type"] == kind and name != parent]
+    if not others:
+        return []
+
+    def terms(**values: Any) -> dict[str, Any]:
+        sites = run(prior, task, lambda site: values.get(site["name"]))
+        return {name: log_density(sites[name]) if kind == "sample" else sites[name]["value"] for name in others}
+
+    with compiling():
+        sources = eval_provenance(terms, **latent_values(trace))
+    return [name for name in others if any(parent in leaf for leaf in jax.tree.leaves(sources[name]))]
+
+
+def side_counts(prior: Prior, task: Task, traces: list[Trace], target: str, observed: list[str]) -> Floats | None:
+    """The counts c, if the observed sites' log likelihood is Σ c ln T plus a term free of T; else `None`.
+
+    Such side data are conjugate. c is read off the gradient, and then tested at other values of every site.
+    """
+
+    def likelihood(T: Any, values: Mapping[str, Any]) -> Any:
+        sites = run(prior, task, lambda site: T if site["name"] == target else values.get(site["name"]))
+        return sum(log_density(sites[name]) for name in observed)
+
+    rng = np.random.default_rng(0)
+    shape = np.shape(traces[0][target]["value"])
+    one, two, three = (rng.dirichlet(np.full(shape[-1], 3.0), shape[:-1]) for _ in range(3))
+    with compiling():
+        counts = one * np.asarray(jax.grad(likelihood)(one, latent_values(traces[0])))
+        for values in map(latent_values, traces):
+            change = float(likelihood(two, values) - likelihood(three, values))
+            if not np.isclose(change, (counts * np.log(two / three)).sum(), rtol=1e-9, atol=1e-9):
+                return None
+    return counts if (counts >= 0).all() else None

@@ -10,8 +10,9 @@ import numpy as np
 from pbppl.errors import PriorError
 from pbppl.parallel import HoldsUserCode
 from pbppl.priors.base import Prior
-from pbppl.priors.running import run, target_of
+from pbppl.priors.tracing import run, target_of
 from pbppl.problem import Problem
+from pbppl.targets import TARGETS
 from pbppl.task import Task
 
 
@@ -64,9 +65,9 @@ class UserModel(Prior, HoldsUserCode):
             return ()
         site = target_of(run(self, None), self)
         shape = np.shape(site["value"])
-        return shape[:2] if len(shape) == {"T": 3, "Q": 2}[site["name"]] else ()
+        return shape[:2] if len(shape) == TARGETS[site["name"]].ndim else ()
 
-    def read(self, problem: Problem, notes: list[str]) -> Any:
+    def read(self, problem: Problem) -> Any:
         from pbppl.priors.reading import read_model
 
-        return read_model(self, problem, notes)
+        return read_model(self, problem)

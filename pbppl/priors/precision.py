@@ -7,12 +7,16 @@ and pbppl compile the model. So JAX's caches are emptied before and after pbppl 
 
 import gc
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 #: NumPyro has one stack of handlers for all threads, so only one thread at a time may run a model.
-_RUNNING, _COUNTING = threading.RLock(), threading.Lock()
+_RUNNING = threading.RLock()
+_COUNTING = threading.Lock()
 
 
 @contextmanager
@@ -37,6 +41,7 @@ def release_arrays() -> None:
 class _Scope:
     depth: int = 0
     compiled: bool = False
+    shared: dict[Any, Any] = field(default_factory=dict)
 
 
 _SCOPE = _Scope()
@@ -52,9 +57,19 @@ def one_job() -> Iterator[None]:
     finally:
         with _COUNTING:
             _SCOPE.depth -= 1
+            if not _SCOPE.depth:
+                _SCOPE.shared.clear()
             if _SCOPE.compiled and not _SCOPE.depth:
                 _SCOPE.compiled = False
                 release_arrays()
+
+
+def for_job(key: Any, make: Callable[[], T]) -> T:
+    """What `make` gave when this key was first asked for in the outermost job."""
+    with _COUNTING:
+        if key not in _SCOPE.shared:
+            _SCOPE.shared[key] = make()
+        return _SCOPE.shared[key]
 
 
 @contextmanager

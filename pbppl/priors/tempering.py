@@ -7,13 +7,17 @@ from typing import Any
 from pbppl import checks
 from pbppl.data import Log
 from pbppl.errors import OptionError, PriorError
+from pbppl.inference.data import DirichletPrior
 from pbppl.labels import listing
+from pbppl.posterior import Tempering
 from pbppl.priors.base import Prior
-from pbppl.priors.data import DirichletPrior
 from pbppl.priors.model import UserModel, as_prior
-from pbppl.priors.running import family, run, target_of
+from pbppl.priors.tracing import Site, conjugate_kind, run, target_of, unwrapped
 from pbppl.problem import Problem
+from pbppl.targets import TARGETS
 from pbppl.task import Task
+
+_UNTEMPERED = "_untempered"
 
 
 def temper(model: Callable[..., Any], lam: float, *, task: Task | None = None, bound: str = "evidence") -> Prior:
@@ -38,13 +42,13 @@ def temper(model: Callable[..., Any], lam: float, *, task: Task | None = None, b
         [[5.25 0.25]]
     """
     lam = checks.number(lam, "lam (λ)", "a number from 0 to 1", lambda x: 0 <= x <= 1)
-    reference = float(checks.choice(bound, "bound", ("evidence", "paper")) == "evidence")
-    if lam == 0 and not reference:
+    reference_weight = float(checks.choice(bound, "bound", ("evidence", "paper")) == "evidence")
+    if lam == 0 and not reference_weight:
         raise OptionError(
             "At lam=0 the paper's reference is flat, which is no distribution. Use a lam above 0, or bound='evidence'."
         )
     prior = as_prior(model)
-    tempered = _Tempered(prior, lam, reference, task)
+    tempered = _Tempered(prior, lam, reference_weight, task)
     if task is not None or not (isinstance(prior, UserModel) and prior.task_parameter()):
         tempered.check(task)
     return tempered
@@ -54,16 +58,16 @@ def temper(model: Callable[..., Any], lam: float, *, task: Task | None = None, b
 class _Tempered(Prior):
     prior: Prior
     lam: float
-    reference: float
+    reference_weight: float
     task: Task | None
 
     def check(self, task: Task | None) -> None:
         """Raise if the model can't be tempered."""
-        from pbppl.priors.structure import children
+        from pbppl.priors.latent import children
 
         trace = run(self.prior, task)
         site = target_of(trace, self.prior)
-        if family(site) and self.lam < 1 and (dependants := children(self.prior, task, trace, site["name"])):
+        if conjugate_kind(site) and self.lam < 1 and (dependants := children(self.prior, task, trace, site["name"])):
             raise PriorError(
                 f"The site {site['name']!r} can't be tempered on its own, since {listing(map(repr, dependants))} "
                 "depends on it. Fold that information into its parameters, or pass `lam` to select."
@@ -71,19 +75,48 @@ class _Tempered(Prior):
         run(self, task)
 
     def __call__(self, task: Task | None = None) -> Any:
-        from pbppl.priors.rewriting import run_tempered
+        """The target's parameters are rewritten, since scaling its density would not do."""
+        import numpyro
 
-        return run_tempered(self.prior, task or self.task, self.lam, self.reference)
+        task = task or self.task
+        relaxed: list[Site] = []
 
-    def read(self, problem: Problem, notes: list[str]) -> Any:
+        def rewrite(site: Site) -> None:
+            if site["type"] not in ("sample", "deterministic") or site["name"] not in TARGETS:
+                return
+            if conjugate_kind(site):
+                fn = site["fn"]
+                tempered = TARGETS[site["name"]].tempered(
+                    unwrapped(fn), fn.shape(), task, self.lam, self.reference_weight
+                )
+                site["fn"] = tempered.to_event(fn.event_dim - tempered.event_dim)
+            elif self.lam < 1 and not self.reference_weight:
+                raise PriorError(
+                    f"Under the paper's bounds the site {site['name']!r} is tempered by raising the whole density to "
+                    "the power λ, which is no model that can be sampled. Use bound='evidence', or pass `lam` to select."
+                )
+            elif self.lam < 1:
+                site["name"] += _UNTEMPERED
+                relaxed.append(site)
+
+        handler = numpyro.primitives.Messenger()
+        handler.process_message = rewrite
+        with numpyro.validation_enabled(False):
+            with handler:
+                result = self.prior(task)
+            for site in relaxed:
+                target = TARGETS[site["name"].removesuffix(_UNTEMPERED)]
+                weight = float(Tempering.relaxed([self.lam], target.kappa).prior_weight[0])
+                result = numpyro.sample(target.name, target.relaxed(site["value"], weight, task))
+        return result
+
+    def read(self, problem: Problem) -> Any:
         from pbppl.priors.reading import read_model
 
         self.check(problem.task)
-        own_notes: list[str] = []
-        if isinstance(data := self.prior.read(problem, own_notes), DirichletPrior):
-            notes += own_notes
-            return data.tempered(self.lam, self.reference)  # Tracing would make the even part dense.
-        return read_model(self, problem, notes)
+        if isinstance(data := self.prior.read(problem), DirichletPrior):
+            return data.tempered(self.lam, self.reference_weight)  # Tracing would make the even part dense.
+        return read_model(self, problem)
 
     def shape(self) -> tuple[int, ...]:
         return self.prior.shape()

@@ -165,7 +165,7 @@ class Layout:
         return np.unique(self.group, return_index=True)[1]
 
     @cached_property
-    def speaker(self) -> Ints:
+    def representative(self) -> Ints:
         """(G,) the pair whose prior stands for its group's: the first that is not ambiguous, if there is one."""
         order = np.lexsort((self.ambiguous, self.group))
         return order[np.searchsorted(self.group[order], np.arange(self.n_groups))]

@@ -4,9 +4,9 @@ from quantecon.markov import DiscreteDP
 
 from pbppl import InputError, Log, Task, priors, select
 from pbppl.bounds import empirical
+from pbppl.bounds.coupled import nested_concentrations, nested_means
 from pbppl.inference.dirichlet import DirichletFamily
 from pbppl.planning.dense import DenseBatch
-from pbppl.posterior.coupled import nested_concentrations, nested_means
 from pbppl.problem import resolve
 from support import dense_values, dirichlet_model, plain_kl, random_problem
 
@@ -116,7 +116,7 @@ def awkward_problem(S):
 
 def beliefs(log, task, prior, grid):
     problem = resolve(task, log)
-    family = DirichletFamily(problem, prior.read(problem, []), 0.0)
+    family = DirichletFamily(problem, prior.read(problem), 0.0)
     return [family.at(lam).belief for lam in grid]
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import digamma, gammaln, softmax, xlogy
 
 from pbppl import Log, Task, domains, priors, select
-from pbppl.inference.kl import dirichlet_kl
+from pbppl.inference.marginal import dirichlet_kl
 from support import GRID, dense_values, dirichlet_model, log_marginal, random_problem, value_iteration
 
 SIZES = pytest.mark.parametrize("S", [5, 60], ids=["listed", "sparse"])

@@ -19,19 +19,23 @@ def log_integral(
     The Normal is fitted to the first half of each chain, and only the second half enters the estimate.
     """
     chains, n, dim = u.shape
-    fitting, held = u[:, : n // 2].reshape(-1, dim), u[:, n // 2 :].reshape(-1, dim)
-    mean, root = fitting.mean(axis=0), _covariance_root(fitting)
+    fitting = u[:, : n // 2].reshape(-1, dim)
+    held = u[:, n // 2 :].reshape(-1, dim)
+    mean = fitting.mean(axis=0)
+    root = _covariance_root(fitting)
 
     def log_ratio(points: Floats, values: Floats) -> Floats:
         white = solve_triangular(root, (points - mean).T, lower=True)
         return values + 0.5 * (white**2).sum(axis=0) + np.log(np.diag(root)).sum() + 0.5 * dim * np.log(2 * np.pi)
 
     proposals = mean + rng.standard_normal(held.shape) @ root.T
-    ours, theirs = log_ratio(held, log_density[:, n // 2 :].ravel()), log_ratio(proposals, density(proposals))
+    ours = log_ratio(held, log_density[:, n // 2 :].ravel())
+    theirs = log_ratio(proposals, density(proposals))
     # The optimal bridge's fixed point: the Z at which the two samples are equally often mistaken for each other.
     span = np.concatenate([ours, theirs[np.isfinite(theirs)]])
     estimate = brentq(lambda z: expit(theirs - z).mean() - expit(z - ours).mean(), span.min() - 40, span.max() + 40)
-    independent, correlated = expit(theirs - estimate), expit(estimate - ours)
+    independent = expit(theirs - estimate)
+    correlated = expit(estimate - ours)
     with np.errstate(all="ignore"):
         size = np.clip(np.nan_to_num(effective_sample_size(correlated.reshape(chains, -1)), nan=1), 1, len(held))
         error = (

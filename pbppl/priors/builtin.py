@@ -1,7 +1,7 @@
 """NumPyro models that also carry their parameters, so that fitting them needs no JAX."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,12 @@ from pbppl import checks, limits
 from pbppl.arrays import Floats
 from pbppl.data import Log
 from pbppl.errors import PriorError
+from pbppl.inference.data import DirichletPrior, NormalPrior
 from pbppl.labels import plural
 from pbppl.priors.base import Prior
-from pbppl.priors.data import DirichletPrior, NormalPrior
-from pbppl.priors.reference import reference_concentration
 from pbppl.problem import Layout, Problem, infer
 from pbppl.problem.steps import Steps
+from pbppl.targets.transitions import reference_concentration
 from pbppl.task import Task
 
 
@@ -62,9 +62,9 @@ class _Dirichlet(Prior):
     def __call__(self, task: Task | None = None) -> Any:
         return _sample(_or_reference(self.strength * self.T))
 
-    def read(self, problem: Problem, notes: list[str]) -> DirichletPrior:
+    def read(self, problem: Problem) -> DirichletPrior:
         pairs = problem.layout.transitions_by_pair(self.T, "The prior's T", PriorError)
-        return DirichletPrior.from_rows(self.strength * pairs, problem.layout, "The prior's T", notes)
+        return DirichletPrior.from_pairs(self.strength * pairs, problem.layout, "The prior's T")
 
     def shape(self) -> tuple[int, ...]:
         return self.T.shape[:2] if self.T.ndim == 3 else ()
@@ -92,32 +92,33 @@ class _FromLog(Prior):
     log: Log
     strength: float
 
-    def _alpha(self, layout: Layout, notes: list[str]) -> csr_array:
+    def _alpha(self, layout: Layout) -> tuple[csr_array, tuple[str, ...]]:
         steps = Steps.of(self.log, layout, "the prior's log")
-        notes += steps.warnings
         counts = steps.counts(layout)
-        return counts.multiply(self.strength / np.maximum(counts.sum(axis=1), 1)[:, None]).tocsr()
+        return counts.multiply(self.strength / np.maximum(counts.sum(axis=1), 1)[:, None]).tocsr(), steps.warnings
 
     def __call__(self, task: Task | None = None) -> Any:
         task, _ = infer.with_labels(task or Task(0), [self.log], ())
         layout = Layout.of(task)
         shape = len(layout.states), len(layout.actions), layout.width
         limits.DENSE_ENTRIES.check(math.prod(shape), "As a NumPyro model, the prior's T would have", limits.SPARSER)
+        alpha, _ = self._alpha(layout)
         concentration = np.zeros(shape)
-        concentration[layout.state, layout.action] = self._alpha(layout, [])[layout.group][:, :-1].toarray()
+        concentration[layout.state, layout.action] = alpha[layout.group][:, :-1].toarray()
         return _sample(_or_reference(concentration, task))
 
-    def read(self, problem: Problem, notes: list[str]) -> DirichletPrior:
-        alpha = self._alpha(problem.layout, notes).tocoo()
+    def read(self, problem: Problem) -> DirichletPrior:
+        stored, warnings = self._alpha(problem.layout)
+        alpha = stored.tocoo()
         # An outcome "ended" exists only where the fitted log has one.
         stray = (alpha.col == problem.layout.width) & ~problem.can_end[alpha.row]
         if stray.any():
-            notes.append(
+            warnings += (
                 f"The prior's log ends episodes in {plural(stray.sum(), 'pair')} where the fitted log never does, "
-                "and those steps are left out of the prior. Give them a terminal next state to use them."
+                "and those steps are left out of the prior. Give them a terminal next state to use them.",
             )
         alpha.data[stray] = 0
-        return DirichletPrior.of(alpha.tocsr())
+        return replace(DirichletPrior.of(alpha.tocsr()), warnings=warnings)
 
     def source_log(self) -> Log:
         return self.log
@@ -137,7 +138,8 @@ def normal(Q: ArrayLike, scale: ArrayLike) -> Prior:
         >>> normal([[1.0, 2.0], [0.5, 0.0]], scale=0.1)
         <prior: Normal on Q of shape (2, 2)>
     """
-    loc, sd = checks.floats(Q, "The prior's Q", PriorError), checks.floats(scale, "scale", PriorError)
+    loc = checks.floats(Q, "The prior's Q", PriorError)
+    sd = checks.floats(scale, "scale", PriorError)
     if (
         loc.ndim != 2
         or any(n not in (1, m) for n, m in zip(sd.shape[::-1], loc.shape[::-1], strict=False))
@@ -163,7 +165,7 @@ class _Normal(Prior):
 
         return numpyro.sample("Q", dist.Normal(self.Q, self.scale, validate_args=False))
 
-    def read(self, problem: Problem, notes: list[str]) -> NormalPrior:
+    def read(self, problem: Problem) -> NormalPrior:
         return NormalPrior.from_arrays(self.Q, self.scale, problem.layout)
 
     def shape(self) -> tuple[int, ...]:
@@ -174,6 +176,6 @@ class _Normal(Prior):
 
 
 def _or_reference(concentration: Floats, task: Task | None = None) -> Floats:
-    """A Dirichlet can't be all zero, so such rows take the reference."""
+    """A Dirichlet can't be all zero, so such pairs take the reference."""
     silent = ~concentration.any(axis=-1, keepdims=True)
     return np.where(silent, reference_concentration(concentration.shape, task), concentration)

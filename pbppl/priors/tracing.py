@@ -1,4 +1,4 @@
-"""Running a NumPyro model: our JAX settings, its errors, and its trace."""
+"""Tracing a NumPyro model under our JAX settings, and what its sites say."""
 
 import traceback
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from pbppl.errors import InputError, PriorError
 from pbppl.labels import listing
 from pbppl.priors.base import Prior
 from pbppl.priors.precision import own_settings, release_arrays
+from pbppl.targets import TARGETS
 from pbppl.task import Task
 
 Site: TypeAlias = dict[str, Any]
@@ -25,13 +26,14 @@ def unwrapped(distribution: Any) -> Any:
     return distribution
 
 
-def family(site: Site) -> str:
-    """The name "Dirichlet", "Normal" or "MultivariateNormal" if a site is drawn from exactly that class; else ""."""
+def conjugate_kind(site: Site) -> str:
+    """The name of a target site's distribution, if it is exactly one of that target's conjugate classes; else ""."""
     import numpyro.distributions as dist
 
-    kind = type(unwrapped(site["fn"])) if site["type"] == "sample" else None
-    known = (dist.Dirichlet,) if site["name"] == "T" else (dist.Normal, dist.MultivariateNormal)
-    return kind.__name__ if kind is not None and kind in known else ""
+    if site["type"] != "sample" or site["name"] not in TARGETS:
+        return ""
+    kind = type(unwrapped(site["fn"]))
+    return next((name for name in TARGETS[site["name"]].conjugates if kind is getattr(dist, name)), "")
 
 
 def is_latent(site: Site) -> bool:
@@ -51,7 +53,7 @@ def site_shape(site: Site) -> tuple[int, ...]:
 
 def placeholder(site: Site) -> Any:
     """A stand-in for a Dirichlet `T`, since drawing a large one takes minutes. Other sites get `None`."""
-    if site["name"] == "T" and family(site):
+    if conjugate_kind(site) == "Dirichlet":
         return np.broadcast_to(1 / site_shape(site)[-1], site_shape(site))
     return None
 
@@ -92,21 +94,23 @@ def run(prior: Prior, task: Task | None, value_of: Callable[[Site], Any] = place
         ) from cause
 
 
-_LIBRARIES = ("/site-packages/", "/pbppl/priors/", "/contextlib.py")
+_LIBRARIES = ("/site-packages/", "/pbppl/priors/", "/pbppl/targets/", "/contextlib.py")
 
 
 def target_of(trace: Trace, prior: Prior) -> Site:
-    """The site `T` or `Q`, checked to be something that can be tempered."""
+    """The target site, checked to be something that can be tempered."""
     sites = {name: site for name, site in trace.items() if site["type"] != "plate"}
-    found = [site for name, site in sites.items() if name in ("T", "Q")]
+    found = [site for name, site in sites.items() if name in TARGETS]
     whose = f"The prior {prior.describe()}"
     if not found:
+        names = " or ".join(map(repr, TARGETS))
         raise PriorError(
-            f"{whose} has no site named 'T' or 'Q' (it has {listing(map(repr, sites)) or 'no sites'}). Declare the "
+            f"{whose} has no site named {names} (it has {listing(map(repr, sites)) or 'no sites'}). Declare the "
             "transitions or the Q-values under that name, with numpyro.sample or numpyro.deterministic."
         )
-    if len(found) == 2:
-        raise PriorError(f"{whose} has both a site 'T' and a site 'Q'. Rename the one that is not its belief.")
+    if len(found) > 1:
+        both = " and ".join(f"a site {name!r}" for name in TARGETS if name in sites)
+        raise PriorError(f"{whose} has both {both}. Rename the one that is not its belief.")
     for name, site in trace.items():
         if site["type"] in ("param", "mutable"):
             raise PriorError(

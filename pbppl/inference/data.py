@@ -1,8 +1,10 @@
-"""A prior as plain data, free of NumPyro."""
+"""A conjugate prior as plain data, free of NumPyro."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 
 from pbppl import checks
@@ -12,17 +14,26 @@ from pbppl.labels import plural
 from pbppl.problem import Layout
 
 
+class ConjugatePrior:
+    """A prior on the site `target` whose posterior is known in closed form."""
+
+    target: ClassVar[str]
+    warnings: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
-class DirichletPrior:
+class DirichletPrior(ConjugatePrior):
     """Independent Dirichlets, one for each group, with concentration ``alpha + flat / K``.
 
     Attributes:
         alpha: (G, K + 1) sparse pseudo-counts.
         flat: (G,) at most one pseudo-count, spread evenly. It is 1 where the prior says nothing.
+        warnings: What was assumed or left out in reading it.
     """
 
     alpha: csr_array
     flat: Floats
+    warnings: tuple[str, ...] = ()
 
     target = "T"
 
@@ -38,11 +49,12 @@ class DirichletPrior:
         return cls.of(csr_array((layout.n_groups, layout.width + 1)))
 
     @classmethod
-    def from_rows(cls, pairs: Floats, layout: Layout, name: str, notes: list[str]) -> "DirichletPrior":
+    def from_pairs(cls, pairs: Floats, layout: Layout, name: str) -> "DirichletPrior":
         """From a (P, K) concentration that a user gave."""
         checks.non_negative(pairs, name, PriorError, layout.place)
+        warnings = []
         if layout.successors is not None and (padded := (pairs > 0) & (layout.successors < 0)).any():
-            notes.append(
+            warnings.append(
                 f"{name} has weight on slots that `successors` pads with −1, first at "
                 f"{layout.place(checks.first(padded))}. That weight is ignored; set it to 0, or list the state."
             )
@@ -52,21 +64,21 @@ class DirichletPrior:
         entries = groups[group, slot], (group, layout.merged(group, slot))
         prior = cls.of(csr_array(entries, shape=(layout.n_groups, layout.width + 1)))
         if (silent := np.flatnonzero(prior.flat[layout.group])).size:
-            notes.append(
+            warnings.append(
                 f"{name} is all zero in {plural(len(silent), 'pair')}, first at {layout.name(silent[0])}, so the "
                 "prior says nothing there. Give those pairs some weight if it should."
             )
-        return prior
+        return replace(prior, warnings=tuple(warnings))
 
-    def tempered(self, lam: float, reference: float) -> "DirichletPrior":
-        """λ times this prior, plus 1 − λ times a reference of `reference` even pseudo-counts."""
+    def tempered(self, lam: float, reference_weight: float) -> "DirichletPrior":
+        """λ times this prior, plus 1 − λ times a reference of this many even pseudo-counts."""
         alpha = lam * self.alpha
         alpha.eliminate_zeros()
-        return DirichletPrior(alpha, lam * self.flat + (1 - lam) * reference)
+        return DirichletPrior(alpha, lam * self.flat + (1 - lam) * reference_weight, self.warnings)
 
 
 @dataclass(frozen=True, eq=False)
-class NormalPrior:
+class NormalPrior(ConjugatePrior):
     """Independent Normals on the pairs' Q-values, with (P,) `mean` and `precision`."""
 
     mean: Floats
@@ -77,10 +89,8 @@ class NormalPrior:
     @classmethod
     def from_arrays(cls, loc: Floats, scale: Floats, layout: Layout) -> "NormalPrior":
         """From (S, A) arrays that a user gave."""
-        mean, sd = (
-            q_by_pair(loc, layout, "The mean of the prior's Q"),
-            q_by_pair(scale, layout, "The scale of the prior's Q"),
-        )
+        mean = q_by_pair(loc, layout, "The mean of the prior's Q")
+        sd = q_by_pair(scale, layout, "The scale of the prior's Q")
         if (bad := sd < 1e-100).any():
             raise PriorError(
                 f"The scale of the prior's Q is {sd[bad.argmax()]:g} at {layout.name(bad.argmax())}. Make it positive."
@@ -89,13 +99,26 @@ class NormalPrior:
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianPrior:
+class GaussianPrior(ConjugatePrior):
     """One multivariate Normal on the pairs' Q-values, with (P,) `mean` and (P, P) `covariance`."""
 
     mean: Floats
     covariance: Floats
 
     target = "Q"
+
+    @classmethod
+    def from_arrays(cls, loc: Floats, scale_tril: Floats, layout: Layout) -> "GaussianPrior":
+        """From a user's multivariate Normal over all states and actions, or one for each state."""
+        mean = q_by_pair(np.asarray(loc, float), layout, "The mean of the prior's Q")
+        size = loc.shape[-1]
+        factors = np.broadcast_to(np.asarray(scale_tril, float), (*loc.shape, size)).reshape(-1, size, size)
+        if not (np.isfinite(factors).all() and np.diagonal(factors, axis1=1, axis2=2).all()):
+            raise PriorError(
+                "The covariance of the prior's Q is not positive definite, or has NaN. Add a little to its diagonal."
+            )
+        factor = block_diag(*np.tril(factors))[layout.state * len(layout.actions) + layout.action]
+        return cls(mean, factor @ factor.T)
 
 
 def q_by_pair(array: Floats, layout: Layout, name: str) -> Floats:
@@ -114,12 +137,12 @@ def by_group(pairs: Floats, layout: Layout, name: str) -> Floats:
     """From (P, K) to (G, K), checking that tied pairs agree."""
     if layout.task.tied is None:
         return pairs
-    speaker = layout.speaker
-    differs = ~np.isclose(pairs, pairs[speaker[layout.group]], rtol=1e-5, atol=0).all(axis=1) & ~layout.ambiguous
+    representative = layout.representative
+    differs = ~np.isclose(pairs, pairs[representative[layout.group]], rtol=1e-5, atol=0).all(axis=1) & ~layout.ambiguous
     if differs.any():
         pair = differs.argmax()
         raise PriorError(
-            f"{name} differs between {layout.name(speaker[layout.group[pair]])} and {layout.name(pair)}, which "
+            f"{name} differs between {layout.name(representative[layout.group[pair]])} and {layout.name(pair)}, which "
             f"`tied` makes one distribution. Give it shape (G, K) = {(layout.n_groups, layout.width)}, or untie them."
         )
-    return pairs[speaker]
+    return pairs[representative]

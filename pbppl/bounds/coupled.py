@@ -1,14 +1,17 @@
-"""Means over a prior's Dirichlet posteriors at rising λ, from common random numbers."""
+"""Means over a prior's Dirichlet posteriors at rising λ, from common random numbers.
+
+Where it can, one set of draws stands for the next by importance sampling, as the paper's discussion proposes.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from scipy.special import gammaln, softmax
 
-from pbppl.arrays import Floats
+from pbppl.arrays import Floats, Ints, sum_by
 from pbppl.posterior.base import Belief
 from pbppl.posterior.cells import Cells
 from pbppl.posterior.dirichlet import DirichletMixture
-from pbppl.posterior.importance import dirichlet_weights, effective_share, effective_size
 
 #: Below this concentration a gamma variate may underflow, and its importance weight would be wrong.
 _LEAST_SHAPE = 0.3
@@ -19,13 +22,13 @@ def nested_concentrations(family: Sequence[Belief]) -> tuple[Cells, Floats] | No
 
     Every group must have a count, so that its gamma variates can't all underflow.
     """
-    levels = [member for member in family if isinstance(member, DirichletMixture) and len(member.tempering.lam) == 1]
-    if len(levels) < len(family):
+    mixtures = [member for member in family if isinstance(member, DirichletMixture) and len(member.tempering.lam) == 1]
+    if len(mixtures) < len(family):
         return None
-    cells = levels[0].cells
-    if cells.n.min() < 1 or any(q.cells is not cells or (q.even[:, 0] * cells.spread).any() for q in levels):
+    cells = mixtures[0].cells
+    if cells.n.min() < 1 or any(q.cells is not cells or (q.even[:, 0] * cells.spread).any() for q in mixtures):
         return None
-    added = np.array([q.tempering.prior * q.alpha + q.even[cells.group, 0] * cells.even for q in levels])
+    added = np.array([q.tempering.prior_weight * q.alpha + q.even[cells.group, 0] * cells.even for q in mixtures])
     return (cells, cells.counts + added) if (np.diff(added, axis=0) >= 0).all() else None
 
 
@@ -73,3 +76,35 @@ def _add_gammas(variates: Floats, shapes: Floats, rng: np.random.Generator) -> N
     for shape, pair in zip(shapes.tolist(), variates, strict=True):
         if shape:
             pair += rng.standard_gamma(shape, n, np.float32) if shape < 1 else rng.standard_gamma(shape, n)
+
+
+def dirichlet_weights(log_T: Floats, drawn: Floats, wanted: Floats) -> Floats:
+    """(n,) weights, summing to 1, that turn (E, n) draws from one (E,) concentration into draws from another.
+
+    The ratio of the two densities is in proportion to Π T^(wanted − drawn).
+    """
+    differs = wanted != drawn
+    return softmax((wanted - drawn)[differs] @ log_T[differs])
+
+
+def effective_size(weights: Floats) -> float:
+    """(Σw)² / Σw²: about how many independent draws the weighted ones are worth."""
+    return float(weights.sum() ** 2 / (weights**2).sum())
+
+
+def effective_share(drawn: Floats, wanted: Floats, group: Ints) -> float:
+    """What `effective_size` tends to, as a share of the draws: B(wanted)² / (B(drawn) B(2 wanted − drawn)).
+
+    It is known before drawing, and sees the rare large weights that a sample misses.
+    """
+    used = (drawn > 0) | (wanted > 0)
+    drawn = drawn[used]
+    wanted = wanted[used]
+    group = group[used]
+    if (drawn == 0).any() or (2 * wanted <= drawn).any():
+        return 0.0
+
+    def log_beta(a: Floats) -> float:
+        return float(gammaln(a).sum() - gammaln(sum_by(group, a, 0)).sum())
+
+    return float(np.exp(2 * log_beta(wanted) - log_beta(drawn) - log_beta(2 * wanted - drawn)))

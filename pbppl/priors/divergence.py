@@ -8,10 +8,10 @@ from scipy.special import gammaln, logsumexp
 from pbppl import checks
 from pbppl.arrays import Floats
 from pbppl.errors import InputError, OptionError
-from pbppl.inference.kl import dirichlet_kl
-from pbppl.posterior.sampling import log_gamma_variates
+from pbppl.inference.marginal import dirichlet_kl
+from pbppl.posterior.variates import log_gamma_variates
 from pbppl.priors.precision import own_settings
-from pbppl.priors.running import unwrapped
+from pbppl.priors.tracing import unwrapped
 
 #: The families for which NumPyro's formula is exact.
 _CLOSED = ("Normal", "MultivariateNormal", "Gamma", "CategoricalProbs")
@@ -42,20 +42,23 @@ def kl_divergence(q: Any, p: Any, method: str = "auto", *, draws: int = 10_000, 
     import numpyro.distributions as dist
 
     checks.choice(method, "method", ("auto", "exact", "mc"))
-    draws, seed = checks.count(draws, "draws", least=2), checks.count(seed, "seed", least=0)
+    draws = checks.count(draws, "draws", least=2)
+    seed = checks.count(seed, "seed", least=0)
     for name, given in (("q", q), ("p", p)):
         if not isinstance(given, dist.Distribution):
             raise InputError(f"{name} must be a NumPyro distribution, but is a {type(given).__name__}.")
     shape = _common_shape(q, p)
     with own_settings():
-        q, p = _prepared(q, "q"), _prepared(p, "p")
+        q = _prepared(q, "q")
+        p = _prepared(p, "p")
         if method != "mc" and (value := _closed_form(q, p, shape)) is not None:
             return Divergence(value, 0.0)
         if method == "exact":
             raise OptionError(
                 f"There is no closed form from {type(q).__name__} to {type(p).__name__}. Use method='auto'."
             )
-        rng, step = np.random.default_rng(seed), max(1, 2_000_000 // int(np.prod(shape)))
+        rng = np.random.default_rng(seed)
+        step = max(1, 2_000_000 // int(np.prod(shape)))
         sizes = [min(step, draws - done) for done in range(0, draws, step)]
         ratios = np.concatenate(
             [_log_ratios(q, p, (n, *shape), rng, jax.random.key(rng.integers(2**31))) for n in sizes]

@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 from pbppl import Log, Task, priors, select
-from pbppl.inference.samplers import diagnose
+from pbppl.sampling.samplers import diagnose
 from support import dirichlet_model, load, log_marginal, plain_kl, random_problem
 
 LN_20 = np.log(20)

@@ -1,0 +1,1 @@
+"""Inference by NUTS or SVI. Importing any of its modules imports JAX."""

@@ -1,0 +1,186 @@
+"""The log density of a prior's latent sites given the log, with everything else summed or integrated out."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import logsumexp
+
+from pbppl.arrays import Floats
+from pbppl.errors import PriorError
+from pbppl.posterior import Tempering
+from pbppl.posterior.base import default_draws
+from pbppl.priors.latent import Evaluation, LatentPrior
+from pbppl.priors.precision import compiling
+from pbppl.progress import progress
+from pbppl.sampling.samplers import Nuts, Sampler, Starts, Svi
+from pbppl.targets import TARGETS
+from pbppl.targets.base import Likelihood
+
+#: A density counts as large above this many nonzero counts, or entries of the target.
+_LARGE_COUNTS = 5000
+_LARGE_ENTRIES = 1_000_000
+
+
+class Arguments(NamedTuple):
+    """What changes between runs of one compiled density.
+
+    Attributes:
+        log_weights: (J,) the log weight of each λ.
+        data: The likelihood's.
+        free: If true, the weights are latent instead, with a Dirichlet(1) prior.
+        power: The prior's density is raised to it.
+        observed: 1, or 0 to ignore the log.
+    """
+
+    tempering: Tempering
+    log_weights: Any
+    data: Any
+    free: Any = False
+    power: Any = 1.0
+    observed: Any = 1.0
+
+
+class Density:
+    """The density, and all that is compiled of it.
+
+    Its vector holds the prior's continuous sites, and then one logit for each λ. Unless the weights are
+    free, those logits are standard Normals that nothing depends on. They integrate to 1, and let one
+    compiled sampler serve both cases. They may also be left off.
+
+    Attributes:
+        draws: How many draws of the latent sites a posterior keeps.
+        large: Whether a gradient is costly.
+        short: Whether its samplers make short runs.
+    """
+
+    def __init__(self, prior: LatentPrior, likelihood: Likelihood, draws: int | None, seed: int, short: bool) -> None:
+        self.prior = prior
+        self.likelihood = likelihood
+        self.seed = seed
+        self.target = TARGETS[prior.target]
+        entries = self.target.entries(prior.problem.layout)
+        self.large = prior.problem.counts.nnz > _LARGE_COUNTS or entries > _LARGE_ENTRIES
+        self.short = short or self.large
+        self._asked_draws = draws
+        self._forwards = prior.dim <= 6 and entries > 100_000
+        self._samplers: dict[str, Sampler] = {}
+        self._evaluate = jax.jit(prior.evaluate)
+        self._terms = jax.jit(self.terms)
+
+    def __call__(self, u: Any, arguments: Arguments) -> Any:
+        logits = u[self.prior.dim :]
+        # The softmax of logs of unit exponentials is Dirichlet(1).
+        weights = jnp.where(arguments.free, logits - jnp.exp(logits), jax.scipy.stats.norm.logpdf(logits))
+        return logsumexp(self.terms(u, arguments), axis=0).sum() + weights.sum()
+
+    def terms(self, u: Any, arguments: Arguments) -> Any:
+        """(C, N) the log joint density of each assignment of the discrete sites, unit by unit."""
+        dim = self.prior.dim
+        enumeration = self.prior.enumeration
+        log_weights = arguments.log_weights
+        if len(u) > dim:
+            log_weights = jnp.where(arguments.free, jax.nn.log_softmax(u[dim:]), log_weights)
+
+        def given(z: dict[str, Any]) -> Any:
+            log_prior, summary = (self._summary_forwards if self._forwards else self._summary)(u[:dim], z)
+            evidence, tested = self.likelihood.log_evidence(summary, arguments.tempering, arguments.data)
+            groups = arguments.observed * jnp.where(tested, logsumexp(evidence + log_weights, axis=1), evidence[:, 0])
+            if enumeration.owner is None:
+                return arguments.power * log_prior + groups.sum()
+            return arguments.power * log_prior + jax.ops.segment_sum(groups, enumeration.owner, len(log_prior))
+
+        return jax.vmap(given)(enumeration.assignments) if enumeration.assignments else given({})[None]
+
+    def _summary(self, u: Any, z: dict[str, Any]) -> tuple[Any, Any]:
+        log_prior, parameters, _ = self.prior.evaluate(u, z)
+        return log_prior, self.likelihood.summary(parameters)
+
+    def _summary_forwards(self, u: Any, z: dict[str, Any]) -> tuple[Any, Any]:
+        """`_summary` with derivatives taken forwards. Backwards they would fill an S × A × S array."""
+        fixed = jax.lax.stop_gradient(u)
+        result = self._summary(fixed, z)
+        for i, direction in enumerate(np.eye(len(u))):
+            _, slope = jax.jvp(lambda u: self._summary(u, z), (fixed,), (direction,))
+            result = jax.tree.map(lambda value, slope, i=i: value + slope * (u[i] - fixed[i]), result, slope)
+        return result
+
+    def sampler(self, engine: str) -> Sampler:
+        if engine not in self._samplers:
+            names = [name for name, shape in self.prior.shapes.items() for _ in range(int(np.prod(shape)))]
+            self._samplers[engine] = (Nuts if engine == "nuts" else Svi)(self, names, self.draws, self.short)
+        return self._samplers[engine]
+
+    def starts(self, sampler: Sampler, arguments: Arguments, rng: np.random.Generator) -> Starts:
+        """Draws from the prior and points near 0, the most probable first."""
+        J = len(arguments.log_weights)
+        points = np.concatenate([self._prior_points, rng.uniform(-2, 2, (4, self.prior.dim))])
+        points = np.pad(points, ((0, 0), (0, J)))
+        values = sampler.log_densities(points, arguments)
+        if np.isfinite(values).sum() < sampler.chains:
+            raise PriorError(
+                f"The prior {self.prior.prior.describe()} has no finite density at its own draws. "
+                "Check its observed sites and factors for impossible values."
+            )
+        width = np.subtract(*np.quantile(self._prior_points, [0.84, 0.16], axis=0)) / 2
+        scale = np.pad(np.where(width > 0, width, 1), (0, J), constant_values=1)
+        return Starts(points[np.argsort(-values)[: np.isfinite(values).sum()]], scale)
+
+    def assignments(self, points: Floats, arguments: Arguments, rng: np.random.Generator) -> list[dict[str, Any]]:
+        """A draw of the discrete sites at each point."""
+        enumeration = self.prior.enumeration
+        if not enumeration.assignments:
+            return [{} for _ in points]
+        chosen = enumeration.draw(np.stack([self._terms(u, arguments) for u in points]), rng)
+        return [enumeration.values(units) for units in chosen]
+
+    def evaluations(self, points: Floats, assignments: list[dict[str, Any]]) -> Iterator[Evaluation]:
+        """The model at each point, with the target's conjugate prior, which is checked, in place of its parameters."""
+        prior = self.prior
+        with progress("Conditioning", len(points)) as bar:
+            for u, z in zip(points, assignments, strict=True):
+                result = jax.device_get(self._evaluate(u[: prior.dim], z))
+                yield result._replace(parameters=self.target.read(result.parameters, prior.kind, prior.problem.layout))
+                bar.update(1)
+
+    @cached_property
+    def _prior_points(self) -> Floats:
+        return self.prior.prior_draws(self.target.start_draws, self.seed)
+
+    @cached_property
+    def prior_targets(self) -> list[Any]:
+        """The target's conjugate prior at some draws of the latent sites from their own prior."""
+        enumeration = self.prior.enumeration
+        assignments = [enumeration.nth(i % enumeration.size) for i in range(len(self._prior_points))]
+        return [evaluation.parameters for evaluation in self.evaluations(self._prior_points, assignments)]
+
+    @cached_property
+    def affordable_draws(self) -> int:
+        problem = self.prior.problem
+        size = problem.counts.nnz + self.target.stored(self.prior_targets[0]) + 24 * problem.layout.n_pairs
+        return default_draws(problem, size)
+
+    @property
+    def draws(self) -> int:
+        return self._asked_draws or self.affordable_draws
+
+    @cached_property
+    def heaviest_tail(self) -> tuple[str, float]:
+        """The site whose density falls most slowly, like |u|^−ν, and the 1/ν above which its power integrates."""
+        z = self.prior.enumeration.nth(0)
+        heaviest = ("", -1.0)
+        first = 0
+        with compiling():
+            for name, shape in self.prior.shapes.items():
+                size = int(np.prod(shape))
+                for coordinate, sign in {(i, s) for i in np.linspace(0, size - 1, 20).astype(int) for s in (-1, 1)}:
+                    points = np.tile(self._prior_points[0], (2, 1))
+                    points[:, first + coordinate] = sign * np.array([1e8, 1e9])
+                    near, far = (float(self._evaluate(u, z).log_prior.sum()) for u in points)
+                    least = np.log(10) / (near - far) if near > far else 0.0  # An overflow means a light tail.
+                    heaviest = max(heaviest, (name, round(least, 4)), key=lambda tail: tail[1])
+                first += size
+        return heaviest

@@ -1,0 +1,116 @@
+"""Posteriors of a prior with latent sites on part of a log, from the draws that were made on all of it.
+
+Those draws are only an importance sampler's proposal. Their own density is divided out, and the part's
+data alone choose the trust, so the rest of the log has no say as long as the weights are sound.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from pbppl.arrays import Floats, Ints, sum_by
+from pbppl.bounds.coupled import effective_size
+from pbppl.inference.trust import local_trust
+from pbppl.posterior import Posterior
+from pbppl.sampling.density import Arguments, Density
+from pbppl.sampling.latent import FEWEST, PROPOSED, LatentFamily, Proposal, Thinned
+from pbppl.sampling.samplers import Draws
+from pbppl.targets.base import Conditioned, Likelihood
+
+#: How often the trust, and any observations that move, are refitted to the weighted draws.
+_ROUNDS = 5
+#: The weights must be worth this share of their number, and their tail must be no heavier than this Pareto shape.
+_LEAST_SHARE = 0.25
+_HEAVIEST_TAIL = 0.6
+
+
+class FoldFamily(LatentFamily):
+    """It reweights the whole log's proposal for a grid. Where that is unsound, it runs the sampler on the fold."""
+
+    def __init__(
+        self,
+        density: Density,
+        likelihood: Likelihood,
+        reference_weight: float,
+        engine: str,
+        proposals: Mapping[tuple[float, ...], Proposal],
+        integrates: bool,
+    ) -> None:
+        super().__init__(density, likelihood, reference_weight, engine)
+        self.integrates = integrates
+        self.normaliser = Draws(np.zeros(0), next(iter(proposals.values())).log_normaliser, 0.0)
+        self._proposals = proposals
+
+    def usable(self, grid: Sequence[float]) -> tuple[Sequence[float], tuple[str, ...]]:
+        """Which values of λ give a distribution depends on the prior alone, so they are the whole log's."""
+        return [lam for lam in grid if not self.powered or (lam,) in self._proposals], ()
+
+    def proposals(self) -> dict[tuple[float, ...], Proposal]:
+        return {}
+
+    def local(self, grid: Sequence[float]) -> Posterior:
+        proposal = self._proposals.get(tuple(grid))
+        reweighted = self._reweighted(proposal, grid) if proposal and proposal.targets else None
+        return reweighted or super().local(grid)
+
+    def _reweighted(self, proposal: Proposal, grid: Sequence[float]) -> Posterior | None:
+        H, C, _ = proposal.log_prior.shape
+        n = H if self.prior.dim else PROPOSED
+        likelihood = self.likelihood.started(proposal.targets, grid)
+        arguments = self.arguments(grid, likelihood)
+        given = likelihood.condition(proposal.targets, arguments.tempering)
+        owner = self.prior.enumeration.owner
+        owner = np.zeros(len(given.tested), dtype=int) if owner is None else owner
+        trust = None
+        rounds = _ROUNDS if len(grid) > 1 or likelihood.pilots else 0
+        for done in range(rounds + 1):
+            terms = _terms(proposal.log_prior, given, owner, arguments)
+            log_weights = logsumexp(terms, axis=1).sum(axis=1) - proposal.log_density
+            if not np.isfinite(log_weights.max()):
+                return None
+            rng = np.random.default_rng(self.density.seed)
+            draw = _resample(softmax(log_weights), n, rng)
+            assignment = self.prior.enumeration.draw(terms[draw], rng)
+            resampled = given.take(C * draw[:, None] + assignment[:, owner])
+            if done == rounds:
+                break
+            if len(grid) > 1:
+                trust = local_trust(resampled.evidence, resampled.tested)
+                arguments = arguments._replace(log_weights=trust.log_weights)
+            if likelihood.pilots:
+                likelihood = likelihood.updated(resampled, trust)
+                given = likelihood.condition(proposal.targets, arguments.tempering)
+        if self.prior.dim and not are_sound(log_weights):
+            return None
+        log_prior = np.take_along_axis(proposal.log_prior[draw], assignment[:, None], axis=1).sum(axis=(1, 2))
+        bound = logsumexp(log_weights) - np.log(H) - proposal.log_normaliser
+        return self.posterior(Thinned(resampled, log_prior, self.sampling(1, n, {}, {})), arguments, trust, bound)
+
+
+def _terms(log_prior: Floats, given: Conditioned, owner: Ints, arguments: Arguments) -> Floats:
+    """(H, C, N) `Density.terms` at each draw, in NumPy."""
+    terms = arguments.power * log_prior
+    if arguments.observed:
+        mixed = logsumexp(given.evidence + arguments.log_weights, axis=2)
+        groups = np.where(given.tested, mixed, given.evidence[..., 0])
+        terms += np.reshape([sum_by(owner, each, terms.shape[2]) for each in groups], terms.shape)
+    return terms
+
+
+def _resample(weights: Floats, n: int, rng: np.random.Generator) -> Ints:
+    """Systematic resampling: n indices, each as often as its weight says, to within one."""
+    return np.searchsorted(np.cumsum(weights)[:-1], (np.arange(n) + rng.random()) / n)
+
+
+def are_sound(log_weights: Floats) -> bool:
+    """Whether the weighted draws can stand for the fold's posterior.
+
+    The effective size alone misses a posterior that is much wider than the proposal, as when only held-out
+    steps bear on a site. Hill's estimate of the Pareto shape of the largest fifth of the weights sees that.
+    """
+    H = len(log_weights)
+    if effective_size(softmax(log_weights)) < max(FEWEST, _LEAST_SHARE * H):
+        return False
+    largest = np.sort(log_weights)[-(H // 5 + 1) :]
+    return bool((largest[1:] - largest[0]).mean() <= _HEAVIEST_TAIL)
