@@ -167,6 +167,18 @@ class Column:
         self.refuse(~np.isfinite(numbers) & ~(optional & self.is_empty()), "a finite number")
         return numbers
 
+    def probabilities(self, needed: Bools | bool) -> Floats:
+        """The rows as numbers above 0 and up to 1, or as percentages if all have the sign. Others may be empty."""
+        self.refuse(self.is_empty() & needed, "the chance that its action had")
+        if self.values.dtype == object and all(str(value).strip().endswith("%") for value in self.distinct):
+            bare = objects(None if value is None else str(value).strip()[:-1] for value in self.values)
+            chances: Floats = replace(self, values=bare).numbers(optional=True) / 100
+        else:
+            chances = self.numbers(optional=True)
+        self.refuse(chances > 1, doubt="a chance is at most 1. Divide percentages by 100, and invert weights")
+        self.refuse(chances <= 0, doubt="an action that was taken had a chance above 0. Export it unrounded")
+        return chances
+
     def times(self, date_format: str | None, *, optional: bool = False) -> Times:
         """The rows as numbers or as dates, whichever most are. If they are `optional`, a bad one gives NaN."""
         if self.values.dtype.kind in "Mm":

@@ -36,6 +36,7 @@ class Log(Records):
         reward: (N,), or `None` if rewards were not logged.
         terminated: (N,) whether the step ended its episode for good.
         episode: (N,) episode numbers from 0, in order of their first step. `None` for counts.
+        propensity: (N,) the chance that each action had, or `None`. NaN in a joined log's part that has none.
         skipped: How many rows of the source gave no record, by reason.
 
     Besides those, `weights`, `n_episodes`, `warnings` and `to_frame` are public. The other members are
@@ -47,8 +48,8 @@ class Log(Records):
         (4, ('new', 'worn'), [1, 0])
     """
 
-    #: The rows that it was paired from. A log that is derived from this one has none.
-    panel: Panel | None = field(default=None, init=False)
+    #: What it was paired or joined from, where that holds more than its records. A log derived from it has none.
+    parts: tuple[Panel | Records, ...] = field(default=(), init=False)
 
     @classmethod
     def from_arrays(
@@ -61,18 +62,25 @@ class Log(Records):
         terminated: ArrayLike | None = None,
         truncated: ArrayLike | None = None,
         episode: ArrayLike | None = None,
+        propensity: ArrayLike | None = None,
     ) -> "Log":
         """A log from (N,) arrays in time order. States, actions and episodes are labels.
 
         Without `episode`, one begins after a terminated or truncated step, and wherever `state`
-        is not the last `next_state`.
+        is not the last `next_state`. `propensity` is the chance that each action had.
 
         Example:
             >>> Log.from_arrays(["new", "worn"], ["run", "fix"], ["worn", "new"], reward=[5, -3])
             <Log: 2 transitions in 1 episode, 2 states, 2 actions, with rewards>
         """
         arrays = {"state": state, "action": action, "next_state": next_state}
-        optional = {"reward": reward, "terminated": terminated, "truncated": truncated, "episode": episode}
+        optional = {
+            "reward": reward,
+            "terminated": terminated,
+            "truncated": truncated,
+            "episode": episode,
+            "propensity": propensity,
+        }
         arrays |= {name: array for name, array in optional.items() if array is not None}
         lengths = {name: _length(array, name) for name, array in arrays.items()}
         if len(set(lengths.values())) > 1:
@@ -88,9 +96,11 @@ class Log(Records):
 
     @classmethod
     def from_panel(cls, panel: Panel) -> "Log":
-        log = cls.of(panel.transitions())
-        object.__setattr__(log, "panel", panel)
-        return log
+        return cls.of(panel.transitions())._made_of(panel)
+
+    def _made_of(self, *parts: Panel | Records) -> "Log":
+        object.__setattr__(self, "parts", parts)
+        return self
 
     @classmethod
     def from_counts(cls, counts: ArrayLike) -> "Log":
@@ -136,6 +146,13 @@ class Log(Records):
         """What was assumed in reading it, and labels that look like slips. A fit repeats them."""
         return [*self.reading_warnings, *label_warnings(self.states, "state"), *label_warnings(self.actions, "action")]
 
+    def decisions(self) -> "Log":
+        """The log as one-step decisions, with the rows that gave no transition for want of a next state."""
+        if self.parts:
+            return Log.concatenated([part.decisions() for part in self.parts])
+        decisions = Log.of(super().decisions())
+        return reduce_logs([decisions]) if self.reduced else decisions
+
     def to_frame(self) -> pd.DataFrame:
         """The records as a data frame of labels, one row a transition, which `read_log` reads back."""
         limits.TRANSITIONS.check(len(self), "The data frame would have", "Use the log's arrays and `count` instead.")
@@ -146,6 +163,7 @@ class Log(Records):
             "next_state": pd.Series(objects([*self.states, None])[self.next_state], dtype=object),
             "reward": self.reward,
             "terminated": self.terminated,
+            "propensity": self.propensity,
         }
         frame = pd.DataFrame({name: column for name, column in columns.items() if column is not None})
         return frame.loc[frame.index.repeat(self.weights)].reset_index(drop=True)
@@ -167,17 +185,25 @@ class Log(Records):
         if self.reduced or later.reduced:
             return reduce_logs([self, later])
         limits.TRANSITIONS.check(len(self.state) + len(later.state), "The joined log has", limits.AS_COUNTS)
-        linked, warnings = self.panel.linked(later.panel) if self.panel and later.panel else (None, ())
-        if linked:
-            return Log.from_panel(linked)
+        parts = [part for log in (self, later) for part in log.parts or [log]]
+        warnings: tuple[str, ...] = ()
+        match parts:
+            case [Panel() as first, Panel() as second]:
+                linked, warnings = first.linked(second)
+                if linked:
+                    return Log.from_panel(linked)
         joined = Log.concatenated([self, later])
-        return replace(joined, reading_warnings=joined.reading_warnings + warnings)
+        joined = replace(joined, reading_warnings=joined.reading_warnings + warnings)
+        alike = not (self.parts or later.parts) and self.named_episodes == later.named_episodes
+        return joined if alike else joined._made_of(*parts)
 
     def digest(self) -> str:
         """A SHA-256 of the labels and records, whatever they were read from."""
         digest = hashlib.sha256(ascii([list(map(text, labels)) for labels in (self.states, self.actions)]).encode())
         for array in (self.state, self.action, self.next_state, self.reward, self.terminated, self.episode, self.count):
             digest.update(b"none" if array is None else np.asarray(array, dtype="<f8").tobytes())
+        if self.propensity is not None:
+            digest.update(np.asarray(self.propensity, dtype="<f8").tobytes())
         return digest.hexdigest()
 
     def describe(self) -> str:

@@ -55,23 +55,29 @@ class Panel:
         resumed = np.zeros(len(state), dtype=bool)
         if last != "truncated" and source.kept is not None:
             resumed = _resumed(_unfiltered(source))
+        reward = roles["reward"][0].numbers(optional=True) if "reward" in roles else None
+        terminated = source.flags("terminated")
+        truncated = source.flags("truncated")
         rows = Records(
             states=states,
             actions=actions,
             state=state,
             action=action,
             next_state=np.broadcast_to(UNRECORDED, len(state)),
-            reward=roles["reward"][0].numbers(optional=True) if "reward" in roles else None,
-            terminated=source.flags("terminated"),
+            reward=reward,
+            terminated=terminated,
             episode=episode,
             count=None,
             origins=(source.origin,),
             skipped=source.skipped,
             reading_warnings=source.warnings + times.warnings,
             state_columns=tuple(column.name for column in roles["state"]),
+            propensity=source.propensities(needed=(action >= 0) & (reward is None or ~np.isnan(reward))),
+            named_episodes="episode" in roles,
+            assumed_one_run=not ({"episode", "time"} & roles.keys() or terminated.any() or truncated.any()),
         )
         columns = roles["action"][0].name, roles["reward"][0].name if "reward" in roles else ""
-        return cls(rows, names, times, "time" in roles, source.flags("truncated"), resumed, last, columns)
+        return cls(rows, names, times, "time" in roles, truncated, resumed, last, columns)
 
     def linked(self, other: "Panel") -> tuple["Panel | None", tuple[str, ...]]:
         """The rows of both, if one takes up where the other ends. If not, a warning where they seem meant to."""
@@ -98,10 +104,31 @@ class Panel:
         )
         return both, ()
 
+    def decisions(self) -> Records:
+        """Every row that has an action and its reward, in the source's order unless a calendar gives another."""
+        rows = self.rows
+        assert rows.episode is not None
+        acted = rows.action >= 0
+        complete = acted if rows.reward is None else acted & ~np.isnan(rows.reward)
+        used = np.flatnonzero(complete)
+        if self.timed and (not rows.named_episodes or time_order(rows.episode, self.names, self.times, rows.place)[1]):
+            used = used[np.lexsort((self.times.values[used], rows.source_of(used)))]
+        skipped = {"with no action": int((~acted).sum()), "with no reward": int((acted & ~complete).sum())}
+        episode = by_appearance(rows.episode[used])[0]
+        return replace(rows.take(used), episode=episode, skipped=added(rows.skipped, skipped)).decisions()
+
     def transitions(self) -> Records:
         """Pair each row with the next of its episode."""
         rows = self.rows
         assert rows.episode is not None
+        if self._may_be_single_decisions() and pd.Index(self.times.values).has_duplicates:
+            warning = (
+                f"Times repeat in {rows.origins[0].name} and no episode is named, so no row has a next one. Unless "
+                "each row is a decision on its own, name the column that tells episodes apart as `episode`."
+            )
+            skipped = added(rows.skipped, {"with no next state": len(rows.state)})
+            nothing = rows.take(np.arange(0)).pruned()
+            return replace(nothing, skipped=skipped, reading_warnings=(*rows.reading_warnings, warning))
         if self.timed:
             order, calendar = time_order(rows.episode, self.names, self.times, rows.place)
         else:
@@ -140,6 +167,9 @@ class Panel:
         )
         self._require_values(records)
         return records.pruned()
+
+    def _may_be_single_decisions(self) -> bool:
+        return self.rows.reward is not None and not self.rows.named_episodes and self.last == "truncated"
 
     def _uneven_times(self, intervals: int, steps: int, step: float) -> tuple[str, ...]:
         if not self.timed or steps >= intervals / 2:

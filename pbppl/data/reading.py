@@ -11,7 +11,7 @@ from pbppl.data.log import Log
 from pbppl.data.origin import Origin
 from pbppl.data.panel import Panel
 from pbppl.data.records import Records, added
-from pbppl.data.reduction import reduce_logs
+from pbppl.data.reduction import NO_PROPENSITIES, reduce_logs
 from pbppl.data.rows import Request, Rows
 from pbppl.data.sources import PartitionedTable, Table, open_table
 from pbppl.data.transitions import from_transitions
@@ -38,7 +38,8 @@ def read_log(
         columns: Maps `state`, `action`, `next_state`, `reward`, `terminated`, `truncated`, `episode`
             and `time` to your columns' names. `state` and `next_state` may be lists of columns.
             Without a next state, the episode's next row supplies it, and a gap in time splits
-            the episode. `None` ignores a column that happens to have a role's name.
+            the episode. `None` ignores a column that happens to have a role's name. The role `propensity`,
+            the chance that the logged action had, is read only if it is named.
         where: Maps a column to the value, or the values, to keep.
         last: Without a next state, what an episode's final row is: ``"truncated"`` (unused, and counted),
             ``"terminated"``, or ``"churn"``, which is terminated unless it falls on the log's last time.
@@ -63,27 +64,24 @@ def read_log(
             f"last={last!r} has no effect, since the rows hold their next state. Flag the endings in a column "
             "`terminated`, or turn `next_state` off in `columns`.",
         )
+    if "propensity" in request.roles and (chosen := request.filtered("action", "propensity")):
+        request = request.without("propensity")
+        warnings += (
+            f"The propensities are not used, since they are not the actions' chances among the rows that a filter on "
+            f"{chosen[0]!r} keeps. To use them, drop that filter.",
+        )
     if "next_state" in request.roles and isinstance(table, PartitionedTable):
+        warnings += (NO_PROPENSITIES,) if "propensity" in request.roles else ()
         return replace(Log.of(_reduced(table, request)), reading_warnings=warnings)
     rows = Rows.of(table, request)
     if rows.why_empty:
         raise LogError(f"The log is empty: {rows.why_empty}")
     rows = replace(rows, warnings=rows.warnings + warnings)
-    return Log.of(from_transitions(rows)) if "next_state" in request.roles else _paired(rows, last)
-
-
-def _paired(rows: Rows, last: str) -> Log:
+    if "next_state" in request.roles:
+        return Log.of(from_transitions(rows))
     if last == "churn" and not {"episode", "time"} <= rows.roles.keys():
         raise OptionError("last='churn' needs to know who left when. Name the columns of `episode` and `time`.")
-    panel = Panel.of(rows, last)
-    log = Log.from_panel(panel)
-    # One month's rows make no transition yet, but will when they are added to the months before.
-    if not (len(log) or (panel.timed and panel.times.values.min() == panel.times.values.max())):
-        raise LogError(
-            f"The log is empty: no row of {log.origins[0].name} is followed by another of its episode. "
-            "Check `episode` and `time`, or name the next state's column with columns={'next_state': ...}."
-        )
-    return log
+    return Log.from_panel(Panel.of(rows, last))
 
 
 class _Tally(NamedTuple):
@@ -96,8 +94,7 @@ class _Tally(NamedTuple):
 
 def _reduced(table: PartitionedTable, request: Request) -> Records:
     """Counts have no order, so the columns that give one are not read."""
-    roles = {role: names for role, names in request.roles.items() if role not in ("episode", "time", "truncated")}
-    request = replace(request, roles=roles)
+    request = request.without("episode", "time", "truncated", "propensity")
     counts, skipped, why_empty = table.fold(request.names, partial(_tally, request), _merge)
     if counts is None:
         raise LogError(f"The log is empty: {why_empty or f'{table.name} has no rows. Give at least one transition.'}")

@@ -14,7 +14,7 @@ from pbppl.labels import Labels
 
 #: The next state of a terminated step whose source does not say where it led.
 UNRECORDED = -1
-_ARRAYS = ("state", "action", "next_state", "reward", "terminated", "episode", "count", "spread")
+_ARRAYS = ("state", "action", "next_state", "reward", "terminated", "episode", "count", "spread", "propensity")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +28,8 @@ class Records:
         state_columns: The names of the columns that the state was read from.
         reduced: Whether they are counts of logged steps, whose totals were not fixed in advance.
         spread: (N, 3) if reduced, the least, the greatest and the variance of the rewards that `reward` averages.
+        named_episodes: Whether the source said which rows share an episode. If not, that was inferred.
+        assumed_one_run: Whether nothing in the source marked an episode, a time or a next state.
     """
 
     states: Labels
@@ -45,6 +47,9 @@ class Records:
     state_columns: tuple[str, ...] = ()
     reduced: bool = False
     spread: Floats | None = None
+    propensity: Floats | None = None
+    named_episodes: bool = True
+    assumed_one_run: bool = False
 
     @classmethod
     def of(cls, records: "Records") -> Self:
@@ -64,8 +69,10 @@ class Records:
                 episode = part.episode + episodes
                 episodes = int(episode.max(initial=episodes - 1)) + 1
                 part = replace(part, episode=episode)
+            if part.propensity is None and any(other.propensity is not None for other in parts):
+                part = replace(part, propensity=np.full(len(part.state), np.nan))
             aligned.append(part)
-        names = [name for name in _ARRAYS if getattr(parts[0], name) is not None]
+        names = [name for name in _ARRAYS if getattr(aligned[0], name) is not None]
         arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in aligned]) for name in names}
         return replace(
             cls.of(aligned[0]),
@@ -74,6 +81,8 @@ class Records:
             skipped=added(*(part.skipped for part in parts)),
             reading_warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.reading_warnings)),
             state_columns=next((part.state_columns for part in reversed(parts) if part.state_columns), ()),
+            named_episodes=any(part.named_episodes for part in parts),
+            assumed_one_run=any(part.assumed_one_run for part in parts),
         )
 
     @property
@@ -125,6 +134,18 @@ class Records:
         states = Labels(self.states.take(np.flatnonzero(seen)))
         actions = Labels(self.actions.take(np.flatnonzero(present(self.action, len(self.actions)))))
         return self._relabelled(states, actions)
+
+    def decisions(self) -> "Records":
+        """Each record as a decision on its own, which ends at once. Only an episode that was named holds several."""
+        n = len(self.state)
+        return replace(
+            self,
+            next_state=np.full(n, UNRECORDED, dtype=np.int32),
+            terminated=np.ones(n, dtype=bool),
+            episode=self.episode if self.named_episodes or self.episode is None else np.arange(n),
+            named_episodes=True,
+            assumed_one_run=False,
+        ).pruned()
 
     def _relabelled(self, states: Labels, actions: Labels) -> Self:
         return replace(

@@ -15,6 +15,10 @@ R = TypeVar("R", bound=Records)
 
 #: Rewards may split the distinct transitions into this many more records. Past that, close rewards share one.
 REWARD_RECORDS = 200_000
+NO_PROPENSITIES = (
+    "A log that is reduced to counts can't keep its propensities, so they are not used. To use them, read the rows "
+    "into memory, as with pandas.read_parquet(folder)."
+)
 
 
 def reduce_logs(logs: Sequence[R]) -> R:
@@ -50,6 +54,8 @@ def _as_counts(log: Records) -> Records:
         return log
     spread = None if log.reward is None else np.column_stack([log.reward, log.reward, np.zeros(len(log.reward))])
     origins = tuple(replace(origin, identity=None) for origin in log.origins)
+    if log.propensity is not None:
+        log = replace(log, propensity=None, reading_warnings=(*log.reading_warnings, NO_PROPENSITIES))
     return replace(log, episode=None, count=log.weights, spread=spread, reduced=True, origins=origins)
 
 

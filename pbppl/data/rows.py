@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pbppl.arrays import Bools, Ints
+from pbppl.arrays import Bools, Floats, Ints
 from pbppl.data.column import Column, Times
 from pbppl.data.labelling import identifiers
 from pbppl.data.origin import Origin
@@ -20,7 +20,9 @@ from pbppl.labels import Labels, listing, plain, suggestion
 
 Roles = dict[str, list[Column]]
 
-ROLES = ("state", "action", "next_state", "reward", "terminated", "truncated", "episode", "time")
+#: These take the column of their own name unless they are given another. The rest are read only when named.
+_BY_NAME = ("state", "action", "next_state", "reward", "terminated", "truncated", "episode", "time")
+ROLES = (*_BY_NAME, "propensity")
 #: What Gymnasium, Minari and D4RL call the flags. To miss one would count the steps after an ending.
 _ALSO_CALLED = {"terminated": ("terminations", "terminals"), "truncated": ("truncations", "timeouts")}
 
@@ -62,7 +64,7 @@ class Request:
     @property
     def expected(self) -> list[str]:
         """The names that a header may have."""
-        return [name for role in ROLES for name in self.roles.get(role, [role])] + list(self.filters)
+        return [*self.names, *(role for role in _BY_NAME if role not in self.roles)]
 
     @property
     def names(self) -> list[str]:
@@ -73,7 +75,7 @@ class Request:
     def numeric(self) -> list[str]:
         """The columns that are read as amounts, and as nothing else."""
         uses = Counter([*(name for names in self.roles.values() for name in names), *self.filters])
-        return [name for name in self.roles.get("reward", ()) if uses[name] == 1]
+        return [name for role in ("reward", "propensity") for name in self.roles.get(role, ()) if uses[name] == 1]
 
     def on(self, table: Table) -> "Request":
         """With the header's own names, and only the roles that have any. A role left out takes its namesake."""
@@ -83,7 +85,7 @@ class Request:
             state = given.setdefault("state", list(pairs))
             given.setdefault("next_state", [pairs.get(table.require(name, "for state"), name) for name in state])
         roles = {role: [table.require(name, f"for {role}") for name in names] for role, names in given.items()}
-        for role in (role for role in ROLES if role not in roles):
+        for role in (role for role in _BY_NAME if role not in roles):
             roles[role] = _namesake(table, role, roles)
         roles = {role: names for role, names in roles.items() if names}
         if len(roles.get("next_state", roles["state"])) != len(roles["state"]):
@@ -93,6 +95,13 @@ class Request:
             )
         filters = {table.require(name, "to filter on"): kept for name, kept in self.filters.items()}
         return replace(self, roles=roles, filters=filters)
+
+    def without(self, *roles: str) -> "Request":
+        return replace(self, roles={role: names for role, names in self.roles.items() if role not in roles})
+
+    def filtered(self, *roles: str) -> list[str]:
+        """The columns of these roles that are filtered on."""
+        return [name for role in roles for name in self.roles.get(role, ()) if name in self.filters]
 
     def unused_flags(self, table: Table) -> tuple[str, ...]:
         """A warning if a column seems to say where episodes end, and is not read."""
@@ -172,6 +181,9 @@ class Rows:
 
     def times(self) -> Times | None:
         return self.roles["time"][0].times(self.date_format) if "time" in self.roles else None
+
+    def propensities(self, needed: Bools | bool) -> Floats | None:
+        return self.roles["propensity"][0].probabilities(needed) if "propensity" in self.roles else None
 
 
 def empty_rows(columns: Sequence[Column]) -> Bools:

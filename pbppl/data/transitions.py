@@ -46,6 +46,8 @@ def from_transitions(rows: Rows) -> Records:
         skipped=rows.skipped,
         reading_warnings=rows.warnings + (times.warnings if times else ()),
         state_columns=tuple(column.name for column in roles["state"]),
+        propensity=rows.propensities(needed=True),
+        named_episodes="episode" in roles,
     )
     over = terminated | rows.flags("truncated")
     if times:

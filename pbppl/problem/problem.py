@@ -84,7 +84,8 @@ def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), others: Sequen
     if not len(log):
         raise LogError(
             f"The log is empty: no row of {log.origins[0].name} is followed by another of its episode. "
-            "Add it to the log of the times before or after it, with +."
+            "Check `episode` and `time`, name the column of `next_state`, or add the log of the times before or "
+            "after it, with +."
         )
     logs = [log, *others]
     warnings = list(dict.fromkeys(warning for each in logs for warning in each.warnings))

@@ -315,6 +315,7 @@ def test_minari(tmp_path, monkeypatch):
         action_space=spaces.Discrete(2),
     )
     assert steps(read_log(dataset))[0] == (0, (0, 1), 0, (1, 1), 1, False)
+    assert read_log(dataset).decisions().episode.tolist() == [0, 0, 1]
     log = read_log(tmp_path / "walk-v0", columns={"state": "cell"})
     assert steps(log) == [(0, 0, 0, 1, 1, False), (0, 1, 1, 2, 2, False), (1, 2, 0, 3, 1, True)]
 
