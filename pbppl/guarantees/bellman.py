@@ -58,14 +58,39 @@ def worst_means(
 
 
 class Values(NamedTuple):
-    """Lower bounds on a policy's value from the start, and in each of the (S,) states."""
+    """Lower bounds on a policy's value from the start, and in each of the (S,) states at the first step."""
 
     start: float
     states: Floats
 
 
 def bellman_guarantee(sample: Sample, policy: Floats, radii: Radii) -> Values:
-    """The fixed point of the pessimistic operator L, or a little less. A state without a policy gets the lowest value.
+    """The values under the pessimistic operator L. A state without a policy gets the lowest value."""
+    V = (_backwards if sample.declared.layout.horizon else _settled)(sample, policy, radii)
+    return Values(_from_start(sample, V, radii.start), V)
+
+
+def _backwards(sample: Sample, policy: Floats, radii: Radii) -> Floats:
+    """(S,) L applied once for each step of the horizon, from the last."""
+    declared = sample.declared
+    layout = declared.layout
+    shape = (len(declared.ranges), layout.n_pairs)
+    policy = np.broadcast_to(policy, shape)
+    radius = np.broadcast_to(radii.pairs, shape)
+    pairs = np.flatnonzero(policy.any(axis=0))
+    entries = sample.entries(pairs)
+    V = np.zeros(len(layout.states))
+    for step in reversed(range(len(policy))):
+        X = entries.reward + declared.gamma * np.append(V, 0)[entries.state]
+        least = declared.least(V, step)[0][pairs]
+        Q = worst_means(entries.owner, X, entries.times, least, radius[step, pairs])[0]
+        low = declared.ranges[step, 0]
+        V = ~layout.terminal * (low + sum_by(layout.state[pairs], policy[step, pairs] * (Q - low), len(V)))
+    return V
+
+
+def _settled(sample: Sample, policy: Floats, radii: Radii) -> Floats:
+    """(S,) the fixed point of L, or a little less.
 
     Value iteration crawls when γ is near 1, so Newton's method proposes each V. Whatever it proposes,
     V − max(V − LV) / (1 − γ) is below the fixed point, and only that is returned.
@@ -99,7 +124,7 @@ def bellman_guarantee(sample: Sample, policy: Floats, radii: Radii) -> Values:
             (modulus * policy[pairs][owner] * weight, (state[owner], np.maximum(target, 0))), shape=(S, S)
         )
         V = live * np.clip(V + fixed_point(slopes, np.zeros(S), np.zeros(S), residual), *declared.return_range)
-    return Values(_from_start(sample, best, radii.start), best)
+    return best
 
 
 def _from_start(sample: Sample, V: Floats, radius: float) -> float:

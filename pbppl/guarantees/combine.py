@@ -13,9 +13,6 @@ from pbppl.guarantees.replay import replay_guarantee
 from pbppl.guarantees.sample import Sample
 from pbppl.inference.data import DirichletPrior
 
-#: Counts are replayed only up to this many transitions. Beyond it the Bellman guarantee is tight anyway.
-_MOST_REPLAYED = 20_000_000
-
 
 @dataclass(frozen=True, eq=False)
 class Guarantee:
@@ -46,10 +43,10 @@ class Guarantee:
 
 
 def for_fixed_policy(sample: Sample, policy: Floats, forecast: Forecast | None, delta: float, seed: int) -> Guarantee:
-    """For a (P,) policy fixed before the sample: the better of the first radius and replay, each at δ/2."""
+    """For a policy fixed before the sample: the better of the first radius and replay, each at δ/2."""
     guarantee = _bellman(sample, policy, radii.fixed_policy(sample, policy, np.log(delta / 2)), delta)
     assert guarantee.lower is not None
-    if sample.ordered or sample.heights.sum() <= _MOST_REPLAYED:
+    if sample.fits_replay:
         lower = replay_guarantee(sample, policy, forecast, delta / 2, seed)
         if lower > guarantee.lower + 1e-6 * sample.declared.width:
             return replace(guarantee, lower=lower, method="replay", vacuous=False)
@@ -65,7 +62,7 @@ def for_any_policy(
     *,
     deterministic: bool = True,
 ) -> Guarantee:
-    """For a (P,) policy chosen with the sample: pair by pair, the smaller of the second and third radii.
+    """For a policy chosen with the sample: pair by pair, the smaller of the second and third radii.
 
     `deterministic` is whether the way of choosing always gives such a policy.
     `centre` is the (S,) pairs that the prior alone would choose.
@@ -81,7 +78,9 @@ def for_any_policy(
         raise Undeclared("A policy estimated from the log needs known rewards. Declare `reward`, or set `holdout`.")
     log_share = np.log(delta / (deterministic + declared.known_rewards))
     found = []
-    if deterministic:
+    if deterministic and layout.horizon:
+        found.append(radii.later_steps(sample, log_share))
+    elif deterministic:
         live = ~layout.terminal
         differs = None if centre is None else policy[centre[live]] == 0
         mass = radii.log_policy_mass(np.bincount(layout.state, minlength=len(live))[live], differs)

@@ -25,7 +25,8 @@ class DeclaredTask:
     Attributes:
         rewards: The declared rewards; or if they are logged, the lowest possible one in every pair.
             "Ended" pays the least that its pair can.
-        reward_range, return_range: Bounds on one reward, and on the return from any state.
+        reward_range: Bounds on one reward.
+        ranges: (H, 2) bounds on the return from any state at each step; with no horizon, H is 1.
         closed: Whether the task lists its states, and whether its actions. If not, others may exist.
         may_end: Whether any step may end its episode. A log of counts rules that out, and so does a
             declared `terminal` that the log agrees with.
@@ -36,7 +37,7 @@ class DeclaredTask:
     layout: Layout
     rewards: Rewards
     reward_range: tuple[float, float]
-    return_range: tuple[float, float]
+    ranges: Floats
     closed: tuple[bool, bool]
     may_end: bool
     start: Floats | None
@@ -46,8 +47,6 @@ class DeclaredTask:
     def of(cls, declared: Task, resolved: Task, log: Log, sign: int = 1) -> "DeclaredTask":
         """`resolved` supplies the labels, and the start of a log of counts."""
         layout = _declared_layout(declared, resolved)
-        if layout.horizon:
-            raise Undeclared("There is no guarantee for a horizon above 1.")
         entered = log.next_state_in(layout.states)[log.terminated]
         ends_elsewhere = bool((~np.append(layout.terminal, False)[entered]).any())
         may_end = log.count is None and (declared.terminal is None or ends_elsewhere)
@@ -65,11 +64,12 @@ class DeclaredTask:
             reward_range = _signed(_logged_reward_range(declared), sign)
             lowest = np.full(layout.n_pairs, reward_range[0])
             rewards = Rewards(layout, "pair", lowest, lowest, reward_range)
+        ranges = _step_ranges if layout.horizon else _endless_range
         return cls(
             layout=layout,
             rewards=rewards,
             reward_range=reward_range,
-            return_range=_return_range(rewards, reward_range, may_end or bool(layout.terminal.any()), sign),
+            ranges=ranges(rewards, reward_range, may_end or bool(layout.terminal.any()), sign),
             closed=(declared.shape[0] is not None, declared.shape[1] is not None),
             may_end=may_end,
             start=None if declared.start is None and log.count is None else resolved.start,
@@ -83,6 +83,11 @@ class DeclaredTask:
     @property
     def known_rewards(self) -> bool:
         return self.layout.task.reward is not None
+
+    @property
+    def return_range(self) -> tuple[float, float]:
+        """Bounds on the return from the first step."""
+        return float(self.ranges[0, 0]), float(self.ranges[0, 1])
 
     @property
     def low(self) -> float:
@@ -99,16 +104,18 @@ class DeclaredTask:
         P = self.layout.n_pairs
         return Adversary(np.arange(P), np.ones(P), np.full(P, self.may_end), self.rewards)
 
-    def least(self, V: Floats) -> tuple[Floats, Ints]:
+    def least(self, V: Floats, step: int = 0) -> tuple[Floats, Ints]:
         """(P,) the least possible r + γV, and the state that gives it, or −1 if it does not depend on V."""
+        low = self.ranges[step, 0]
+        later = np.append(self.ranges[:, 0], 0)[step + 1] if self.layout.horizon else low
         slot = self._adversary.worst(V)
         least = self._adversary.worth(slot, V)
         state = self.layout.next_state(np.arange(len(slot)), slot)
         if not self.closed[0]:
-            unseen = self.reward_range[0] + self.gamma * self.low
+            unseen = self.reward_range[0] + self.gamma * later
             state = np.where(unseen < least, -1, state)
             least = np.minimum(least, unseen)
-        return np.maximum(least, self.low), np.where(least < self.low, -1, state)
+        return np.maximum(least, low), np.where(least < low, -1, state)
 
 
 def _declared_layout(declared: Task, resolved: Task) -> Layout:
@@ -140,29 +147,48 @@ def _logged_reward_range(task: Task) -> tuple[float, float]:
         )
     if task.horizon == 1:
         return task.return_range
-    low, high = task.return_range  # A reward is one return, less γ times the next if there is one.
+    # A reward is one return, less γ times the next if there is one.
+    low, high = _with_zero(task.return_range) if task.horizon else task.return_range
     return low - task.gamma * max(high, 0), high - task.gamma * min(low, 0)
 
 
-def _return_range(rewards: Rewards, reward_range: tuple[float, float], ends: bool, sign: int) -> tuple[float, float]:
+def _endless_range(rewards: Rewards, reward_range: tuple[float, float], ends: bool, sign: int) -> Floats:
     task = rewards.layout.task
-    (least, most) = reward_range
     if task.return_range is not None:
-        return _signed(task.return_range, sign)
-    if ends:
-        least = min(least, 0)
-        most = max(most, 0)
+        return np.array([_signed(task.return_range, sign)], dtype=float)
+    reward = np.array([_with_zero(reward_range) if ends else reward_range], dtype=float)
     if rewards.layout.gamma < 1:
-        return least / (1 - rewards.layout.gamma), most / (1 - rewards.layout.gamma)
-    if task.reward is not None and _paid_only_at_the_end(rewards):
-        return least, most
-    if least < 0:
+        return reward / (1 - rewards.layout.gamma)
+    if _paid_only_at_the_end(rewards):
+        return reward
+    if reward[0, 0] < 0:
         raise Undeclared("With gamma (γ) = 1, losses can add up without limit. Declare the task's `return_range`.")
-    return 0.0, np.inf
+    return np.array([[0, np.inf]])
+
+
+def _step_ranges(rewards: Rewards, reward_range: tuple[float, float], ends: bool, sign: int) -> Floats:
+    """What the steps that are left can pay, within a declared `return_range`. After step 0 that also allows for 0."""
+    task = rewards.layout.task
+    assert task.horizon is not None
+    left = np.cumsum(task.gamma ** np.arange(task.horizon))[::-1]
+    if _paid_only_at_the_end(rewards):
+        left = np.ones(task.horizon)
+    ranges = np.outer(left, _with_zero(reward_range) if ends else reward_range)
+    if task.return_range is not None:
+        declared = _signed(task.return_range, sign)
+        ranges[0] = np.clip(ranges[0], *declared)
+        ranges[1:] = np.clip(ranges[1:], *_with_zero(declared))
+    return ranges
+
+
+def _with_zero(bounds: tuple[float, float]) -> tuple[float, float]:
+    return min(bounds[0], 0), max(bounds[1], 0)
 
 
 def _paid_only_at_the_end(rewards: Rewards) -> bool:
     layout = rewards.layout
+    if layout.task.reward is None:
+        return False
     goes_on = ~layout.terminal if layout.successors is None else ~np.append(layout.terminal, True)[layout.successors]
     if rewards.by == "next state":
         return not rewards.values[~layout.terminal].any()

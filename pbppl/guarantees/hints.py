@@ -30,9 +30,12 @@ def transition_hint(prior: Any, fitted: Layout, declared: DeclaredTask) -> Diric
 
 
 def policy_hint(prior: Any, fitted: Layout, declared: DeclaredTask) -> Ints | None:
-    """(S,) the pairs that the prior alone would choose. `None` if the log had a say in which states are terminal."""
+    """(S,) the pairs that the prior alone would choose.
+
+    `None` with a horizon, or if the log had a say in which states are terminal.
+    """
     layout = declared.layout
-    if layout.n_pairs != fitted.n_pairs:
+    if layout.horizon or layout.n_pairs != fitted.n_pairs:
         return None
     if isinstance(prior, NormalPrior | GaussianPrior):
         return layout.first_pairs(prior.mean == layout.best(prior.mean)[layout.state])

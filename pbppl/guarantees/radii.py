@@ -14,7 +14,7 @@ from pbppl.inference.marginal import log_rising
 
 
 class Radii(NamedTuple):
-    """β for each of the (P,) pairs, and for the start distribution where that is estimated."""
+    """β for each of the (P,) pairs, or (H, P) at each step, and for the start distribution where that is estimated."""
 
     pairs: Floats
     start: float
@@ -29,15 +29,18 @@ def portfolio_radius(n: Floats | int, log_delta: Floats | float) -> Floats:
 
 
 def fixed_policy(sample: Sample, policy: Floats, log_delta: float) -> Radii:
-    """The first radius: δ is shared among the pairs that a (P,) policy takes, and the start."""
+    """The first radius: δ is shared among the start and the pairs that a policy takes, once for each step."""
     declared = sample.declared
-    n = sample.heights[sample.declared.layout.group]
-    taken = np.flatnonzero(policy)
+    layout = declared.layout
+    n = sample.heights[layout.group]
+    steps = layout.horizon or 1
+    takes = np.broadcast_to(policy, (steps, len(n))) > 0
+    taken = np.flatnonzero(takes.any(axis=0))
     estimated = declared.start is None
     if declared.closed[0]:
         # A state that looked terminal in this log has no policy here, but its pairs count all the same.
-        undecided = ~np.isin(declared.layout.state, declared.layout.state[taken])
-        share = np.full(len(n), -np.log(len(taken) + undecided.sum() + estimated))
+        undecided = ~np.isin(layout.state, layout.state[taken])
+        share = np.full(len(n), -np.log(takes.sum() + steps * undecided.sum() + estimated))
         start_share = share[0]
     else:  # How many pairs exist is unknown, so the j-th to turn up gets 1/(j(j + 1)). The start is the first.
         found = np.sort(np.unique(sample.stack, return_index=True)[1])
@@ -45,7 +48,7 @@ def fixed_policy(sample: Sample, policy: Floats, log_delta: float) -> Radii:
         j = estimated + 1.0 + np.arange(len(pairs))
         share = np.zeros(len(n))
         start_share = -np.log(2)
-        share[pairs] = -np.log(j * (j + 1))
+        share[pairs] = -np.log(j * (j + 1) * steps)
     return Radii(
         portfolio_radius(n, log_delta + share), float(portfolio_radius(len(sample.firsts), log_delta + start_share))
     )
@@ -71,6 +74,19 @@ def weighted_policy(sample: Sample, log_mass: float, log_delta: float) -> Radii:
     return Radii(
         portfolio_radius(sample.heights[layout.group], log_share),
         float(portfolio_radius(len(sample.firsts), log_share)),
+    )
+
+
+def later_steps(sample: Sample, log_delta: float) -> Radii:
+    """The second radius with a horizon: each pair and step shares its δ among the policies for the steps after it."""
+    layout = sample.declared.layout
+    assert layout.horizon is not None
+    log_rules = np.log(np.unique(layout.state, return_counts=True)[1]).sum()
+    log_share = log_delta - np.log(layout.horizon * layout.n_pairs + (sample.declared.start is None))
+    after = np.arange(layout.horizon)[::-1, None]
+    return Radii(
+        portfolio_radius(sample.heights[layout.group], log_share - after * log_rules),
+        float(portfolio_radius(len(sample.firsts), log_share - layout.horizon * log_rules)),
     )
 
 

@@ -12,6 +12,9 @@ from pbppl.guarantees.declared import DeclaredTask, Undeclared
 from pbppl.problem.infer import align
 from pbppl.problem.steps import Steps
 
+#: Counts are replayed only up to this many transitions. Beyond it the Bellman guarantee is tight anyway.
+_MOST_REPLAYED = 20_000_000
+
 
 class Entries(NamedTuple):
     """The distinct outcomes of some pairs: whose each is, its reward, its next state or −1, and how often it came."""
@@ -88,6 +91,17 @@ class Sample:
     def heights(self) -> Floats:
         """(G,) the size of each stack."""
         return sum_by(self.stack, self.weight, self.declared.layout.n_groups)
+
+    @property
+    def fits_replay(self) -> bool:
+        return self.ordered or bool(self.heights.sum() <= _MOST_REPLAYED)
+
+    @cached_property
+    def start(self) -> Floats:
+        """(S,) the declared start, or else the frequencies of the first states."""
+        if self.declared.start is not None:
+            return self.declared.start
+        return np.bincount(self.firsts, minlength=len(self.declared.layout.states)) / max(len(self.firsts), 1)
 
     @cached_property
     def distinct(self) -> "Sample":

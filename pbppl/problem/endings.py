@@ -13,15 +13,16 @@ from pbppl.task import Task
 
 def as_task_sees(log: Log, task: Task) -> Log:
     """The log that is fitted to a task."""
-    return _into_terminal_state(_without_horizon_endings(log, task.horizon), task)
+    return _into_terminal_state(_without_horizon_endings(log, task), task)
 
 
-def _without_horizon_endings(log: Log, horizon: int | None) -> Log:
+def _without_horizon_endings(log: Log, task: Task) -> Log:
     """If every episode that lasts until the horizon is marked as ending there, that ending is not the step's doing.
 
     Steps share their counts, so it would pass for a chance of ending at any step. Such a step keeps its next state
-    if endings are otherwise unknown. If not, it could hide a real ending, and only its reward is used.
+    if no other ends and `terminal` is declared. If not, it could hide a real ending, and only its reward is used.
     """
+    horizon = task.horizon
     if horizon is None or horizon == 1 or log.episode is None:
         return log
     step = pd.Series(log.episode).groupby(log.episode).cumcount().to_numpy()
@@ -30,7 +31,7 @@ def _without_horizon_endings(log: Log, horizon: int | None) -> Log:
         return log
     # A state that occurs at no earlier step may count as an ending, since nothing can follow it.
     last &= np.isin(log.state, log.state[step < horizon - 1])
-    hidden = last & log.terminated[~last].any()
+    hidden = last & (task.terminal is None or log.terminated[~last].any())
     return replace(log, terminated=log.terminated & ~last, next_state=np.where(hidden, -1, log.next_state))
 
 

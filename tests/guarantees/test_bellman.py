@@ -156,3 +156,39 @@ def test_the_third_radius_codes_endings_with_total_probability_1():
         best = xlogy(n := np.unique(2 * next_state + ended, return_counts=True)[1], n / 3).sum()
         total += np.exp(best + np.log(2) - radii.any_policy(sample_of(log, task), None, 0.0).pairs[0] + np.log(2))
     assert total == pytest.approx(1)
+
+
+def plain_backwards(counts, R, policy, radius):
+    """For (H, S) actions at γ = 0.9, and radii that broadcast to (H, S, A)."""
+    V = np.zeros(len(R))
+    radius = np.broadcast_to(radius, (len(policy), *R.shape))
+    for step in reversed(range(len(policy))):
+        V = np.array(
+            [worst_mean(counts[s, a], R[s, a] + 0.9 * V, radius[step, s, a]) for s, a in enumerate(policy[step])]
+        )
+    return V
+
+
+def test_a_horizon_shares_delta_among_its_steps():
+    _, R, counts = random_problem(0, 3, 2, n=40)
+    policy = np.array([[0, 1, 1], [1, 1, 0], [0, 0, 0], [1, 0, 1]])
+    guarantee = certify(Log.from_counts(counts), Task(0.9, horizon=4, reward=R), policy, delta=0.1)
+    V = plain_backwards(counts, R, policy, first_radius(40, 0.05 / 12))
+    np.testing.assert_allclose(guarantee.per_state, V, atol=1e-4)
+
+
+def test_a_learned_policy_pays_only_for_the_steps_after_each():
+    _, R, counts = random_problem(1, 3, 2, n=400)
+    fit = select(Log.from_counts(counts), Task(0.9, horizon=4, reward=R), delta=0.1)
+    second = first_radius(400, 0.05 / 24 / 8.0 ** np.array([3, 2, 1, 0]))[:, None, None]
+    V = plain_backwards(counts, R, fit.policy, np.minimum(second, third_radius(counts, 0.05 / 6)))
+    np.testing.assert_allclose(fit.guarantee.per_state, V, atol=1e-4)
+
+
+@pytest.mark.parametrize(("rewards", "lowest"), [((1, 2), 1), ((-1, 2), -1 - 0.5 - 0.25)])
+def test_with_no_data_a_horizon_s_bound_is_the_least_that_its_steps_can_pay(rewards, lowest):
+    """An episode may end after any step, which is the worst case only if all rewards are positive."""
+    log = Log.from_arrays([0], [0], [0], reward=[1])
+    guarantee = certify(log, Task(0.5, horizon=3, states=2, actions=2, start=0, reward_range=rewards), [1, 1])
+    assert guarantee.vacuous
+    assert guarantee.lower == pytest.approx(lowest)

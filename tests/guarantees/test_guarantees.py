@@ -9,7 +9,8 @@ from scipy import stats
 import audit
 from pbppl import InputError, Log, Task, certify, evaluate, read_log, select
 from pbppl.guarantees.betting import betting_bound
-from pbppl.guarantees.forecast import Forecast
+from pbppl.guarantees.forecast import Forecast, Heights, Rations
+from pbppl.guarantees.guess import Guess
 from pbppl.guarantees.replay import Replay
 from support import sample_of
 
@@ -43,6 +44,12 @@ def test_replay_gets_half_of_delta_and_only_the_held_out_returns(holdout):
     assert most_wealth(guarantee.lower) == pytest.approx(2 / 0.05, rel=1e-4)
 
 
+def replay_of(sample, policy, values, batch, heights):
+    rations = Rations(np.full(len(heights.mean), batch))
+    forecast = None if values is None else Forecast((Guess(values[None]),), heights, rations)
+    return Replay(sample, [(sample.declared, policy)], forecast, np.random.default_rng(0))
+
+
 @pytest.mark.parametrize("gamma", [0.6, 1])
 @pytest.mark.parametrize("guess", ["refitted", "true", "wild"])
 def test_replayed_returns_are_unbiased_and_bounded(gamma, guess):
@@ -50,11 +57,10 @@ def test_replayed_returns_are_unbiased_and_bounded(gamma, guess):
     domain, policy = replace(audit.GAMBLE, task=task), np.tile([0.7, 0.3], (6, 1))
     sample = sample_of(domain.sample(20_000, seed=0), task)
     V = {"wild": np.array([1.0, -1, 1, -1, 0, 0])}.get(guess, evaluate(task, domain.T, policy))
-    forecast = None if guess == "refitted" else Forecast(V, np.full(8, 3), sample.heights, 0.0)
-    replay = Replay(sample, policy[:4].ravel(), forecast, np.random.default_rng(0))
+    replay = replay_of(sample, policy[:4].ravel(), None if guess == "refitted" else V, 3, Heights(sample.heights, 0))
     G = replay.returns()[:4000]
-    assert G.min() >= -replay.margin - 1e-12
-    assert replay.base + G.mean() == pytest.approx(domain.value(policy), abs=3.5 * G.std() / np.sqrt(4000))
+    assert G.min() >= replay.floor - 1e-12
+    assert G.mean() == pytest.approx(domain.value(policy), abs=3.5 * G.std() / np.sqrt(4000))
     if (gamma, guess) == (1, "true"):
         assert G.var() < 0.7 * domain.value(policy) * (1 - domain.value(policy))
 
@@ -62,24 +68,19 @@ def test_replayed_returns_are_unbiased_and_bounded(gamma, guess):
 def test_a_step_that_takes_several_outcomes_uses_them_all_up():
     log = Log.from_arrays([0] * 6, [0] * 6, [1] * 6, reward=[0.3, 0.4, 0.5, 0.6, 0.7, 0.8])
     sample = sample_of(log, Task(1, states=2, actions=1, start=0, terminal=[1], return_range=(0, 1)))
-    replay = Replay(sample, np.ones(1), Forecast(np.zeros(2), np.array([3]), np.zeros(1), 0), np.random.default_rng(0))
-    np.testing.assert_allclose(replay.returns(), [0.4, 0.7, 0, 0, 0, 0])
+    replay = replay_of(sample, np.ones(1), np.zeros(2), 3, Heights(np.zeros(1), 0))
+    np.testing.assert_allclose(replay.returns(), [0.4, 0.7, 0, 0, 0, 0], atol=1e-12)
 
 
 def test_the_handicap_is_the_prior_s_surprise_at_the_heights():
     log = Log.from_arrays([0, 0, 0, 1], [0] * 4, [2, 2, 1, 2])
     sample = sample_of(log, Task(1, reward=np.ones((3, 1)), terminal=[2], start=0))
-    replay = Replay(
-        sample,
-        np.ones(2),
-        Forecast(np.zeros(3), np.ones(2, dtype=int), np.array([4.0, 2]), 2.0),
-        np.random.default_rng(0),
-    )
-    np.testing.assert_allclose(replay.returns(), [1, 1, 2, 0])
+    replay = replay_of(sample, np.ones(2), np.zeros(3), 1, Heights(np.array([4.0, 2]), 2.0))
+    np.testing.assert_allclose(replay.returns(), [1, 1, 2, 0], atol=1e-12)
     first, second = stats.nbinom(4, 0.5), stats.nbinom(2, 0.5)
     chances = [0.8 + 0.2 * first.sf(0), 0.8 + 0.2 * first.sf(1), 0.8 + 0.2 * first.sf(2), 0.2 * first.pmf(3)]
     expected = -np.log(chances) - np.array([0, 0, 1, 1]) * np.log(0.8 + 0.2 * second.sf(0))
-    np.testing.assert_allclose(replay.handicap(4), expected)
+    np.testing.assert_allclose(replay.stacks.handicap(), expected)
 
 
 @pytest.mark.parametrize("case", audit.CASES, ids=lambda case: case.__name__)
