@@ -46,7 +46,7 @@ def simulate(customers: int = 6000, months: int = 18, seed: int = 0) -> pd.DataF
         rows.append(pd.DataFrame(columns))
         left[here] = rng.random(len(here)) < CHURN[usage[here], offer]
         usage[here] = np.clip(usage[here] + draw(DRIFT[offer]) - 1, 0, 2)
-    return pd.concat(rows).sample(frac=0.999, random_state=seed)  # A few rows got lost, which leaves gaps.
+    return pd.concat(rows).sample(frac=1, random_state=seed)
 
 
 def main() -> None:

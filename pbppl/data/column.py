@@ -193,7 +193,9 @@ class Column:
             months = not self.typed and matching(texts, dates.DOTTED_MONTH).all()
             dated = bool(months or np.isnan(parsed.numbers).sum() > len(texts) / 2)
             parsed = dates.parse_dates(texts.to_pylist(), self.title) if dated else parsed
-            times = Times(self._undoubted(parsed), dated, parsed.warnings)
+            times = Times(
+                self.by_row(parsed.numbers, np.nan) if optional else self._undoubted(parsed), dated, parsed.warnings
+            )
         bad = ~np.isfinite(times.values)
         if optional and bad.any():
             return Times(np.where(bad, np.nan, times.values), times.dated)

@@ -144,7 +144,8 @@ class Log(Records):
     @property
     def warnings(self) -> list[str]:
         """What was assumed in reading it, and labels that look like slips. A fit repeats them."""
-        return [*self.reading_warnings, *label_warnings(self.states, "state"), *label_warnings(self.actions, "action")]
+        slips = [*label_warnings(self.states, "state"), *label_warnings(self.actions, "action")]
+        return [*filter(None, [self.selection_bias]), *self.reading_warnings, *slips]
 
     def decisions(self) -> "Log":
         """The log as one-step decisions, with the rows that gave no transition for want of a next state."""

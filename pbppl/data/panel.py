@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pbppl.arrays import Bools
+from pbppl.arrays import Bools, Ints
+from pbppl.data.censoring import Timeline, ages, common_breaks, end_together
 from pbppl.data.column import Times, objects
 from pbppl.data.dates import DAY
 from pbppl.data.labelling import by_appearance, identifiers, label_indices, state_indices
@@ -16,9 +17,6 @@ from pbppl.data.rows import Rows
 from pbppl.data.transitions import time_order
 from pbppl.errors import LogError
 from pbppl.labels import key, plain, plural
-
-#: An interval is a gap from this many times the shortest. Months of 28 and of 31 days are both one step.
-_GAP = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +27,7 @@ class Panel:
         rows: A record for each row, with no next state yet, and with −1 and NaN for an empty action and reward.
             Its `episode` indexes `names`.
         timed: Whether the times are a column. If not they count each episode's rows.
-        resumed: (N,) rows whose episode goes on in rows that a filter removed.
+        resumed: (N,) rows whose episode's next row was removed by a filter.
         columns: The names of the action's and the reward's column.
     """
 
@@ -52,9 +50,7 @@ class Panel:
         episode, names = source.episodes()
         # Rows are counted before filtering, so that one filtered out leaves a gap.
         times = source.times() or Times(_unfiltered(source).query("kept")["time"].to_numpy(float), False)
-        resumed = np.zeros(len(state), dtype=bool)
-        if last != "truncated" and source.kept is not None:
-            resumed = _resumed(_unfiltered(source))
+        resumed = np.zeros(len(state), dtype=bool) if source.kept is None else _resumed(_unfiltered(source))
         reward = roles["reward"][0].numbers(optional=True) if "reward" in roles else None
         terminated = source.flags("terminated")
         truncated = source.flags("truncated")
@@ -75,6 +71,7 @@ class Panel:
             propensity=source.propensities(needed=(action >= 0) & (reward is None or ~np.isnan(reward))),
             named_episodes="episode" in roles,
             assumed_one_run=not ({"episode", "time"} & roles.keys() or terminated.any() or truncated.any()),
+            selection_bias=source.selection_bias,
         )
         columns = roles["action"][0].name, roles["reward"][0].name if "reward" in roles else ""
         return cls(rows, names, times, "time" in roles, truncated, resumed, last, columns)
@@ -94,12 +91,16 @@ class Panel:
             )
             return None, (warning,) if first.times.dated and shared else ()
         episode = np.concatenate([codes[first.rows.episode], codes[len(first.names) :][then.rows.episode]])
+        truncated = first.truncated.copy()
+        if not shared and first.last != "terminated":  # The later log is of others, and can't say who left.
+            timeline = first._timeline()
+            truncated[timeline.order[timeline.last_period & timeline.final]] = True
         both = replace(
             then,
             rows=replace(Records.concatenated([first.rows, then.rows]), episode=episode),
             names=names,
             times=Times(np.concatenate([first.times.values, then.times.values]), first.times.dated),
-            truncated=np.concatenate([first.truncated, then.truncated]),
+            truncated=np.concatenate([truncated, then.truncated]),
             resumed=np.concatenate([first.resumed, then.resumed]),
         )
         return both, ()
@@ -108,89 +109,192 @@ class Panel:
         """Every row that has an action and its reward, in the source's order unless a calendar gives another."""
         rows = self.rows
         assert rows.episode is not None
+        time = self.times.values
         acted = rows.action >= 0
-        complete = acted if rows.reward is None else acted & ~np.isnan(rows.reward)
-        used = np.flatnonzero(complete)
-        if self.timed and (not rows.named_episodes or time_order(rows.episode, self.names, self.times, rows.place)[1]):
-            used = used[np.lexsort((self.times.values[used], rows.source_of(used)))]
-        skipped = {"with no action": int((~acted).sum()), "with no reward": int((acted & ~complete).sum())}
-        episode = by_appearance(rows.episode[used])[0]
-        return replace(rows.take(used), episode=episode, skipped=added(rows.skipped, skipped)).decisions()
+        unpaid = acted & (rows.reward is not None and np.isnan(rows.reward))
+        paid = acted & ~unpaid
+        # If only the latest period lacks rewards, all of it goes, since those that came in may be of one kind.
+        first_unpaid = time[unpaid].min(initial=np.inf)
+        earlier = paid & (time < first_unpaid)
+        pending = earlier.any() and time[paid].max() <= first_unpaid
+        used = np.flatnonzero(earlier if pending else paid)
+        if self.timed and (not rows.named_episodes or self._timeline().calendar):
+            used = used[np.lexsort((time[used], rows.source_of(used)))]
+        bias = None
+        if unpaid.any() and not pending:
+            bias = (
+                f"Decisions with no reward are left out ({self._instances(np.flatnonzero(unpaid))}), which biases the "
+                "log if that depends on how they turned out. Fill the rewards in, with 0 where nothing came of it."
+            )
+        skipped = {
+            "with no action": int((~acted).sum()),
+            "with no reward": int(unpaid.sum()),
+            "as recent as those with no reward": int(paid.sum()) - len(used),
+        }
+        return replace(
+            rows.take(used),
+            episode=by_appearance(rows.episode[used])[0],
+            skipped=added(rows.skipped, skipped),
+            selection_bias=rows.selection_bias or bias,
+        ).decisions()
 
     def transitions(self) -> Records:
         """Pair each row with the next of its episode."""
         rows = self.rows
-        assert rows.episode is not None
-        if self._may_be_single_decisions() and pd.Index(self.times.values).has_duplicates:
-            warning = (
-                f"Times repeat in {rows.origins[0].name} and no episode is named, so no row has a next one. Unless "
-                "each row is a decision on its own, name the column that tells episodes apart as `episode`."
-            )
-            skipped = added(rows.skipped, {"with no next state": len(rows.state)})
-            nothing = rows.take(np.arange(0)).pruned()
-            return replace(nothing, skipped=skipped, reading_warnings=(*rows.reading_warnings, warning))
-        if self.timed:
-            order, calendar = time_order(rows.episode, self.names, self.times, rows.place)
-        else:
-            order = np.argsort(rows.episode, kind="stable")
-            calendar = False
-        time = self.times.values[order]
-        same = np.diff(rows.episode[order]) == 0
-        step = np.diff(time)[same].min(initial=np.inf) if self.timed else 1.0
-        follows = np.append(same & (np.diff(time) < _GAP * step), False)
-        final = np.append(~same, True)
-        warnings = self._uneven_times(int(same.sum()), int(follows.sum()), step)
-
+        single = rows.reward is not None and not rows.named_episodes and self.last == "truncated"
+        if single and pd.Index(self.times.values).has_duplicates:
+            return self._unpaired()
+        timeline = self._timeline()
+        order = timeline.order
         truncated = self.truncated[order]
-        stops = final & ~truncated & ~self.resumed[order] & ~rows.terminated[order]
-        at_the_end = stops & (time >= time.max() - (step / 2 if step < np.inf else 0))
-        ends = stops & ~(at_the_end & (self.last == "churn")) & (self.last != "truncated")
-        if calendar:
-            warnings += self._doubtful_last(int(stops.sum()), int(at_the_end.sum()))
+        stops = timeline.final & ~truncated & ~self.resumed[order] & ~rows.terminated[order]
+        ends = stops & (self.last != "truncated") & ~(timeline.last_period & (self.last == "churn"))
         # A row with no action only says where the step before it led. Any other after an ending starts afresh.
-        leads_to_bare = follows & (np.roll(rows.action[order], -1) < 0)
-        terminated = rows.terminated[order] | ends
-        terminated |= leads_to_bare & np.roll(terminated, -1)
-        follows &= ~(terminated | truncated) | leads_to_bare
-        outcome = np.roll(leads_to_bare & (terminated | truncated), 1)
-        used = np.flatnonzero((follows | terminated) & ~outcome)
-        if calendar:
-            used = used[np.argsort(time[used], kind="stable")]
+        acted = rows.action[order] >= 0
+        leads_to_bare = timeline.followed & ~np.roll(acted, -1)
+        terminated = rows.terminated[order] | (ends & acted)
+        terminated |= leads_to_bare & np.roll(terminated | ends, -1)
+        paired = timeline.followed & (~(terminated | truncated) | leads_to_bare)
+        complete = (paired | terminated) & ~np.roll(leads_to_bare & (terminated | truncated), 1)
+
+        censored = acted & ~paired & ~terminated
+        age = np.where(acted, ages(paired), -1)
+        breaks = common_breaks(timeline, paired, censored)
+        if self._truncates_whatever_the_outcome() and (censored & truncated).any():
+            breaks |= truncated & ~paired
+        # Without the source's very last row, the log merely stops a step sooner.
+        lost = censored & ~breaks & (order < len(order) - 1)
+        oldest = age == age.max()
+        if lost.any() and (oldest & (timeline.final | truncated))[lost].all():  # A limit on the episodes' length.
+            breaks |= oldest
+            lost &= ~oldest
+        bias = self._false_endings(timeline, ends, terminated, age)
+        bias = bias or self._lost_steps(timeline, lost, stops, terminated)
+        warnings = self._uneven_times(timeline) + (() if bias else self._doubtful_last(timeline, stops))
+
+        used = np.flatnonzero(complete & ~(breaks & terminated.any()))
+        if timeline.calendar:
+            used = used[np.argsort(timeline.time[used], kind="stable")]
         used = used[np.argsort(rows.source_of(order[used]), kind="stable")]
+        skipped = {
+            "with no next state": int((~complete).sum()),
+            "left out where the log breaks off, so as not to favour endings": int(complete.sum()) - len(used),
+        }
         records = replace(
             rows.take(order[used]),
-            next_state=np.where(follows, np.roll(rows.state[order], -1), np.int32(UNRECORDED))[used],
+            next_state=np.where(paired, np.roll(rows.state[order], -1), np.int32(UNRECORDED))[used],
             terminated=terminated[used],
-            episode=by_appearance(np.cumsum(np.append(False, ~follows[:-1]))[used])[0],
-            skipped=added(rows.skipped, {"with no next state": len(order) - len(used)}),
+            episode=by_appearance(np.cumsum(np.append(False, ~paired[:-1]))[used])[0],
+            skipped=added(rows.skipped, skipped),
             reading_warnings=rows.reading_warnings + warnings,
+            selection_bias=rows.selection_bias or bias,
         )
         self._require_values(records)
         return records.pruned()
 
-    def _may_be_single_decisions(self) -> bool:
-        return self.rows.reward is not None and not self.rows.named_episodes and self.last == "truncated"
+    def _timeline(self) -> Timeline:
+        episode = self.rows.episode
+        assert episode is not None
+        if self.timed:
+            order, calendar = time_order(episode, self.names, self.times, self.rows.place)
+        else:
+            order = np.argsort(episode, kind="stable")
+            calendar = False
+        time = self.times.values[order]
+        same = np.diff(episode[order]) == 0
+        step = np.diff(time)[same].min(initial=np.inf) if self.timed else 1.0
+        return Timeline(order, time, np.append(~same, True), step, calendar)
 
-    def _uneven_times(self, intervals: int, steps: int, step: float) -> tuple[str, ...]:
-        if not self.timed or steps >= intervals / 2:
+    def _unpaired(self) -> Records:
+        rows = self.rows
+        warning = (
+            f"Times repeat in {rows.origins[0].name} and no episode is named, so no row has a next one. Unless "
+            "each row is a decision on its own, name the column that tells episodes apart as `episode`."
+        )
+        return replace(
+            rows.take(np.arange(0)).pruned(),
+            skipped=added(rows.skipped, {"with no next state": len(rows.state)}),
+            reading_warnings=(*rows.reading_warnings, warning),
+        )
+
+    def _truncates_whatever_the_outcome(self) -> bool:
+        """It does if some endings are marked truncated too, or if endings are known only by who is absent."""
+        endings = self.truncated[self.rows.terminated]
+        return bool(endings.any() and not endings.all()) if len(endings) else self.last == "churn"
+
+    def _false_endings(self, timeline: Timeline, ends: Bools, terminated: Bools, age: Ints) -> str | None:
+        """What is wrong if `last` takes for endings the rows at which observation stops."""
+        if not ends.any():
+            return None
+        pair = (self.rows.state.astype(np.int64) * (len(self.rows.actions) + 1) + self.rows.action)[timeline.order]
+        for rows, place, mend in (
+            (timeline.last_period & (age >= 0), "at the log's last time", "use last='churn'"),
+            (age == age.max(), f"after {plural(age.max() + 1, 'step')}", "mark those rows in a column `truncated`"),
+        ):
+            if (rows & ends).any() and end_together(rows, terminated, pair):
+                return (
+                    f"With last={self.last!r}, all {plural(rows.sum(), 'episode')} still there {place} end at once, "
+                    f"which their states don't explain and which biases the log. If observation merely stops there, "
+                    f"{mend}. If they do end then, make the step part of the state."
+                )
+        return None
+
+    def _lost_steps(self, timeline: Timeline, lost: Bools, stops: Bools, terminated: Bools) -> str | None:
+        """What is wrong if the rows that lack a next state may do so because of their outcome."""
+        order = timeline.order
+        if (filtered := lost & self.resumed[order]).any():
+            return (
+                f"Steps are left out because `where` removes the row that they led to "
+                f"({self._instances(order[filtered])}), which biases the log. Filter on whole episodes or on `time`, "
+                "or give each row its `next_state` first."
+            )
+        if terminated.any() and (gaps := lost & ~timeline.final & ~self.truncated[order]).any():
+            return (
+                f"Steps before a gap in time are left out ({self._instances(order[gaps])}), but never one that ended, "
+                "which biases the log towards endings. Add the missing rows, or give each row its `next_state`. "
+                "If an episode ended there and came back, mark that row in a column `terminated`."
+            )
+        if terminated.any() and lost.any():
+            return (
+                f"Episodes are cut off at different times, and their last steps are left out "
+                f"({self._instances(order[lost])}) unless they ended, which biases the log towards endings. Name a "
+                "column of dates as `time`; or mark as `truncated` each row at which observation stopped, even if it "
+                "ended; or give each row its `next_state`."
+            )
+        if timeline.calendar and (early := lost & stops).sum() > 1:
+            return (
+                f"Episodes stop before the log's last time, and their last steps are left out "
+                f"({self._instances(order[early])}), which biases the log if they ended. If they left for good, use "
+                "last='churn' (--last churn). If they were only cut short, mark those rows in a column `truncated`."
+            )
+        return None
+
+    def _instances(self, rows: Ints) -> str:
+        return f"{len(rows):,}, the first at {self.rows.place(int(rows.min()))}"
+
+    def _uneven_times(self, timeline: Timeline) -> tuple[str, ...]:
+        gaps = int((~timeline.final & ~timeline.followed).sum())
+        if not self.timed or gaps <= timeline.followed.sum():
             return ()
-        length = f"{step / DAY:.4g} days" if self.times.dated else f"{step:.4g}"
+        length = f"{timeline.step / DAY:.4g} days" if self.times.dated else f"{timeline.step:.4g}"
         return (
             f"The times are uneven. One step is taken to last {length}, the shortest interval, so "
-            f"{plural(intervals - steps, 'longer one')} count as gaps, and the rows before those are unused. If every "
+            f"{plural(gaps, 'longer one')} count as gaps, and the rows before those are unused. If every "
             "row is the next step, number each episode's rows and give that as `time`.",
         )
 
-    def _doubtful_last(self, stops: int, at_the_end: int) -> tuple[str, ...]:
+    def _doubtful_last(self, timeline: Timeline, stops: Bools) -> tuple[str, ...]:
         """A warning if the episodes that stop with no flag suggest another `last`."""
-        if self.last == "terminated" and at_the_end > 1:
+        late = int((stops & timeline.last_period).sum())
+        early = int(stops.sum()) - late
+        if timeline.calendar and self.last == "terminated" and late > 1:
             return (
-                f"{plural(at_the_end, 'episode')} of {len(self.names):,} are still there at the log's last time, and "
+                f"{plural(late, 'episode')} of {len(self.names):,} are still there at the log's last time, and "
                 "last='terminated' ends them too. If the export merely stops there, use last='churn'.",
             )
-        if self.last == "truncated" and stops - at_the_end > 1 and not self.rows.terminated.any():
+        if timeline.calendar and self.last == "truncated" and early > 1 and not self.rows.terminated.any():
             return (
-                f"{plural(stops - at_the_end, 'episode')} of {len(self.names):,} stop before the log's last time, and "
+                f"{plural(early, 'episode')} of {len(self.names):,} stop before the log's last time, and "
                 "are read as cut short, so nothing ever ends. If they left for good, use last='churn' (--last churn).",
             )
         return ()
@@ -221,7 +325,7 @@ def _unfiltered(source: Rows) -> pd.DataFrame:
 
 def _resumed(rows: pd.DataFrame) -> Bools:
     """If an episode's name and time recur, names are only unique within what the filter keeps, and say nothing."""
-    kept = rows[rows["kept"]]
     if rows.dropna().duplicated(["episode", "time"]).any():
-        return np.zeros(len(kept), dtype=bool)
-    return (kept["time"] < rows.groupby("episode")["time"].transform("max")[rows["kept"]]).to_numpy()
+        return np.zeros(rows["kept"].sum(), dtype=bool)
+    next_kept = rows.dropna().sort_values("time").groupby("episode")["kept"].shift(-1, fill_value=True)
+    return ~next_kept.reindex(rows.index[rows["kept"]], fill_value=True).to_numpy(bool)

@@ -40,7 +40,7 @@ def read_log(
             Without a next state, the episode's next row supplies it, and a gap in time splits
             the episode. `None` ignores a column that happens to have a role's name. The role `propensity`,
             the chance that the logged action had, is read only if it is named.
-        where: Maps a column to the value, or the values, to keep.
+        where: Maps a column to the value, or the values, to keep. A filter on an outcome voids the guarantees.
         last: Without a next state, what an episode's final row is: ``"truncated"`` (unused, and counted),
             ``"terminated"``, or ``"churn"``, which is terminated unless it falls on the log's last time.
         encoding: A text file's encoding, such as ``"cp1250"``, if it is not UTF-8, UTF-16 or Windows-1252.
@@ -100,7 +100,8 @@ def _reduced(table: PartitionedTable, request: Request) -> Records:
         raise LogError(f"The log is empty: {why_empty or f'{table.name} has no rows. Give at least one transition.'}")
     kept = {name: frozenset(map(match_key, values)) for name, values in request.filters.items()}
     origin = Origin(table.name, "record", range(0), table.identity, kept)
-    return replace(counts, origins=(origin,), skipped=skipped)
+    bias = request.selection_bias() if "filtered out" in skipped else None
+    return replace(counts, origins=(origin,), skipped=skipped, selection_bias=bias)
 
 
 def _tally(request: Request, partition: Table) -> _Tally:

@@ -30,6 +30,7 @@ class Records:
         spread: (N, 3) if reduced, the least, the greatest and the variance of the rewards that `reward` averages.
         named_episodes: Whether the source said which rows share an episode. If not, that was inferred.
         assumed_one_run: Whether nothing in the source marked an episode, a time or a next state.
+        selection_bias: If steps were kept or lost by their outcomes, the cause and the mend. No guarantee then holds.
     """
 
     states: Labels
@@ -50,6 +51,7 @@ class Records:
     propensity: Floats | None = None
     named_episodes: bool = True
     assumed_one_run: bool = False
+    selection_bias: str | None = None
 
     @classmethod
     def of(cls, records: "Records") -> Self:
@@ -83,6 +85,7 @@ class Records:
             state_columns=next((part.state_columns for part in reversed(parts) if part.state_columns), ()),
             named_episodes=any(part.named_episodes for part in parts),
             assumed_one_run=any(part.assumed_one_run for part in parts),
+            selection_bias=next((part.selection_bias for part in parts if part.selection_bias), None),
         )
 
     @property

@@ -103,6 +103,16 @@ class Request:
         """The columns of these roles that are filtered on."""
         return [name for role in roles for name in self.roles.get(role, ()) if name in self.filters]
 
+    def selection_bias(self) -> str | None:
+        """What is wrong if a filter on an outcome removes rows. A step that ended may never be marked truncated."""
+        flags = ("terminated", "truncated") if "terminated" in self.roles else ()
+        if not (outcomes := self.filtered("reward", "next_state", *flags)):
+            return None
+        return (
+            f"The filter on {outcomes[0]!r} keeps steps by how they turned out, which biases the log. "
+            "Filter only on what was known before each decision."
+        )
+
     def unused_flags(self, table: Table) -> tuple[str, ...]:
         """A warning if a column seems to say where episodes end, and is not read."""
         found = [name for word in ("done", "dones", "terminal") for name in table.matching(word)]
@@ -133,6 +143,7 @@ class Rows:
     Attributes:
         unfiltered, kept: The rows before filtering and a mask of those kept, if a filter removed any.
         why_empty: Why no row is left, if none is.
+        selection_bias: As for `Records`.
     """
 
     roles: Roles
@@ -142,6 +153,7 @@ class Rows:
     unfiltered: Roles | None = None
     kept: Bools | None = None
     why_empty: str = ""
+    selection_bias: str | None = None
 
     @classmethod
     def of(cls, table: Table, request: Request) -> "Rows":
@@ -164,7 +176,9 @@ class Rows:
         if not why_empty:
             _refuse_totals(roles)
         rows = cls(_take(roles, kept), skipped, table.warnings, request.date_format, why_empty=why_empty)
-        return rows if kept.all() else replace(rows, unfiltered=roles, kept=kept)
+        return (
+            rows if kept.all() else replace(rows, unfiltered=roles, kept=kept, selection_bias=request.selection_bias())
+        )
 
     @property
     def origin(self) -> Origin:

@@ -48,6 +48,7 @@ def from_transitions(rows: Rows) -> Records:
         state_columns=tuple(column.name for column in roles["state"]),
         propensity=rows.propensities(needed=True),
         named_episodes="episode" in roles,
+        selection_bias=rows.selection_bias,
     )
     over = terminated | rows.flags("truncated")
     if times:

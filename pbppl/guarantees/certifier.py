@@ -127,6 +127,8 @@ class Certifier:
         log = self.study.ordering.log
         task = self.study.declared
         resolved = self.study.whole.task
+        if log.selection_bias:
+            raise Undeclared(log.selection_bias)
         if not log.reduced:
             return DeclaredTask.of(task, resolved, log, sign)
         if task.shape[0] is None:  # Undeclared states share δ by their order of discovery.

@@ -23,7 +23,7 @@ class Guarantee:
         method: The bound that gave it: "bellman" or "replay"; or "none".
         assumptions: What it rests on. The prior's being right is not among them.
         vacuous: Whether it says no more than the task does without any log.
-        reason: Without a bound, what to declare to get one.
+        reason: Without a bound, what to declare or mend to get one.
         warnings: From `certify`, what was assumed or left out in reading the log.
         per_state: (S,) lower bounds on each state's value, which hold together with `lower`.
     """

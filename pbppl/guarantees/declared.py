@@ -15,7 +15,7 @@ from pbppl.task import Task
 
 
 class Undeclared(Exception):
-    """No guarantee can be given. The message says what to declare."""
+    """No guarantee can be given. The message says what to declare, or what to mend in the log."""
 
 
 @dataclass(frozen=True, eq=False)

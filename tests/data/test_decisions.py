@@ -105,7 +105,7 @@ def test_propensities_follow_their_rows():
     assert percent.decisions().propensity.tolist() == CHANCES
     filtered = read_log(table, columns=NAMED, where={"action": "x"})
     assert filtered.propensity is None
-    assert "drop that filter" in filtered.warnings[0]
+    assert "drop that filter" in filtered.warnings[-1]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from support import load
 
 SHOP = load("examples/customers/make_spreadsheet.py")
 COLUMNS = {"episode": "Customer", "time": "Month", "state": ["Plan", "Usage"], "action": "Offer", "reward": "Margin"}
-ROWS = SHOP["simulate"](60, 15).sample(frac=0.95, random_state=0)
+WHOLE = SHOP["simulate"](60, 15)
+ROWS = WHOLE.sample(frac=0.95, random_state=0)
 
 
 def steps(log):
@@ -34,7 +35,8 @@ def test_rows_are_paired_as_by_hand_in_one_file_or_month_by_month(last):
     log = read_log(ROWS, columns=COLUMNS, last=last)
     assert steps(log) == by_hand(ROWS, last)
     assert len(log) + log.skipped["with no next state"] == len(ROWS)
-    assert any("last='churn'" in warning for warning in log.warnings) == (last != "churn")
+    warnings = read_log(WHOLE, columns=COLUMNS, last=last).warnings
+    assert ["last='churn'" in warning for warning in warnings] == [True] * (last != "churn")
     assert read_log(ROWS.sort_values("Margin"), columns=COLUMNS, last=last).digest() == log.digest()
 
     cuts = np.searchsorted(np.sort(ROWS.Month.unique())[-2:], ROWS.Month, side="right")
@@ -45,9 +47,9 @@ def test_rows_are_paired_as_by_hand_in_one_file_or_month_by_month(last):
 
 
 def test_churn_is_not_suggested_where_nobody_leaves_unexplained():
-    final = ROWS.Month == ROWS.groupby("Customer").Month.transform("max")
-    stayers = ROWS[ROWS.groupby("Customer").Month.transform("max") == ROWS.Month.max()]
-    for rows in (stayers, ROWS.assign(terminated=final), ROWS.assign(truncated=final)):
+    final = WHOLE.Month == WHOLE.groupby("Customer").Month.transform("max")
+    stayers = WHOLE[WHOLE.groupby("Customer").Month.transform("max") == WHOLE.Month.max()]
+    for rows in (stayers, WHOLE.assign(terminated=final), WHOLE.assign(truncated=final)):
         assert read_log(rows, columns=COLUMNS).warnings == []
 
 
@@ -74,9 +76,9 @@ def test_one_month_alone_is_no_log_to_fit():
     ],
 )
 def test_spellings_of_dates(tmp_path, form):
-    ROWS.to_csv(tmp_path / "log.csv", date_format=form)
+    WHOLE.to_csv(tmp_path / "log.csv", date_format=form)
     log = read_log(tmp_path / "log.csv", columns=COLUMNS, last="churn")
-    assert log.digest() == read_log(ROWS, columns=COLUMNS, last="churn").digest()
+    assert log.digest() == read_log(WHOLE, columns=COLUMNS, last="churn").digest()
     assert ["ambiguous" in warning for warning in log.warnings] == [True] * form.startswith(("%d/", "%m/"))
 
 
