@@ -1,7 +1,7 @@
 """`certify`: a guarantee for a policy that was chosen without this log."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,27 +9,48 @@ import numpy as np
 from pbppl import checks
 from pbppl.data import Log
 from pbppl.errors import PolicyError
+from pbppl.evaluation.estimates import Estimate, Improvement
+from pbppl.evaluation.held_out import for_fixed_policy
 from pbppl.guarantees import Guarantee
 from pbppl.guarantees.certifier import Certifier
+from pbppl.guarantees.checks import check_log
 from pbppl.labels import Labels, plain, plural
 from pbppl.options import check_delta
 from pbppl.problem import pair_probabilities
 from pbppl.problem.overlap import overlap
-from pbppl.problem.policies import by_label, mappings
+from pbppl.problem.policies import Baseline, by_label, mappings
 from pbppl.problem.study import Study
 from pbppl.results import Fit
 from pbppl.task import Task
 
 
-def certify(log: Log, task: Task, policy: Any, *, delta: float = 0.05, split: str = "time", seed: int = 0) -> Guarantee:
-    """A lower bound on a policy's true value, which holds with probability 1 − δ.
+@dataclass(frozen=True, eq=False)
+class Certificate(Guarantee):
+    """A `Guarantee`, with the estimates of the policy's `value` and, given a baseline, of its `improvement`."""
+
+    value: Estimate = field(kw_only=True)
+    improvement: Improvement | None = None
+
+
+def certify(
+    log: Log,
+    task: Task,
+    policy: Any,
+    baseline: Any = None,
+    *,
+    delta: float = 0.05,
+    split: str = "time",
+    seed: int = 0,
+) -> Certificate:
+    """A lower bound on a policy's true value, which holds with probability 1 − δ, and estimates of its value and gain.
 
     Args:
         log: Past decisions, by any policy.
         task: Needs `reward`, `reward_range` or `return_range`.
         policy: In any form that `evaluate` takes. It must have been chosen without this log.
+        baseline: What it should improve on: another such policy, or ``"logged"`` for the log's action frequencies.
         split: ``"time"`` replays the log in its order, and ``"episodes"`` shuffles independent episodes first.
-        seed: Fixes the replay. Choose it before looking at the result.
+        seed: Fixes the replay and the folds. Choose it before looking at the result.
 
     Example:
         >>> from pbppl import domains
@@ -43,21 +64,30 @@ def certify(log: Log, task: Task, policy: Any, *, delta: float = 0.05, split: st
     labelled = by_label(policy)
     shape = _array_shape(labelled, task)
     study = Study.of(log, _with_policy_labels(task, log, labelled), split=split, seed=seed, shape=shape)
-    if isinstance(policy, Fit) and (how := overlap(log, policy._assessment.study.fitted_log)):
-        raise PolicyError(
-            f"This fit was made from a log that overlaps this one: {how}. "
-            "Certify it on new data, or read `fit.guarantee`."
-        )
+    for fit in (policy, baseline):
+        if isinstance(fit, Fit) and (how := overlap(log, fit._assessment.study.fitted_log)):
+            raise PolicyError(
+                f"This fit was made from a log that overlaps this one: {how}. "
+                "Certify it on new data, or read `fit.guarantee`."
+            )
     layout = study.problem.layout
     pairs = pair_probabilities(layout, labelled, partial=task.shape[0] is None)
-    guarantee = Certifier(replace(study, declared=replace(task, allowed=study.declared.allowed))).fixed(pairs, delta)
-    warnings = list(study.warnings)
+    certifier = Certifier(replace(study, declared=replace(task, allowed=study.declared.allowed)))
+    other = Baseline.of(by_label(baseline), study.problem)
+    estimates = for_fixed_policy(study, pairs, other)
+    log_checks = check_log(study.ordering.log, layout)
+    improvement = None
+    if other is not None and estimates.gain is not None:
+        improvement = estimates.gain.as_gain(delta, certifier.fixed_gain(pairs, other, delta), log_checks)
+    warnings = [*study.warnings, *(check.warning for check in log_checks if check.warning)]
     if undecided := int((~layout.terminal).sum()) - len(np.unique(layout.state[np.nonzero(pairs)[-1]])):
         warnings.append(
-            f"The policy has no action in {plural(undecided, 'state')} of the log, which count as the worst. "
-            "Give it one there."
+            f"The policy has no action in {plural(undecided, 'state')} of the log, which count as the worst in the "
+            "guarantee, and as the log's own choices in the estimates. Give it one there."
         )
-    return replace(guarantee, warnings=tuple(warnings))
+    guarantee = replace(certifier.fixed(pairs, delta), warnings=tuple(warnings))
+    value = estimates.value.as_value(delta, study.problem.declared_value_range)
+    return Certificate(**vars(guarantee), value=value, improvement=improvement)
 
 
 def _array_shape(policy: Any, task: Task) -> tuple[int, ...]:

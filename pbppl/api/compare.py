@@ -38,8 +38,8 @@ def compare(
 ) -> Comparison:
     """Fit each prior, and none, to one log, and rank them.
 
-    All share one task and one split. Each guarantee is at δ divided by the number of entries, so the
-    winner's holds at δ. Evidence ranks them, unless one is on `Q`: then cross-validated value does.
+    All share one task and one split. Each verdict and guarantee is at δ divided by the number of entries, so the
+    winner's hold at δ. Evidence ranks them, unless one is on `Q`: then cross-validated value does.
     A prior that fails is reported in the table, and the others go on.
 
     Args:
@@ -94,6 +94,7 @@ def compare(
 def _entry(study: Study, model: Prior | None, options: Options, rivals: int) -> tuple[Fit, dict[str, float]]:
     """A fit, and its row of the table."""
     fit = Fit(assess(study, model, options, learn(study.problem, model, options), rivals))
+    _ = fit.improvement, fit.value  # A worker should do the folds too.
     return fit, {
         "objective": fit.objective,
         "trust": fit.lam,

@@ -1,6 +1,7 @@
 """`select`: from a log, a task and a prior to a fit."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 from pbppl.bounds import Bound
@@ -8,6 +9,7 @@ from pbppl.data import Log
 from pbppl.evaluation.assessment import assess
 from pbppl.learning import learn
 from pbppl.options import Options
+from pbppl.parallel import check_executor
 from pbppl.priors.base import Prior
 from pbppl.priors.model import as_prior
 from pbppl.problem.study import Study
@@ -32,6 +34,7 @@ def select(
     k: float | None = None,
     c: float | None = None,
     seed: int = 0,
+    executor: Executor | None = None,
 ) -> Fit:
     """Choose how far to trust a prior, and plan with the result.
 
@@ -48,15 +51,17 @@ def select(
             1 by default, and 0 for the paper's bound.
         baseline: What to improve on: ``"logged"`` for the log's action frequencies, which estimate current
             practice; a policy in any form that `evaluate` takes; or `None`.
-        delta: The failure probability of every bound. Credible intervals cover 1 − δ.
-        holdout: The share of the log that is kept for the guarantee and never fitted. With 0 the
-            guarantee pays for the choice of policy, and is much looser.
+        delta: The failure probability of every bound. Intervals cover 1 − δ.
+        holdout: The share of the log that is kept for the estimates and the guarantee, and never fitted. With 0
+            the estimates are cross-fitted, and the guarantee pays for the choice of policy, and is much looser.
         split: ``"time"`` holds out the log's end, and ``"episodes"`` shuffles independent episodes first.
         engine: ``"auto"`` is exact where it can be, and else runs NUTS on what can't be integrated out.
             ``"exact"``, ``"nuts"`` and ``"svi"`` insist.
-        draws: Posterior draws behind intervals and the paper's bounds. By default 1,000, and fewer for a large problem.
+        draws: Posterior draws behind the model's own intervals and the paper's bounds. By default 1,000,
+            and fewer for a large problem.
         k, c: The constants of Theorems 2 and 3. By default the proven ones; bolder ones make the objective a score.
-        seed: Fixes the draws, the shuffle and the replay.
+        seed: Fixes the draws, the shuffle, the folds and the replay.
+        executor: Any `concurrent.futures` executor, or Dask's, to fit the folds side by side. The result is the same.
 
     Example:
         >>> from pbppl import domains
@@ -66,11 +71,12 @@ def select(
         True
     """
     options = Options(bound, lam, caution, baseline, delta, holdout, split, engine, draws, k, c, seed)
+    check_executor(executor)
     model = None if prior is None else as_prior(prior)
     study = study_for(log, task, [model] if model else [], options)
     learned = learn(study.problem, model, options)
     options.refuse_unused_constant(learned.posterior.belief.site)
-    return Fit(assess(study, model, options, learned))
+    return Fit(assess(study, model, options, learned, executor=executor))
 
 
 def study_for(log: Log, task: Task, priors: Sequence[Prior], options: Options) -> Study:

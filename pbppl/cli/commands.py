@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pbppl.api import certify, compare, select
 from pbppl.cli.inputs import load_job, load_options, load_priors
-from pbppl.cli.outputs import Folder, guarantee_json, open_folder, show, write_files
+from pbppl.cli.outputs import Folder, estimate_json, guarantee_json, open_folder, show, write_files
 from pbppl.results import load
-from pbppl.results.formatting import guarantee_text
+from pbppl.results.formatting import estimate_lines, guarantee_text
 from pbppl.results.summary import laid_out
 
 
@@ -38,10 +38,12 @@ def run_certify(arguments: argparse.Namespace) -> None:
     policy = arguments.policy_action if arguments.policy is None else job.policy(arguments.policy)
     guarantee = certify(log, job.task, policy, **load_options(arguments, job, certify))
     if arguments.json:
+        estimates = {"improvement": estimate_json(guarantee.improvement), "value": estimate_json(guarantee.value)}
         read = {"transitions": len(log), "skipped": dict(log.skipped)}
-        print(json.dumps({"guarantee": guarantee_json(guarantee), **read, "warnings": guarantee.warnings}))
+        print(json.dumps({**estimates, "guarantee": guarantee_json(guarantee), **read, "warnings": guarantee.warnings}))
         return
-    lines = [("Guarantee", guarantee_text(guarantee)), ("Log", "; ".join(log.account()))]
+    lines = estimate_lines(guarantee.value, guarantee.improvement, guarantee.delta)
+    lines += [("Guarantee", guarantee_text(guarantee)), ("Log", "; ".join(log.account()))]
     lines += [("" if i else "Assumes", assumption) for i, assumption in enumerate(guarantee.assumptions)]
     print(laid_out([*lines, *(("Warning", warning) for warning in guarantee.warnings)]))
 

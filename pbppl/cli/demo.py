@@ -8,7 +8,7 @@ from pbppl.cli.outputs import open_folder, show, write_files
 
 #: Each demo's domain, prior and log size.
 DEMOS = {
-    "wet_chicken": (domains.wet_chicken, "simulator", {"steps": 2000}),
+    "wet_chicken": (domains.wet_chicken, "simulator", {"steps": 100_000}),
     "chain": (domains.chain, "good", {"n": 20}),
     "puddle": (domains.puddle, "old agent", {"n": 20}),
     "icu_sepsis": (domains.icu_sepsis, "partly wrong", {"episodes": 17_000}),

@@ -87,8 +87,8 @@ def load_priors(arguments: argparse.Namespace, job: Job) -> dict[str, Callable[.
 
 def load_options(arguments: argparse.Namespace, job: Job, function: Callable[..., Any]) -> dict[str, Any]:
     """The flags that were given for a function's keywords."""
-    keywords = [p.name for p in inspect.signature(function).parameters.values() if p.kind is p.KEYWORD_ONLY]
-    options = {name: getattr(arguments, name) for name in keywords if name in arguments}
+    keywords = [p.name for p in inspect.signature(function).parameters.values() if p.default is not p.empty]
+    options = {name: getattr(arguments, name) for name in keywords if name in arguments and name != "prior"}
     if options.get("baseline", "logged") != "logged":
         options["baseline"] = None if options["baseline"].lower() == "none" else job.policy(options["baseline"])
     if getattr(arguments, "baseline_action", None) is not None:

@@ -6,12 +6,12 @@ import math
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import redirect_stdout
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from pbppl.cli.policy_file import policy_csv
 from pbppl.errors import OptionError
+from pbppl.evaluation.estimates import Estimate, Improvement
 from pbppl.guarantees import Guarantee
 from pbppl.labels import Label, text
 from pbppl.problem.policies import by_label
@@ -24,22 +24,29 @@ _RECEIPT = ".pbppl.json"
 
 def as_json(fit: Fit) -> dict[str, Any]:
     """A fit's main results. A number that is not finite becomes null."""
-    task = fit.task
-    value = fit.evaluate()
     return {
+        "improvement": estimate_json(fit.improvement),
+        "value": estimate_json(fit.value) | {"posterior": estimate_json(fit.evaluate())},
+        "guarantee": guarantee_json(fit.guarantee),
         "policy": _json_policy(by_label(fit)),
         "lam": fit.lam,
-        "value": {"mean": value.mean, "interval": value.interval},
-        "guarantee": guarantee_json(fit.guarantee),
-        "improvement": fit.improvement and asdict(fit.improvement),
         "engine": fit.engine,
-        "gamma": task.gamma,
-        "horizon": task.horizon,
+        "gamma": fit.task.gamma,
+        "horizon": fit.task.horizon,
         "objective": _finite(fit.objective),
         "kl": _finite(fit.kl),
         "transitions": fit.transitions,
         "warnings": fit.warnings,
     }
+
+
+def estimate_json(estimate: Estimate | Improvement | None) -> Any:
+    if estimate is None:
+        return None
+    fields = {name: value for name, value in vars(estimate).items() if name != "draws"}
+    if "posterior" in fields:
+        fields["posterior"] = estimate_json(fields["posterior"])
+    return fields | {"interval": [_finite(end) for end in estimate.interval]}
 
 
 def _json_policy(policy: Any) -> Any:

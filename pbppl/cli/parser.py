@@ -41,13 +41,14 @@ def build_parser() -> argparse.ArgumentParser:
     _output_flags(command)
 
     command = parsers.add_parser(
-        "certify", help="bound the value of a policy chosen without this log", allow_abbrev=False
+        "certify", help="estimate and bound the value of a policy chosen without this log", allow_abbrev=False
     )
     command.set_defaults(run=commands.run_certify)
     _log_flags(command)
     policy = command.add_mutually_exclusive_group(required=True)
     policy.add_argument("--policy", metavar="FILE", help="a CSV file of state, action and perhaps step and probability")
     policy.add_argument("--policy-action", metavar="ACTION", help="the policy that always takes this action")
+    _baseline_flags(command, "none")
     _guarantee_flags(command.add_argument_group("the guarantee", argument_default=argparse.SUPPRESS).add_argument)
     command.add_argument("--json", action="store_true", help="print one JSON object in place of the summary")
 
@@ -121,7 +122,7 @@ def _fit_flags(command: argparse.ArgumentParser) -> None:
     add("--lam", type=_number_or_word, help="local, global, or a trust from 0 to 1")
     add("--caution", type=float, help="how much to fear pairs that were tried little (default 1; 0 plans on the mean)")
     _baseline_flags(command, "logged")
-    add("--holdout", type=float, help="the share of the log kept for the guarantee (default 0)")
+    add("--holdout", type=float, help="the share of the log kept for the estimates and the guarantee (default 0)")
     _guarantee_flags(add)
     add("--engine", choices=ENGINES, help="how the posterior is found (default auto)")
     add("--draws", type=int, help="posterior draws (default 1000, fewer for a large problem)")

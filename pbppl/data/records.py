@@ -63,6 +63,9 @@ class Records:
         """Records of one kind, end to end. Their episodes stay apart."""
         states = Labels.ordered(*(part.states for part in parts))
         actions = Labels.ordered(*(part.actions for part in parts))
+        if parts[0].fixed_sizes:  # Counts meet a task by position, so their labels must keep their order.
+            states = Labels(dict.fromkeys(label for part in parts for label in part.states))
+            actions = Labels(dict.fromkeys(label for part in parts for label in part.actions))
         aligned = []
         episodes = 0
         for part in parts:

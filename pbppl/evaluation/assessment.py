@@ -1,7 +1,8 @@
 """`assess`: what follows from a learned policy. Each part is computed when first asked for, and then kept."""
 
 import platform
-from dataclasses import dataclass
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 
@@ -9,13 +10,14 @@ import numpy as np
 
 from pbppl.arrays import Floats, Ints
 from pbppl.bounds import Score
-from pbppl.evaluation.estimates import Estimate, Improvement
+from pbppl.evaluation.estimates import Estimate, Improvement, posterior_gain, posterior_value
+from pbppl.evaluation.held_out import HeldOut, cross_fitted, for_fixed_policy
 from pbppl.guarantees import Guarantee
 from pbppl.guarantees.certifier import Certifier
 from pbppl.guarantees.checks import Check, check_log
 from pbppl.learning import Learned, declared_prior, trust_curve
 from pbppl.options import Options
-from pbppl.planning.chain import occupancy, policy_values, step_values
+from pbppl.planning.chain import advantages, occupancy, policy_values, step_values
 from pbppl.posterior import Belief, Posterior
 from pbppl.posterior.base import Variables
 from pbppl.priors.base import Prior
@@ -32,7 +34,7 @@ class Assessment:
     """A learned policy, and all that is needed to judge it. A loaded one has its costly parts filled in.
 
     Attributes:
-        rivals: How many policies it is picked from. Each guarantee gets that share of δ.
+        rivals: How many policies it is picked from. The verdict and each guarantee get that share of δ.
     """
 
     study: Study
@@ -88,7 +90,7 @@ class Assessment:
     @cached_property
     def transitions(self) -> int:
         """How many were read."""
-        return len(self.study.source)
+        return len(self.study.ordering.log)
 
     @cached_property
     def fitting_warnings(self) -> tuple[str, ...]:
@@ -144,8 +146,9 @@ class Assessment:
         models = self.belief.transitions.models(self.draws, self.options.seed, "Evaluating")
         return np.concatenate([[policy_values(mdp, policy) for policy in policies] for _, mdp in models], axis=1)
 
-    def estimate(self, V: Floats) -> Estimate:
-        return Estimate.of(V @ self.problem.task.start, self.options.delta)
+    def believed(self, V: Floats) -> Estimate:
+        """The posterior of a value from the start, from its (draws, S) values."""
+        return posterior_value(V @ self.problem.task.start, self.options.delta)
 
     @cached_property
     def value_draws(self) -> Floats:
@@ -165,30 +168,53 @@ class Assessment:
         return np.asarray(sum(mdp.by_copy(step_values(mdp, self.policy)).sum(axis=0) for _, mdp in models)) / self.draws
 
     @cached_property
-    def baseline_value(self) -> Estimate:
-        return self.estimate(self.value_draws[-1])
+    def believed_value(self) -> Estimate:
+        return self.believed(self.V)
 
     @cached_property
-    def improvement(self) -> Improvement | None:
+    def believed_gain(self) -> Improvement | None:
         if self.baseline is None:
             return None
-        ours = self.value.draws
-        delta = self.options.delta
-        lower = self.guaranteed_gain
-        gains = ours - self.baseline_value.draws
-        gains[np.abs(gains) <= 1e-9 * np.abs(ours)] = 0  # The same policy is no better for rounding error.
-        gain = Estimate.of(gains, delta)
-        better = float((gains > 0).mean())
-        worse = float((gains < 0).mean())
-        sure = max(1 - delta, 0.5 + 1e-9)
-        verdict = "probably better" if better >= sure else "worse" if worse >= sure else "not shown"
-        return Improvement(
-            gain.mean, gain.interval, better, lower, "guaranteed better" if (lower or 0) > 0 else verdict
-        )
+        ours, theirs = self.value_draws @ self.problem.task.start
+        return posterior_gain(ours, theirs, self.options.delta, self.guaranteed_gain)
+
+    @cached_property
+    def impact(self) -> Floats:
+        """(P,) each pair's part of the gain in the mean model: how often it is taken, times its advantage."""
+        assert self.baseline is not None
+        mdp = self.belief.transitions.mean_model()
+        advantage = advantages(mdp, self.baseline.policy)
+        return (occupancy(mdp, self.policy, self.problem.task.start) * advantage).sum(axis=0)
+
+    @cached_property
+    def held_out(self) -> HeldOut | None:
+        """The estimates from steps that did not choose the policy. A fit saved in format 1 has none."""
+        return self._held_out(None)
+
+    def _held_out(self, executor: Executor | None) -> HeldOut:
+        if self.study.cut is not None:
+            return for_fixed_policy(self.study, self.policy, self.baseline)
+        return cross_fitted(self.study, self.model, self.options, self.learned, self.baseline, executor)
 
     @cached_property
     def value(self) -> Estimate:
-        return self.estimate(self.V)
+        if self.held_out is None:
+            return self.believed_value
+        return self.held_out.value.as_value(self.options.delta, self.problem.declared_value_range)
+
+    @cached_property
+    def baseline_value(self) -> Estimate:
+        if self.held_out is None or self.held_out.baseline is None:
+            return self.believed(self.value_draws[-1])
+        return self.held_out.baseline.as_value(self.options.delta, self.problem.declared_value_range)
+
+    @cached_property
+    def improvement(self) -> Improvement | None:
+        believed = self.believed_gain
+        if self.held_out is None or self.held_out.gain is None:
+            return believed and replace(believed, posterior=believed)
+        gain = self.held_out.gain.as_gain(self.options.delta, self.guaranteed_gain, self.checks, self.rivals)
+        return replace(gain, posterior=believed)
 
     @cached_property
     def p_best(self) -> Floats:
@@ -215,5 +241,16 @@ class Assessment:
         return float(np.clip(trust.mean(), trust.min(), trust.max()))
 
 
-def assess(study: Study, model: Prior | None, options: Options, learned: Learned, rivals: int = 1) -> Assessment:
-    return Assessment(study, model, options, learned, Baseline.of(options.baseline, study.problem), rivals)
+def assess(
+    study: Study,
+    model: Prior | None,
+    options: Options,
+    learned: Learned,
+    rivals: int = 1,
+    executor: Executor | None = None,
+) -> Assessment:
+    """With an `executor` the folds are fitted at once, since it may be gone by the time that they are asked for."""
+    assessment = Assessment(study, model, options, learned, Baseline.of(options.baseline, study.problem), rivals)
+    if executor is not None:
+        vars(assessment).update(held_out=assessment._held_out(executor))
+    return assessment

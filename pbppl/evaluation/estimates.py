@@ -1,30 +1,33 @@
-"""Estimates of a policy's value, and of its gain over a baseline."""
+"""Estimates of a policy's value and of its gain over a baseline, and the verdict that they give."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.special import stdtr, stdtrit
 
 from pbppl.arrays import Floats
+from pbppl.guarantees.checks import Check
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """The posterior of a policy's value, averaged over the start distribution.
+    """A policy's value, averaged over the start distribution.
 
     Attributes:
-        mean: The posterior mean.
-        interval: The central credible interval. It holds only if the model is right.
-        draws: The posterior draws behind both.
+        mean: The estimate.
+        interval: Its central 1 − δ interval; (−inf, inf) if the log is too thin to check it.
+        draws: For the method "posterior", the draws behind both.
+        method: "cross-fitted", "holdout" or "doubly robust", from steps that did not choose the policy; or
+            "posterior", for the model's own belief, which holds only if the model is right.
+        reason: Why the log is too thin, if it is.
     """
 
     mean: float
     interval: tuple[float, float]
-    draws: Floats = field(repr=False)
-
-    @classmethod
-    def of(cls, draws: Floats, delta: float) -> "Estimate":
-        low, high = np.quantile(draws, [delta / 2, 1 - delta / 2])
-        return cls(float(draws.mean()), (float(low), float(high)), draws)
+    draws: Floats | None = field(default=None, repr=False)
+    method: str = "posterior"
+    reason: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +35,13 @@ class Improvement:
     """A policy's value less the baseline's.
 
     Attributes:
-        mean, interval: The posterior mean and central credible interval, from paired draws.
-        probability: The posterior probability that it is positive.
+        mean, interval, method, reason: As for a value.
+        probability: The confidence that it is positive.
         lower: A bound that holds with probability 1 − δ whatever the prior; `None` if none can be given.
-        verdict: "guaranteed better", "probably better", "not shown" or "worse".
+        verdict: "guaranteed better" if `lower` is above 0 and the log passes its checks; else "probably better" or
+            "worse" if the interval lies above or below 0; and else "not shown".
+        posterior: The same as the model believes it, which flatters a policy that the model chose. `None` from
+            `certify`, which has no model.
     """
 
     mean: float
@@ -43,3 +49,61 @@ class Improvement:
     probability: float
     lower: float | None
     verdict: str
+    method: str = "posterior"
+    reason: str | None = None
+    posterior: "Improvement | None" = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class StudentT:
+    """An estimate from the log, with its standard error and that error's degrees of freedom."""
+
+    mean: float
+    se: float
+    dof: float
+    method: str
+    reason: str | None = None
+
+    def interval(self, delta: float) -> tuple[float, float]:
+        margin = np.inf if self.reason else self.se * float(stdtrit(self.dof, 1 - delta / 2))
+        return self.mean - margin, self.mean + margin
+
+    def as_value(self, delta: float, possible: tuple[float, float] | None) -> Estimate:
+        """Kept within the values that are `possible`."""
+        mean, low, high = np.clip([self.mean, *self.interval(delta)], *possible or (-np.inf, np.inf)).tolist()
+        return Estimate(mean, self.interval(delta) if self.reason else (low, high), None, self.method, self.reason)
+
+    def as_gain(self, delta: float, lower: float | None, checks: Sequence[Check], rivals: int = 1) -> Improvement:
+        """The best of several `rivals` has that many chances to look good, so each gets its share of δ.
+
+        The guarantee has no say in the verdict if the log fails one of the `checks` of what it assumes.
+        """
+        low, high = self.interval(delta / rivals)
+        tail = 0.5 if self.reason or not self.mean else float(stdtr(self.dof, -abs(self.mean) / max(self.se, 1e-300)))
+        tail = min(rivals * tail, 0.5)
+        probability = 1 - tail if self.mean > 0 else tail
+        verdict = _verdict(None if any(check.warning for check in checks) else lower, low > 0, high < 0)
+        return Improvement(self.mean, (low, high), probability, lower, verdict, self.method, self.reason)
+
+
+def posterior_value(draws: Floats, delta: float) -> Estimate:
+    low, high = np.quantile(draws, [delta / 2, 1 - delta / 2])
+    return Estimate(float(draws.mean()), (float(low), float(high)), draws)
+
+
+def posterior_gain(ours: Floats, theirs: Floats, delta: float, lower: float | None) -> Improvement:
+    """From paired draws of the two values. Its verdict needs a posterior probability of 1 − δ."""
+    gains = ours - theirs
+    gains[np.abs(gains) <= 1e-9 * np.abs(ours)] = 0  # The same policy is no better for rounding error.
+    gain = posterior_value(gains, delta)
+    better = float((gains > 0).mean())
+    sure = max(1 - delta, 0.5 + 1e-9)
+    return Improvement(
+        gain.mean, gain.interval, better, lower, _verdict(lower, better >= sure, (gains < 0).mean() >= sure)
+    )
+
+
+def _verdict(lower: float | None, better: bool, worse: bool) -> str:
+    if lower is not None and lower > 0:
+        return "guaranteed better"
+    return "probably better" if better else "worse" if worse else "not shown"

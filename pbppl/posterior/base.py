@@ -65,6 +65,11 @@ class Belief(ABC):
 
     @property
     @abstractmethod
+    def prior_share(self) -> Floats:
+        """(P,) how much of each pair's posterior mean comes from the prior, and not from its own visits."""
+
+    @property
+    @abstractmethod
     def transitions(self) -> Any:
         """The `Transitions` in which policies are evaluated."""
 

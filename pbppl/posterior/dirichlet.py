@@ -49,6 +49,12 @@ class DirichletMixture(Transitions):
         return (self.strength > 0)[self.problem.layout.group] & (self.trust > 0)
 
     @property
+    def prior_share(self) -> Floats:
+        prior = self.strength[:, None] * self.tempering.prior_weight
+        share = prior / np.maximum(prior + self.cells.n[:, None] + self.even, 1e-300)
+        return (self.weights * share).sum(axis=1)[self.problem.layout.group]
+
+    @property
     def size(self) -> int:
         return draw_size(self.cells)
 
@@ -134,6 +140,10 @@ class Ensemble(Transitions):
     def informed(self) -> Bools:
         weighted = np.any([member.strength > 0 for member in self.members], axis=0)
         return weighted[self.problem.layout.group] & (self.trust > 0)
+
+    @cached_property
+    def prior_share(self) -> Floats:
+        return np.asarray(sum(member.prior_share for member in self.members)) / len(self.members)
 
     @property
     def size(self) -> int:

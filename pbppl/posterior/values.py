@@ -66,6 +66,12 @@ class QValues(Belief):
     def informed(self) -> Bools:
         return self.trust > 0
 
+    @property
+    def prior_share(self) -> Floats:
+        """A pair's own target has the share of the posterior's precision that it supplied."""
+        own = (self.weights * self.spread**2).sum(axis=2).mean(axis=0) if self.slope is None else self.sd**2
+        return np.clip(1 - own * self.targets.precision, 0, 1) * self.informed
+
     @cached_property
     def transitions(self) -> Transitions:
         """Q-values say nothing about transitions, so policies are evaluated on the log alone."""

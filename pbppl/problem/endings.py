@@ -1,4 +1,4 @@
-"""What a log's endings mean for a task: a horizon that was reached, or a terminal state that was entered."""
+"""What a log's endings mean for a task: a single step, a horizon that was reached, or a terminal state."""
 
 from dataclasses import replace
 
@@ -12,7 +12,9 @@ from pbppl.task import Task
 
 
 def as_task_sees(log: Log, task: Task) -> Log:
-    """The log that is fitted to a task."""
+    """The log that is fitted to a task. With one step, the next state matters only if the reward depends on it."""
+    if task.horizon == 1 and np.ndim(task.reward) < 3:  # type: ignore[arg-type]
+        return log.decisions()
     return _into_terminal_state(_without_horizon_endings(log, task), task)
 
 

@@ -19,6 +19,10 @@ _REDUCED = (
     "The log was reduced to counts, and has lost its order. That leaves the Bellman guarantee, for declared `states`. "
     "The tighter replay guarantee, `holdout` and the checks for drift and memory need a single file or a pandas frame."
 )
+_ONE_RUN = (
+    "The log names no episode, time or next state, so its rows were read as one long run, each leading to the next. "
+    "If each row is a decision by itself, use Task(horizon=1) or --horizon 1. If not, name a `time` or an `episode`."
+)
 _UNIFORM = " It has lost its episodes' first states too, so values are for a uniform start. Declare `start`."
 
 
@@ -68,6 +72,11 @@ class Problem:
         """Bounds on any state's value; `None` at γ = 1 without a horizon or `return_range`."""
         return value_range(self.task, self.rewards.bounds, self.ends)
 
+    @property
+    def declared_value_range(self) -> tuple[float, float] | None:
+        """`value_range`, unless that rests on the range of rewards that happened to be logged."""
+        return self.task.return_range if self.rewards.logged and self.task.reward_range is None else self.value_range
+
 
 def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), others: Sequence[Log] = ()) -> Problem:
     """Complete a task from a log, and count the log's outcomes.
@@ -85,12 +94,14 @@ def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), others: Sequen
         raise LogError(
             f"The log is empty: no row of {log.origins[0].name} is followed by another of its episode. "
             "Check `episode` and `time`, name the column of `next_state`, or add the log of the times before or "
-            "after it, with +."
+            "after it, with +. If each row is a decision by itself, use horizon=1."
         )
     logs = [log, *others]
     warnings = list(dict.fromkeys(warning for each in logs for warning in each.warnings))
     if task.shape[0] is None and not shape:
         warnings += infer.few_repeats(log)
+    if log.assumed_one_run and task.horizon != 1:
+        warnings.append(_ONE_RUN)
     if log.reduced:
         warnings.append(_REDUCED + _UNIFORM * (task.start is None and task.horizon != 1))
     task, assumed = infer.with_labels(task, logs, shape)

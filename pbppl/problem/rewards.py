@@ -41,6 +41,11 @@ class Rewards:
         """Whether the rewards are estimates."""
         return self.unseen is not None
 
+    @property
+    def noisy(self) -> bool:
+        """Whether a pair's reward is learned from its own steps. If not, it follows from the outcome."""
+        return self.logged and self.by == "pair"
+
     def at(self, pair: Ints, slot: Ints, values: Floats | None = None) -> Floats:
         """The reward of each (pair, slot). `values` may hold (n, ...) draws, with `slot` then (n, E)."""
         values = self.values if values is None else values

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from pbppl.data import Log
 from pbppl.data.split import Cut, Ordering
+from pbppl.labels import plural
 from pbppl.problem.endings import as_task_sees
 from pbppl.problem.overlap import refuse_overlap
 from pbppl.problem.problem import Problem, resolve
@@ -70,9 +71,12 @@ class Study:
 
     def describe(self) -> str:
         """What was read, and what became of it."""
-        parts = self.ordering.log.account()
+        log = self.ordering.log
+        parts = log.account()
+        if self.declared.horizon == 1 and log.n_episodes == len(log):
+            parts[0] = plural(len(log), "decision")
         if self.cut is not None:
-            parts.append(f"{len(self.cut.later):,} held out for the guarantee")
+            parts.append(f"{len(self.cut.later):,} held out")
         if self.whole.unpooled:
             parts.append(f"{self.whole.unpooled:,} add no counts, as their tied pair lists a successor twice")
         return "; ".join(parts)

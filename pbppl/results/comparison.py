@@ -46,7 +46,8 @@ class Comparison:
 
         The columns are the `objective` and how far it is `behind` the best; the prior's posterior `weight`; its
         `trust` and `kl`; the mean log probability of a transition that it has not seen, `predictive`; the
-        policy's `value` and `guarantee`; `cv_value`, if that made the ranking; the share of states in
+        policy's `value` as its own model believes it, and `guarantee`;
+        `cv_value`, if that made the ranking; the share of states in
         `agreement` with the winner's policy; and the `error` of a prior that failed.
         """
         return self._table.copy()
@@ -71,7 +72,7 @@ class Comparison:
         return {name: fit._assessment for name, fit in self._fits.items()}
 
     def plot_values(self, ax: Any = None) -> Any:
-        """A forest plot of each policy's estimate, credible interval and guarantee. Returns the Matplotlib axes."""
+        """A forest plot of each policy's estimate, interval and guarantee. Returns the Matplotlib axes."""
         return plots.forest(self._assessments, ax)
 
     def report(self, path: str | os.PathLike[str], *, subject: str = "") -> None:
@@ -92,10 +93,10 @@ class Comparison:
         )
 
     def _repr_html_(self) -> str:
-        return render.snippet(self._assessments[self.best], self._table)
+        return render.snippet(self._assessments, self._table)
 
     def __repr__(self) -> str:
-        rows = pd.DataFrame(ranking_rows(self._table)).map(lambda cell: printable(cell, 28))
+        rows = pd.DataFrame(ranking_rows(self._table, self._assessments)).map(lambda cell: printable(cell, 28))
         failures = [
             ("Failed", printable(f"{name}: {error}", 400)) for name, error in self._table["error"].items() if error
         ]

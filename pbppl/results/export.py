@@ -44,7 +44,7 @@ def to_arviz(assessment: Assessment, groups: Collection[str], include_target: bo
 
     tree = {}
     if "posterior" in groups:
-        values: Variables = {"V": (["state"], assessment.V), "J": ([], assessment.value.draws)}
+        values: Variables = {"V": (["state"], assessment.V), "J": ([], assessment.believed_value.draws)}
         most = MOST_ENTRIES if include_target is None else np.inf if include_target else 0
         target = assessment.belief.site_variable(assessment.draws, assessment.options.seed, most)
         tree["posterior"] = chained(values | target | assessment.posterior.latent_variables())

@@ -100,8 +100,17 @@ class Fit:
         return self._assessment.guarantee
 
     @property
+    def value(self) -> Estimate:
+        """The policy's value from the start, by steps that did not choose it: `.mean`, `.interval` and `.method`."""
+        return self._assessment.value
+
+    @property
     def improvement(self) -> Improvement | None:
-        """The gain over the baseline: `.mean`, `.interval`, `.probability`, `.lower` and `.verdict`; or `None`."""
+        """The gain over the baseline, by steps that did not choose the policy; `None` without a baseline.
+
+        It has `.mean`, `.interval`, `.probability`, `.verdict` and `.method`; the guaranteed `.lower`; and the
+        model's own belief, `.posterior`.
+        """
         return self._assessment.improvement
 
     @cached_property
@@ -161,12 +170,14 @@ class Fit:
     def evaluate(self, policy: Any = None) -> Estimate:
         """The posterior of a policy's value from the start: its `.mean` and central 1 − δ `.interval`.
 
+        That is the model's own belief, which flatters the policy that it chose. `value` is the estimate to act on.
+
         Args:
             policy: In any form that `pbppl.evaluate` takes. By default this fit's.
         """
         if policy is None:
-            return self._assessment.value
-        return self._assessment.estimate(self._assessment.values(pair_probabilities(self._layout, policy))[0])
+            return self._assessment.believed_value
+        return self._assessment.believed(self._assessment.values(pair_probabilities(self._layout, policy))[0])
 
     def sample_policies(self, n: int, seed: int = 0) -> Ints:
         """(n, S) action indices of the paper's stochastic policy: draw a model, and act optimally in it."""
@@ -201,7 +212,7 @@ class Fit:
         return plots.policy(self._assessment, ax)
 
     def plot_values(self, ax: Any = None) -> Any:
-        """The estimate, credible interval and guarantee of the policy's value, beside the baseline's."""
+        """The estimate, interval and guarantee of the policy's value, beside the baseline's."""
         return plots.forest(self._entries, ax)
 
     def report(self, path: str | os.PathLike[str], *, subject: str = "") -> None:
@@ -223,7 +234,7 @@ class Fit:
         return container.pack({"table": None, "fits": [format2.to_tree(self._assessment)]})
 
     def _repr_html_(self) -> str:
-        return render.snippet(self._assessment, None)
+        return render.snippet(self._entries, None)
 
     def __repr__(self) -> str:
         return summary(self._assessment, self.warnings)

@@ -3,8 +3,16 @@
 import math
 from collections.abc import Sequence
 
+from pbppl.evaluation.estimates import Estimate, Improvement
 from pbppl.guarantees import Guarantee
-from pbppl.labels import Label, text
+from pbppl.labels import Label, percent, text
+
+_METHODS = {
+    "cross-fitted": " (cross-fitted, so from steps that did not choose the policy)",
+    "holdout": " (from the held-out part of the log)",
+    "doubly robust": "",
+    "posterior": " (if the model is right)",
+}
 
 
 def amounts(values: Sequence[float], uncertainty: float) -> list[str]:
@@ -16,14 +24,63 @@ def amounts(values: Sequence[float], uncertainty: float) -> list[str]:
     return [format(value, style) for value in values]
 
 
+def width(*estimates: Estimate | Improvement) -> float:
+    """The narrowest finite interval's, which sets how many decimals are worth showing."""
+    widths = [estimate.interval[1] - estimate.interval[0] for estimate in estimates]
+    return min(filter(math.isfinite, widths), default=max(abs(estimate.mean) for estimate in estimates) / 10)
+
+
+def interval_text(estimate: Estimate | Improvement, delta: float) -> tuple[str, str]:
+    """An estimate, and its interval in words. Where the log is too thin there is no number to show."""
+    if estimate.reason is not None:
+        return "unknown", f"as {estimate.reason.rstrip('.')}"
+    mean, low, high = amounts([estimate.mean, *estimate.interval], width(estimate))
+    kind = "credible interval" if estimate.method == "posterior" else "interval"
+    return mean, f"{100 * (1 - delta):g}% {kind} {low} to {high}"
+
+
+def verdict_text(gain: Improvement | None, delta: float) -> str:
+    if gain is None:
+        return "none, as there is no baseline"
+    if gain.verdict == "guaranteed better":
+        return f"guaranteed better than the baseline, with {100 * (1 - delta):g}% confidence"
+    if gain.reason is not None:
+        return "not shown to be better than the baseline: the log is too thin to check"
+    if gain.interval == (0, 0):
+        return "not shown to be better than the baseline: the two do equally well"
+    side = {"probably better": "lies above", "not shown": "includes", "worse": "lies below"}[gain.verdict]
+    why = f"the gain's interval {side} 0"
+    if gain.method == "posterior":
+        why = f"posterior probability {percent(min(max(gain.probability, 1e-3), 0.999))}"
+    return {
+        "probably better": f"probably better than the baseline ({why}), but not guaranteed",
+        "not shown": f"not shown to be better than the baseline ({why})",
+        "worse": f"worse than the baseline ({why})",
+    }[gain.verdict]
+
+
+def estimate_lines(value: Estimate, gain: Improvement | None, delta: float) -> list[tuple[str, str]]:
+    """The titled lines that a printout leads with."""
+    value_line = ("Value", ", ".join(interval_text(value, delta)) + _METHODS[value.method] * (value.reason is None))
+    if gain is None:
+        return [value_line]
+    gain_line = ", ".join(interval_text(gain, delta))
+    if gain.lower is not None and gain.lower > 0:
+        gain_line += f"; guaranteed at least {rounded_down(gain.lower, width(gain))}"
+        gain_line += " only if the failed check is ignored" * (gain.verdict != "guaranteed better")
+    elif gain.lower is not None:
+        gain_line += "; guarantee: none from this log"
+    return [("Verdict", verdict_text(gain, delta)), ("Gain", gain_line), value_line]
+
+
 def guarantee_text(guarantee: Guarantee, uncertainty: float = 0.0) -> str:
     """A guarantee in one sentence. Its bound is rounded down, so that what is printed holds too."""
     if guarantee.lower is None:
         return f"none. {guarantee.reason}"
-    bound = f"at least {rounded_down(guarantee.lower, uncertainty)} with {100 * (1 - guarantee.delta):g}% confidence"
     if guarantee.vacuous:
-        return f"{bound}, which is vacuous: it holds without any log"
-    return f"{bound}, whatever the prior ({guarantee.method.replace('bell', 'Bell')} bound)"
+        return "none from this log"
+    bound = f"at least {rounded_down(guarantee.lower, uncertainty)} with {100 * (1 - guarantee.delta):g}% confidence"
+    return f"a value of {bound}, whatever the prior ({guarantee.method.replace('bell', 'Bell')} bound)"
 
 
 def rounded_down(value: float, uncertainty: float) -> str:

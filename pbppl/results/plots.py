@@ -15,6 +15,7 @@ from pbppl.results.formatting import printable
 _BLUE = "#1f5f9e"
 _ORANGE = "#d95f02"
 _GREY = "#666666"
+_CENTRED = {"ha": "center", "va": "center"}
 
 
 def _axes(ax: Any, height: float = 3.0) -> Any:
@@ -129,32 +130,39 @@ def bound(assessment: Assessment, ax: Any) -> Any:
 
 
 def forest(entries: Mapping[str, Assessment], ax: Any) -> Any:
-    """Each entry's estimate, interval and guarantee, and under them the baseline as the first entry sees it."""
-    pairs: list[tuple[str, Estimate, float | None]] = [
-        (name if len(entries) > 1 else "this policy", a.value, a.guarantee.lower) for name, a in entries.items()
+    """Each entry's estimate, interval, guarantee and belief, and under them the baseline."""
+    lines: list[tuple[str, Estimate, Assessment | None]] = [
+        (name if len(entries) > 1 else "this policy", entry.value, entry) for name, entry in entries.items()
     ]
     first = next(iter(entries.values()))
     if first.baseline is not None:
-        pairs.append(("(baseline)", first.baseline_value, None))
-    ax = _axes(ax, forest_height(len(pairs)))
-    low = min(pair[1].interval[0] for pair in pairs)
-    high = max(pair[1].interval[1] for pair in pairs)
-    edge = low - 2 * ((high - low) or abs(low) or 1)  # A guarantee further down would squash the intervals.
-    for y, (_, value, lower) in enumerate(pairs):
-        colour = _BLUE if y < len(entries) else _GREY
-        ax.plot(value.interval, [y, y], color=colour, lw=2.5, label="Credible interval" * (y == 0))
-        ax.plot(value.mean, y, "o", color=colour, label="Estimate" * (y == 0))
-        if lower is not None:
-            label = "Guarantee" * ("Guarantee" not in ax.get_legend_handles_labels()[1])
-            ax.plot(max(lower, edge), y, "<" if lower < edge else "D", color=_ORANGE, label=label)
+        lines.append(("(baseline)", first.baseline_value, None))
+    ax = _axes(ax, forest_height(len(lines)))
+    ends = [end for _, value, _ in lines for end in (value.mean, *value.interval) if np.isfinite(end)]
+    edge = min(ends) - 2 * (np.ptp(ends) or abs(ends[0]) or 1)  # A guarantee further down would squash the intervals.
+    for y, (_, value, entry) in enumerate(lines):
+        colour = _GREY if entry is None else _BLUE
+        if value.reason is None:
+            ax.plot(value.interval, [y, y], color=colour, lw=2.5, label="Interval")
+            ax.plot(value.mean, y, "o", color=colour, label="Estimate")
+        else:
+            ax.text(0.5, y + 0.3, "too thin to check", color=_GREY, transform=ax.get_yaxis_transform(), **_CENTRED)
+        if entry is not None and entry.held_out is not None:
+            ax.plot(entry.believed_value.mean, y, "x", color="black", label="The model's belief")
+        if entry is not None and not entry.guarantee.vacuous and (lower := entry.guarantee.lower) is not None:
+            ax.plot(max(lower, edge), y, "<" if lower < edge else "D", color=_ORANGE, label="Guarantee")
             if lower < edge:
                 ax.annotate(f"{lower:.4g}, off the scale", (edge, y), (8, 0), textcoords="offset points", va="center")
-    ax.set_yticks(range(len(pairs)), [printable(pair[0], 24) for pair in pairs], parse_math=False)
-    ax.set(xlabel="Value from the start", ylim=(len(pairs) - 0.5, -0.5))
-    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, borderpad=0)
+    ax.set_yticks(range(len(lines)), [printable(line[0], 24) for line in lines], parse_math=False)
+    ax.set(xlabel="Value from the start", ylim=(len(lines) - 0.5, -0.5))
+    marks = {line.get_label(): line for line in reversed(ax.lines)}
+    labels = sorted(marks)
+    ax.legend(
+        [marks[label] for label in labels], labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False
+    )
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
 
-def forest_height(pairs: int) -> float:
-    return 1.0 + 0.35 * pairs
+def forest_height(lines: int) -> float:
+    return 1.0 + 0.35 * lines

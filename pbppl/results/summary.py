@@ -6,9 +6,19 @@ import numpy as np
 
 from pbppl.arrays import Ints
 from pbppl.evaluation.assessment import Assessment
+from pbppl.evaluation.estimates import Estimate, Improvement
 from pbppl.labels import listing, percent, plural
 from pbppl.problem import Layout
-from pbppl.results.formatting import amounts, guarantee_text, printable, rounded_down, spans
+from pbppl.results.formatting import (
+    amounts,
+    estimate_lines,
+    guarantee_text,
+    interval_text,
+    printable,
+    spans,
+    verdict_text,
+    width,
+)
 from pbppl.task import Task
 
 _WIDTH = 100
@@ -32,52 +42,52 @@ def laid_out(lines: list[tuple[str, str]]) -> str:
 
 def sections(assessment: Assessment) -> list[tuple[str, str]]:
     """Each line of the printout, with its title."""
-    value = assessment.value
-    gain = assessment.improvement
+    delta = assessment.options.delta
     rewards = "; rewards estimated from the log" * assessment.problem.rewards.logged
-    lines = [
-        ("Verdict", _verdict(assessment)),
-        ("Policy", _policy(assessment)),
-        ("Value", _estimate(value.mean, value.interval, assessment.options.delta) + " (if the model is right)"),
-        ("Guarantee", guarantee_text(assessment.guarantee, np.ptp(value.interval))),
-    ]
-    if gain is not None and assessment.baseline is not None:
-        bound = (
-            "no guarantee"
-            if gain.lower is None
-            else f"guaranteed at least {rounded_down(gain.lower, np.ptp(gain.interval))}"
-        )
-        worth = amounts([assessment.baseline_value.mean], np.ptp(assessment.baseline_value.interval))[0]
-        lines.append(("Gain", f"{_estimate(gain.mean, gain.interval, assessment.options.delta)}; {bound}"))
-        lines.append(("Baseline", f"{assessment.baseline.description}; estimated value {worth}"))
+    lines = estimate_lines(assessment.value, assessment.improvement, delta)
+    if assessment.baseline is None:
+        lines.insert(0, ("Verdict", verdict_text(None, delta)))
+    else:
+        worth = interval_text(assessment.baseline_value, delta)[0]
+        lines.append(("Baseline", f"{assessment.baseline.description}; its value is {worth}"))
     return [
         *lines,
+        ("Policy", _policy(assessment)),
+        ("Guarantee", guarantee_text(assessment.guarantee, width(assessment.value))),
+        *[("Belief", belief_text(assessment))] * (assessment.held_out is not None),
         ("Task", f"{_length(assessment.problem.task)}; start {_start(assessment)}{rewards}"),
         ("Prior", _prior(assessment)),
         *[("Trust", _trust(assessment))] * (assessment.prior_name is not None),
         ("Log", assessment.log_summary),
         ("Coverage", _coverage(assessment)),
-        ("No data", _no_data(assessment)),
+        ("Rests on", _rests_on(assessment)),
     ]
 
 
-def _estimate(mean: float, interval: tuple[float, float], delta: float) -> str:
-    shown = amounts([mean, *interval], interval[1] - interval[0])
-    return f"estimate {shown[0]}, {100 * (1 - delta):g}% credible interval {shown[1]} to {shown[2]}"
+def belief_text(assessment: Assessment) -> str:
+    """What the model expects, how much of that can't be checked, and whether the log disagrees."""
+    value = assessment.believed_value
+    gain = assessment.believed_gain
+    expected = f"a value of {amounts([value.mean], width(value))[0]}"
+    if gain is not None:
+        mean, interval = interval_text(gain, assessment.options.delta)
+        expected = f"a gain of {mean} ({interval}) and {expected}"
+        unchecked = assessment.impact[assessment.problem.pooled_visits == 0].sum()
+        if abs(unchecked) > width(gain) / 100:
+            expected += f". Of that gain, {amounts([unchecked], width(gain))[0]} lies where no logged step can check it"
+    compared = [("gain", gain, assessment.improvement), ("value", value, assessment.value)]
+    for name, believed, checked in compared:
+        if believed and checked and not _covers(checked, believed.mean):
+            side = "higher" if believed.mean > checked.mean else "lower"
+            return f"the model expects {expected}. That {name} is {side} than the log bears out: go by the log"
+    if gain and assessment.improvement and gain.verdict != assessment.improvement.verdict == "not shown":
+        return f"the model expects {expected}. It is surer than the log can show: go by the log"
+    return f"the model expects {expected}"
 
 
-def _verdict(assessment: Assessment) -> str:
-    gain = assessment.improvement
-    if gain is None:
-        return "none, as there is no baseline"
-    chance = f"posterior probability {percent(min(max(gain.probability, 1e-3), 0.999))}"
-    confidence = f"{100 * (1 - assessment.options.delta):g}% confidence"
-    return {
-        "guaranteed better": f"guaranteed better than the baseline, with {confidence}",
-        "probably better": f"probably better than the baseline ({chance}), but not guaranteed",
-        "not shown": f"not shown to be better than the baseline ({chance})",
-        "worse": f"worse than the baseline, by the model ({chance})",
-    }[gain.verdict]
+def _covers(estimate: Estimate | Improvement, number: float) -> bool:
+    rounding = 1e-6 * abs(number)
+    return estimate.interval[0] - rounding <= number <= estimate.interval[1] + rounding
 
 
 def _policy(assessment: Assessment) -> str:
@@ -142,7 +152,7 @@ def _prior(assessment: Assessment) -> str:
     engine = assessment.posterior.engine.replace("nuts", f"NUTS, {sampling and sampling.chains} chains").replace(
         "svi", "SVI"
     )
-    valued = "; it guides the policy, and the value is from the log alone" * (
+    valued = "; it guides the policy, and the model's value is from the log alone" * (
         assessment.belief is not assessment.belief.transitions
     )
     return f"{printable(assessment.prior_name or 'none', 70)} (engine: {engine}){valued}"
@@ -168,8 +178,13 @@ def _coverage(assessment: Assessment) -> str:
     return f"{own:,} of {pairs:,} state-action pairs visited ({percent(own / pairs)}){tied}"
 
 
-def _no_data(assessment: Assessment) -> str:
+def _rests_on(assessment: Assessment) -> str:
     blind = assessment.chosen[assessment.basis[assessment.chosen] != "data"]
-    steps = f", and {percent(assessment.usage[np.unique(blind)].sum())} of the policy's steps" * bool(len(blind))
-    decisions = len(assessment.chosen)
-    return f"{len(blind):,} of {decisions:,} decisions ({percent(len(blind) / decisions)}) rest on no data{steps}"
+    steps = f", which are {percent(assessment.usage[np.unique(blind)].sum())} of its steps" * bool(len(blind))
+    no_data = f"no data in {len(blind):,} of {plural(len(assessment.chosen), 'decision')}{steps}"
+    if not len(blind):
+        no_data = "logged steps in every decision"
+    if assessment.prior_name is None:
+        return no_data
+    share = float(assessment.usage @ assessment.belief.prior_share)
+    return f"the prior for {percent(share)} of what is known where the policy goes; {no_data}"

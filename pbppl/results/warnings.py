@@ -13,9 +13,18 @@ _LEANING = 0.02
 
 def all_warnings(assessment: Assessment) -> list[str]:
     """Those from fitting, from the checks of the log, and about what the value rests on."""
-    found = [check.warning for check in assessment.checks]
+    found = [_unchecked(assessment), *assessment.fitting_warnings, *(check.warning for check in assessment.checks)]
     found += [check(assessment) for check in (_unseen_transitions, _leaning_on_prior, _heavy_tail, _few_draws)]
-    return [*assessment.fitting_warnings, *filter(None, found)]
+    return list(filter(None, found))
+
+
+def _unchecked(assessment: Assessment) -> str | None:
+    if assessment.held_out is not None:
+        return None
+    return (
+        "Release 0.1.0 saved this fit, and its verdict was never checked on held-out data. Its numbers are the "
+        "model's own belief, which flatters the policy that it chose. Fit the log again for a checked verdict."
+    )
 
 
 def _states_on(assessment: Assessment, basis: str) -> tuple[float, str]:
@@ -29,7 +38,7 @@ def _states_on(assessment: Assessment, basis: str) -> tuple[float, str]:
 def _unseen_transitions(assessment: Assessment) -> str | None:
     """The reference lets anything follow anything. Does the value depend on that?"""
     task = assessment.problem.task
-    value = assessment.value
+    value = assessment.believed_value
     with_, without = (
         float(
             policy_values(assessment.belief.transitions.mean_model(with_reference=with_reference), assessment.policy)[0]
@@ -52,7 +61,7 @@ def _unseen_transitions(assessment: Assessment) -> str | None:
     }
     missing = [advice for name, advice in fields.items() if getattr(task, name) is None]
     mend = f"Declare {' and '.join(missing)}, or add" if missing else "Add"
-    return f"The value rests on transitions that were never seen: {'; '.join(causes)}. {mend} data or a prior."
+    return f"The model's value rests on transitions that were never seen: {'; '.join(causes)}. {mend} data or a prior."
 
 
 def _leaning_on_prior(assessment: Assessment) -> str | None:
@@ -66,13 +75,14 @@ def _leaning_on_prior(assessment: Assessment) -> str | None:
 
 
 def _heavy_tail(assessment: Assessment) -> str | None:
-    value = assessment.value
+    value = assessment.believed_value
+    draws = assessment.V @ assessment.problem.task.start
     slack = value.interval[1] - value.interval[0] + 1e-6 * abs(value.mean)
     task = assessment.problem.task
-    if task.gamma < 1 or task.horizon or np.abs(value.draws - np.median(value.draws)).max() <= 100 * slack:
+    if task.gamma < 1 or task.horizon or np.abs(draws - np.median(draws)).max() <= 100 * slack:
         return None
     return (
-        "In some posterior draws the policy hardly ever ends, and those dominate the mean value. "
+        "In some posterior draws the policy hardly ever ends, and those dominate the model's mean value. "
         "Read the interval instead, or use a gamma (γ) below 1."
     )
 

@@ -126,3 +126,9 @@ def test_bad_files(read, content, options, message):
 def test_bad_sources(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def test_joined_counts_keep_the_order_of_their_labels(chain):
+    joined = chain.sample(3) + chain.sample(4, seed=1)
+    assert joined.actions == chain.task.actions
+    np.testing.assert_array_equal(joined.action[: len(chain.sample(3).action)], chain.sample(3).action)

@@ -52,7 +52,7 @@ def test_a_folder_gives_the_counts_and_the_fit_of_its_rows(frame, folder, monkey
     ours, theirs = (select(each, TASK, draws=40) for each in (log, read_log(frame)))
     pd.testing.assert_frame_equal(ours.policy_table(), theirs.policy_table())
     assert ours.guarantee.lower == pytest.approx(theirs.guarantee.lower)
-    assert ours.improvement.mean == pytest.approx(theirs.improvement.mean)
+    assert ours.improvement.posterior.mean == pytest.approx(theirs.improvement.posterior.mean)
     assert "leaves the Bellman guarantee" in repr(log)
     assert "replay" in ours.warnings[0]
     ours.save(tmp_path / "fit.nc")

@@ -166,10 +166,13 @@ def test_verdicts(chain):
 
     gain = improvement(2000, holdout=0.5)
     assert gain.verdict == "guaranteed better"
-    assert 0 < gain.lower < gain.interval[0] < 1 - chain.value(chain.logging_policy) < gain.interval[1]
+    assert 0 < gain.lower < gain.interval[0]
+    assert gain.mean == pytest.approx(1 - chain.value(chain.logging_policy), abs=0.04)
+    assert gain.posterior.interval[0] < 1 - chain.value(chain.logging_policy) < gain.posterior.interval[1]
     assert improvement(20).verdict == "probably better"
     same = improvement(2000, baseline=select(chain.sample(2000), chain.task))
-    assert (same.verdict, same.mean, same.probability) == ("not shown", 0, 0)
+    assert same.verdict == "not shown"
+    assert (same.posterior.verdict, same.posterior.mean, same.posterior.probability) == ("not shown", 0, 0)
     assert improvement(20, baseline=None) is None
 
     log, task = Log.from_counts([[[0, 3], [60, 40]], [[0, 100], [0, 100]]]), Task(0.5, reward=[[0, 0], [1, 1]], start=0)

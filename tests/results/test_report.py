@@ -71,7 +71,7 @@ def test_plots_show_the_fit(comparison):
     np.testing.assert_allclose(fit.plot_bound().lines[0].get_ydata(), objective - objective.max())
     _, ax = plt.subplots()
     assert fit.plot_values(ax) is ax
-    assert tuple(ax.lines[0].get_xdata()) == fit.evaluate().interval
+    assert tuple(ax.lines[0].get_xdata()) == fit.value.interval
     assert len(comparison.plot_values().get_yticks()) == 4
 
 

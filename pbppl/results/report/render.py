@@ -7,12 +7,11 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pbppl.evaluation.assessment import Assessment
 from pbppl.results import plots
-from pbppl.results.formatting import amounts, rounded_down
+from pbppl.results.formatting import interval_text, rounded_down, width
 from pbppl.results.ranking import ranking_note, ranking_rows
 from pbppl.results.report.tables import changed_decisions, worst_pairs
 from pbppl.results.summary import sections
@@ -20,9 +19,10 @@ from pbppl.results.warnings import all_warnings
 
 _MEANINGS = {
     "guaranteed better": "The log shows that the recommended policy beats the baseline, even if the prior is wrong.",
-    "probably better": "The model expects a gain, but the log is not enough to guarantee one. Try it out first.",
+    "probably better": "Records that did not choose the recommended policy show that it beats the baseline. "
+    "That is an estimate, and the log is not enough for a guarantee.",
     "not shown": "The log does not show that the recommended policy beats the baseline.",
-    "worse": "The model expects the recommended policy to do worse than the baseline. Keep the baseline.",
+    "worse": "The log points to the recommended policy doing worse than the baseline. Keep the baseline.",
 }
 _PLAIN_ASSUMPTIONS = (
     "The recorded state holds everything that matters for what happens next.",
@@ -41,17 +41,18 @@ def _template(name: str) -> Any:
     return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True).get_template(name)
 
 
-def _ranking(table: pd.DataFrame | None) -> dict[str, Any] | None:
+def _ranking(entries: Mapping[str, Assessment], table: pd.DataFrame | None) -> dict[str, Any] | None:
     if table is None:
         return None
     failures = [(name, error) for name, error in table["error"].items() if error]
-    return {"rows": ranking_rows(table), "note": ranking_note(table), "failures": failures}
+    return {"rows": ranking_rows(table, entries), "note": ranking_note(table), "failures": failures}
 
 
-def snippet(assessment: Assessment, table: pd.DataFrame | None) -> str:
+def snippet(entries: Mapping[str, Assessment], table: pd.DataFrame | None) -> str:
     """The printout, for a notebook."""
+    assessment = next(iter(entries.values()))
     lines = [*sections(assessment), *(("Warning", warning) for warning in all_warnings(assessment))]
-    return str(_template("snippet.html").render(lines=lines, ranking=_ranking(table)))
+    return str(_template("snippet.html").render(lines=lines, ranking=_ranking(entries, table)))
 
 
 def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject: str) -> bytes:
@@ -71,7 +72,7 @@ def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject:
     html = _template("report.html").render(
         subject=subject,
         verdict=gain.verdict if gain else None,
-        meaning=_MEANINGS[gain.verdict] if gain else "There is no baseline to compare the recommended policy with.",
+        meaning=_meaning(best),
         cards=_cards(best),
         winner=None if table is None else name,
         lines=dict(sections(best)),
@@ -80,7 +81,7 @@ def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject:
         decisions=int((~best.problem.layout.terminal).sum()),
         warnings=all_warnings(best),
         plain_assumptions=_PLAIN_ASSUMPTIONS,
-        ranking=_ranking(table),
+        ranking=_ranking(entries, table),
         forest=_picture(partial(plots.forest, entries), plots.forest_height(len(entries) + 1)),
         priors=[
             (name, worst_pairs(assessment, 5), _picture(partial(plots.trust, assessment)))
@@ -95,27 +96,28 @@ def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject:
     return str(html).encode(errors="backslashreplace")
 
 
+def _meaning(assessment: Assessment) -> str:
+    gain = assessment.improvement
+    if gain is None:
+        return "There is no baseline to compare the recommended policy with."
+    if gain.method == "posterior" and gain.verdict != "guaranteed better":
+        return "This verdict is the model's own belief, and was never checked on held-out data."
+    return _MEANINGS[gain.verdict]
+
+
 def _cards(assessment: Assessment) -> list[tuple[str, str, str]]:
     """The headline numbers: a title, the number and a remark."""
-    value = assessment.value
     gain = assessment.improvement
     guarantee = assessment.guarantee
-    level = f"{100 * (1 - assessment.options.delta):g}%"
-    cards = []
-    for title, estimate in (("Estimated gain", gain), ("Estimated value", value)):
-        if estimate is not None:
-            mean, low, high = amounts([estimate.mean, *estimate.interval], np.ptp(estimate.interval))
-            cards.append((title, mean, f"{level} credible interval {low} to {high}, if the model is right"))
-    if guarantee.lower is None:
-        return [*cards, ("Guaranteed value", "None", str(guarantee.reason))]
-    remark = (
-        "Vacuous: it holds without any log"
-        if guarantee.vacuous
-        else f"With {level} confidence, even if the prior is wrong"
-    )
-    if gain is not None and gain.lower is not None and gain.lower > 0:
-        remark += f". Guaranteed gain: {rounded_down(gain.lower, np.ptp(gain.interval))}"
-    return [*cards, ("Guaranteed value", f"≥ {rounded_down(guarantee.lower, np.ptp(value.interval))}", remark)]
+    delta = assessment.options.delta
+    estimates = {"Estimated gain": gain, "Estimated value": assessment.value}
+    cards = [(title, *interval_text(estimate, delta)) for title, estimate in estimates.items() if estimate]
+    remark = f"With {100 * (1 - delta):g}% confidence, even if the prior is wrong"
+    if gain is not None and gain.lower is not None and gain.verdict == "guaranteed better":
+        return [*cards, ("Guaranteed gain", f"≥ {rounded_down(gain.lower, width(gain))}", remark)]
+    if guarantee.lower is None or guarantee.vacuous:
+        return [*cards, ("Guaranteed value", "None", guarantee.reason or "None from this log")]
+    return [*cards, ("Guaranteed value", f"≥ {rounded_down(guarantee.lower, width(assessment.value))}", remark)]
 
 
 def _check_row(name: str, p_value: float | None, warning: str | None) -> dict[str, str]:

@@ -3,31 +3,24 @@
 import numpy as np
 
 from pbppl.evaluation.assessment import Assessment
-from pbppl.labels import listing, percent, text
-from pbppl.planning.chain import advantages, occupancy
+from pbppl.labels import listing, percent, plural, text
 from pbppl.problem import Layout
 from pbppl.results.formatting import amounts, spans
 
 
 def changed_decisions(assessment: Assessment, most: int) -> tuple[list[dict[str, str]], int]:
-    """The states where the policy departs from the baseline, the largest impact first, and how many there are.
-
-    An impact is how often the policy comes there, times its action's advantage over the baseline. In the
-    mean model the impacts of all states add up to the gain.
-    """
+    """The states where the policy departs from the baseline, the largest impact first, and how many there are."""
     if assessment.baseline is None:
         return [], 0
     layout = assessment.problem.layout
-    mdp = assessment.belief.transitions.mean_model()
-    advantage = advantages(mdp, assessment.baseline.policy)
-    impact = (occupancy(mdp, assessment.policy, layout.task.start) * advantage).sum(axis=0)
-    policy = np.broadcast_to(assessment.policy, advantage.shape)
-    baseline = np.broadcast_to(assessment.baseline.policy, advantage.shape)
+    impact = assessment.impact
+    shape = layout.horizon or 1, layout.n_pairs
+    policy = np.broadcast_to(assessment.policy, shape)
+    baseline = np.broadcast_to(assessment.baseline.policy, shape)
     raised = policy > baseline + 1e-9
     changed = np.flatnonzero(raised.any(axis=0))
     pairs = changed[np.argsort(-np.abs(impact[changed]), kind="stable")][:most]
     shown = amounts(impact[pairs].tolist(), np.abs(impact[pairs]).max(initial=0) / 2)
-    basis = {"data": "the log", "prior": "the prior alone", "none": "nothing"}
     decisions = []
     for pair, amount in zip(pairs, shown, strict=True):
         steps = np.flatnonzero(raised[:, pair])
@@ -39,9 +32,17 @@ def changed_decisions(assessment: Assessment, most: int) -> tuple[list[dict[str,
         now = text(layout.actions[layout.action[dropped]])
         decision["In place of"] = f"{now} ({percent(baseline[steps[0], dropped])})"
         decision["Impact"] = amount
-        decision["Rests on"] = basis[assessment.basis[pair]]
+        decision["Rests on"] = _rests_on(assessment, pair)
         decisions.append(decision)
     return decisions, len(np.unique(layout.state[changed]))
+
+
+def _rests_on(assessment: Assessment, pair: int) -> str:
+    if assessment.basis[pair] != "data":
+        return "the prior alone" if assessment.basis[pair] == "prior" else "nothing"
+    visits = plural(int(assessment.problem.pooled_visits[pair]), "visit")
+    share = assessment.belief.prior_share[pair]
+    return f"{visits}; the prior for {percent(share)}" if share >= 0.01 else visits
 
 
 def _state_cells(layout: Layout, pair: int) -> dict[str, str]:

@@ -30,6 +30,8 @@ def upgraded(tree: dict[str, Any]) -> dict[str, Any]:
     baseline = tree["baseline"]
     return _renamed(tree) | {
         "log": log,
+        "held_out": None,
+        "rivals": 1,
         "options": {"delta": tree["delta"], "seed": tree["seed"]},
         "problem": _Resolved(tree["task"], log).tree() | {"start_source": tree["start_source"]},
         "belief": _renamed(tree["belief"]),

@@ -11,6 +11,8 @@ from pbppl.data import Log
 from pbppl.data.origin import Origin
 from pbppl.data.split import Ordering
 from pbppl.evaluation.assessment import Assessment
+from pbppl.evaluation.estimates import StudentT
+from pbppl.evaluation.held_out import HeldOut
 from pbppl.guarantees import Guarantee
 from pbppl.guarantees.checks import Check
 from pbppl.labels import Labels
@@ -32,7 +34,9 @@ _REWARDS = "by values ended unseen se dof"
 _Q_VALUES = "pair_trust weights centre spread slope factor"
 _GUARANTEE = "lower delta method vacuous reason per_state"
 _OPTIONS = "delta seed"
-_RESULTS = "draws prior_name bound_name lam_option log_summary transitions guaranteed_gain value_draws mean_values"
+_RESULTS = (
+    "rivals draws prior_name bound_name lam_option log_summary transitions guaranteed_gain value_draws mean_values"
+)
 
 
 def _pick(source: Any, names: str) -> dict[str, Any]:
@@ -59,6 +63,7 @@ def to_tree(assessment: Assessment) -> dict[str, Any]:
         "prior_draws": [[name, dims, draws] for name, (dims, draws) in assessment.prior_draws.items()],
         "baseline": assessment.baseline and astuple(assessment.baseline),
         "guarantee": _pick(assessment.guarantee, f"assumptions {_GUARANTEE}"),
+        "held_out": assessment.held_out and [estimate and astuple(estimate) for estimate in assessment.held_out],
         "checks": [astuple(check) for check in assessment.checks],
         "provenance": list(assessment.provenance.items()),
         "warnings": assessment.fitting_warnings,
@@ -90,6 +95,7 @@ def from_tree(tree: dict[str, Any]) -> Assessment:
         _pick(tree, _RESULTS),
         prior_draws={name: (dims, draws) for name, dims, draws in tree["prior_draws"]},
         guarantee=Guarantee(**_pick(guarantee, _GUARANTEE), assumptions=tuple(guarantee["assumptions"])),
+        held_out=tree["held_out"] and HeldOut(*(each and StudentT(*each) for each in tree["held_out"])),
         checks=tuple(Check(*check) for check in tree["checks"]),
         provenance=dict(tree["provenance"]),
         fitting_warnings=tuple(tree["warnings"]),
