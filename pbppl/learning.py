@@ -128,6 +128,8 @@ def _fold_options(options: Options, target: str, problem: Problem) -> Options:
 
 def _family(problem: Problem, prior: Any, options: Options, whole: Learned | None = None) -> Family:
     """A conjugate prior's posteriors are exact whatever the engine. JAX is imported only for any other."""
+    if prior is None:
+        problem = problem.judged_by_log()
     prior = _or_none(prior, problem)
     target = TARGETS[prior.target]
     bound = options.bound_for(prior.target)

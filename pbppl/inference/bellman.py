@@ -40,8 +40,9 @@ class Bellman:
         self.problem = problem
         self.n = problem.pooled_visits
         self.reference = reference_normal(problem.value_range)
+        self._rewards = problem.rewards.unpooled
         outcomes = empirical_outcomes(problem)
-        self.mdp = replace(outcomes.mdp(problem.rewards), gamma=min(problem.layout.gamma, LONGEST))
+        self.mdp = replace(outcomes.mdp(self._rewards), gamma=min(problem.layout.gamma, LONGEST))
         entries, bounds = take_runs(outcomes.bounds, problem.layout.group)
         self._pair = run_ids(bounds)
         self._slot = outcomes.slot[0, entries]
@@ -54,7 +55,7 @@ class Bellman:
         pair = self._pair
         value = self.mdp.backup(V)
         X = (
-            problem.rewards.at(pair, self._slot)
+            self._rewards.at(pair, self._slot)
             + self.mdp.gamma * np.append(V, 0)[problem.layout.next_state(pair, self._slot)]
         )
         squares = n * sum_by(pair, self._share * (X - value[pair]) ** 2, len(n))
@@ -62,7 +63,7 @@ class Bellman:
         pooled = squares.sum() / repeats.sum() if repeats.any() else float(np.var(X)) if len(X) else 0.0
         low, high = problem.rewards.bounds
         variance = np.maximum((squares + 2 * pooled) / (repeats + 2), (FLOOR * (high - low or 1)) ** 2)
-        reward_error = 0 if problem.rewards.se is None else problem.rewards.se**2
+        reward_error = 0 if self._rewards.se is None else self._rewards.se**2
         return Targets(value, n / (variance + n * reward_error))
 
     def empirical(self) -> Targets:

@@ -182,7 +182,7 @@ class Outcomes:
         columns = copy * S + np.maximum(next_state, 0)
         starts = np.append(copy * len(pair) + bounds[:-1], n * len(pair))
         moves = compact(data.ravel(), columns.ravel(), starts, n * S)
-        return MDP(layout.gamma, (copy * S + layout.state).ravel(), moves, rest, reward, n, horizon=layout.horizon)
+        return MDP(rewards.gamma, (copy * S + layout.state).ravel(), moves, rest, reward, n, horizon=layout.horizon)
 
 
 def known_transitions(rewards: Rewards, T: Floats) -> MDP:
@@ -218,4 +218,4 @@ def empirical_outcomes(problem: Problem) -> Outcomes:
 
 def empirical_mdp(problem: Problem) -> MDP:
     """The maximum-likelihood model. An unvisited pair pays nothing and ends the episode."""
-    return empirical_outcomes(problem).mdp(problem.rewards)
+    return empirical_outcomes(problem).mdp(problem.rewards.unpooled)

@@ -1,4 +1,4 @@
-"""The rule of caution for transitions: where the log is thin expect the worst, and expect no leaps anywhere."""
+"""The rule of caution: where the log is thin expect the worst, and expect no leaps anywhere."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from pbppl.arrays import Floats, run_ids, sum_by
 from pbppl.planning import MDP, Adversary, Outcomes
 from pbppl.posterior.cells import Cells
-from pbppl.problem import Problem
+from pbppl.problem import Problem, Rewards
 
 
 def imaginary_visits(n: Floats, reference_weight: Floats, caution: float) -> Floats:
@@ -23,8 +23,23 @@ def imaginary_visits(n: Floats, reference_weight: Floats, caution: float) -> Flo
     return thin[:, None] + 1.5 * caution * (n == 0)[:, None] * reference_weight
 
 
+def cautious_rewards(problem: Problem, caution: float) -> Rewards:
+    """Estimated means, each lowered by ½ `caution` times the excess of its posterior sd over a logged step's.
+
+    A doubt that all pairs share would favour no action, and only make endings look good.
+    """
+    rewards = problem.rewards
+    if rewards.se is None:
+        return rewards
+    usual = problem.visits @ rewards.se / max(problem.visits.sum(), 1)
+    values = rewards.values - caution / 2 * np.maximum(rewards.se - usual, 0)
+    if not rewards.gamma:  # The level then decides nothing, and a high one would turn small differences into ties.
+        values -= values.max()
+    return replace(rewards, values=values, ended=values)
+
+
 def cautious_model(
-    cells: Cells, named: Floats, evenly: Floats, placed: Floats, caution: float
+    cells: Cells, named: Floats, evenly: Floats, placed: Floats, rewards: Rewards, caution: float
 ) -> tuple[MDP, Adversary | None]:
     """The MDP to plan in, and the adversary, from the three parts of each group's probability.
 
@@ -39,18 +54,17 @@ def cautious_model(
         ending = (cells.slot == layout.width) * (evenly / cells.n_outcomes)[cells.group]
         rest = evenly * layout.width / cells.n_outcomes
         outcomes = Outcomes(cells.bounds, cells.slot[None], (named + ending)[None], rest)
-        mdp = _kept_near(outcomes.mdp(problem.rewards), problem, min(caution, 1))
+        mdp = _kept_near(outcomes.mdp(rewards), problem, rewards, min(caution, 1))
     else:
-        mdp = cells.outcomes(named, evenly).mdp(problem.rewards)
+        mdp = cells.outcomes(named, evenly).mdp(rewards)
     pairs = np.flatnonzero(placed[layout.group])
     group = layout.group[pairs]
-    return mdp, Adversary(pairs, placed[group], problem.can_end[group], problem.rewards) if len(pairs) else None
+    return mdp, Adversary(pairs, placed[group], problem.can_end[group], rewards) if len(pairs) else None
 
 
-def _kept_near(mdp: MDP, problem: Problem, extent: float) -> MDP:
+def _kept_near(mdp: MDP, problem: Problem, rewards: Rewards, extent: float) -> MDP:
     """Move the even remainder towards the k states that any action was seen to lead to: 1/(k + 1) to each."""
     layout = problem.layout
-    rewards = problem.rewards
     S = mdp.n_states
     seen = problem.counts[:, :S].tocoo()
     nearby = csr_array((seen.data, (layout.state[seen.row], seen.col)), shape=(S, S))

@@ -14,7 +14,7 @@ from pbppl.planning.chain import policy_values
 from pbppl.planning.endings import Endless
 from pbppl.planning.linear import SMALL
 from pbppl.posterior.base import LONGEST, Belief, Observations, Variables, exported
-from pbppl.posterior.cautious import cautious_model
+from pbppl.posterior.cautious import cautious_model, cautious_rewards
 from pbppl.posterior.cells import Cells
 from pbppl.progress import progress
 
@@ -62,8 +62,9 @@ class Transitions(Belief):
         return replace(mdp, gamma=min(mdp.gamma, LONGEST))
 
     def plan(self, caution: float) -> Ints:
+        rewards = cautious_rewards(self.problem, caution)
         try:
-            return optimal_plan(*cautious_model(self.cells, *self.parts(caution), caution)).pairs
+            return optimal_plan(*cautious_model(self.cells, *self.parts(caution), rewards, caution)).pairs
         except Endless as endless:
             raise endless.explained(self.problem.layout.states, "the best policy") from None
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 from scipy.sparse import csr_array
 
 from pbppl.arrays import Bools, Floats, sum_by
@@ -76,6 +77,18 @@ class Problem:
     def declared_value_range(self) -> tuple[float, float] | None:
         """`value_range`, unless that rests on the range of rewards that happened to be logged."""
         return self.task.return_range if self.rewards.logged and self.task.reward_range is None else self.value_range
+
+    def judged_by_log(self) -> "Problem":
+        """The problem if no prior speaks of what follows a step.
+
+        Where rewards are logged and every step ended its episode, the next is taken to end too. The reference's even
+        pseudo-count would otherwise reward a pair for having been tried little.
+        """
+        seen = self.counts.tocoo()
+        entered = self.layout.next_state(self.layout.leader[seen.row], seen.col)
+        if self.rewards.pool is None or not np.append(self.layout.terminal, True)[entered].all() or not seen.nnz:
+            return self
+        return replace(self, rewards=replace(Rewards.pooled(self.rewards.pool, self.rewards.bounds), final=True))
 
 
 def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), others: Sequence[Log] = ()) -> Problem:

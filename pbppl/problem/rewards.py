@@ -11,6 +11,7 @@ from pbppl.arrays import Bools, Floats, Ints, sum_by
 from pbppl.data import Log
 from pbppl.errors import LogError, TaskError
 from pbppl.problem.layout import Layout, rewards_only
+from pbppl.problem.pooling import Observed, Pool
 from pbppl.problem.steps import Steps
 from pbppl.task import Task
 
@@ -24,7 +25,10 @@ class Rewards:
         ended: (P,) the reward of the outcome "ended".
         bounds: The lowest and highest reward that is declared possible, or failing that, logged.
         unseen: For logged rewards, a mask of the `values` that no step informs.
-        se, dof: For logged means by pair, the scale and degrees of freedom of their Student-t posterior.
+        se, dof: For logged means by pair, the scale of their posterior, and its degrees of freedom as a Student-t.
+        pool: For logged rewards, their pooled model. Files of format 1 have none.
+        shared: (P,) the part of `se` that is due to the pool's effects, and so common to a state or an action.
+        final: Whether every step is taken to end its episode.
     """
 
     layout: Layout
@@ -35,6 +39,40 @@ class Rewards:
     unseen: Bools | None = None
     se: Floats | None = None
     dof: Floats | None = None
+    pool: Pool | None = None
+    shared: Floats | None = None
+    final: bool = False
+
+    @classmethod
+    def pooled(cls, pool: Pool, bounds: tuple[float, float]) -> "Rewards":
+        """The posterior of each pair's mean with no prior."""
+        mean, weight = pool.reference
+        n = pool.observed.n
+        return cls.estimated(pool, bounds, *pool.updated(mean, weight, n), weight / (weight + n))
+
+    @classmethod
+    def estimated(
+        cls, pool: Pool, bounds: tuple[float, float], mean: Floats, variance: Floats, on_pool: Floats
+    ) -> "Rewards":
+        """From the (P,) moments of a posterior, and the share of its mean that comes from the pool's reference."""
+        mean = np.clip(mean, *pool.layout.task.reward_range or (-np.inf, np.inf))
+        se = np.sqrt(variance)
+        shared = np.minimum(on_pool * pool.effect_sd, se)
+        return cls(pool.layout, "pair", mean, mean, bounds, pool.observed.n == 0, se, pool.observed.dof, pool, shared)
+
+    @property
+    def gamma(self) -> float:
+        """What the rewards after this step count for."""
+        return 0.0 if self.final else self.layout.gamma
+
+    @property
+    def unpooled(self) -> "Rewards":
+        """With each pair's own logged mean and its standard error."""
+        if self.pool is None or self.by != "pair":
+            return self
+        observed = self.pool.observed
+        se = np.sqrt(observed.variance / np.maximum(observed.n, 1))
+        return Rewards(self.layout, "pair", observed.mean, observed.mean, self.bounds, self.unseen, se, observed.dof)
 
     @property
     def logged(self) -> bool:
@@ -66,14 +104,28 @@ class Rewards:
         return self.values if self.by == "pair" else self.values.mean(axis=1)
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
-        """(n, ...) posterior draws of `values`. One that was never logged is uniform within `bounds`."""
+        """(n, ...) posterior draws of `values`. Unless they are pooled, one never logged is uniform within `bounds`."""
         draws = np.broadcast_to(self.values, (n, *self.values.shape))
         if self.se is not None and self.dof is not None:
-            draws = draws + self.se * rng.standard_t(self.dof, size=draws.shape)
+            se = self.se
+            if self.pool is not None and self.shared is not None:
+                draws = draws + self.shared * self.pool.effect_errors(n, rng)
+                se = np.sqrt(se**2 - self.shared**2)
+                if self.pool.observed.ends:
+                    return _beta(draws, se, self.pool.observed.ends, rng)
+            draws = draws + se * rng.standard_t(self.dof, size=draws.shape)
             draws = np.clip(draws, *self.layout.task.reward_range or (-np.inf, np.inf))
-        if self.unseen is not None:
+        if self.unseen is not None and self.shared is None:
             draws = np.where(self.unseen, rng.uniform(*self.bounds, size=draws.shape), draws)
         return draws
+
+
+def _beta(mean: Floats, sd: Floats, ends: tuple[float, float], rng: np.random.Generator) -> Floats:
+    """Draws between two ends, with about these moments."""
+    span = ends[1] - ends[0]
+    rate = np.clip((mean - ends[0]) / span, 1e-12, 1 - 1e-12)
+    weight = np.maximum(rate * (1 - rate) / np.maximum(sd / span, 1e-12) ** 2 - 1, 1)
+    return ends[0] + span * rng.beta(weight * rate, weight * (1 - rate))
 
 
 def value_range(task: Task, rewards: tuple[float, float] | None, ends: bool) -> tuple[float, float] | None:
@@ -143,7 +195,9 @@ def resolve_rewards(layout: Layout, log: Log, steps: Steps) -> Rewards:
                 f"{log.place(int(steps.record[bad.argmax()]))} has reward {extreme[bad.argmax()]:g}, outside "
                 f"the task's reward_range {bounds}. Widen the range, or correct the log."
             )
-    return _by_next_state(layout, steps, steps.reward, bounds) or _by_pair(layout, steps, steps.reward, bounds)
+    pool = Pool(layout, Observed.of(layout, steps))
+    known = _by_next_state(layout, steps, steps.reward, bounds)
+    return replace(known, pool=pool) if known else Rewards.pooled(pool, bounds)
 
 
 def _refuse_hidden_differences(rewards: Rewards) -> None:
@@ -191,16 +245,3 @@ def _by_next_state(layout: Layout, steps: Steps, reward: Floats, bounds: tuple[f
     if (source[entered] == steps.pair).all():
         return None
     return Rewards(layout, "next state", values[:S], np.full(layout.n_pairs, values[S]), bounds, ~seen[:S])
-
-
-def _by_pair(layout: Layout, steps: Steps, reward: Floats, bounds: tuple[float, float]) -> Rewards:
-    """Each pair's mean. Its variance is shrunk towards the pooled one by two imaginary observations."""
-    n = sum_by(steps.pair, steps.weight, layout.n_pairs)
-    mean = np.where(n > 0, sum_by(steps.pair, steps.weight * reward, layout.n_pairs) / np.maximum(n, 1), bounds[0])
-    within = 0 if steps.spread is None else steps.spread[:, 2]
-    squares = sum_by(steps.pair, steps.weight * ((reward - mean[steps.pair]) ** 2 + within), layout.n_pairs)
-    repeats = np.maximum(n - 1, 0)
-    pooled = squares.sum() / repeats.sum() if repeats.any() else reward.var()
-    dof = repeats + 2
-    se = np.sqrt((squares + 2 * pooled) / dof / np.maximum(n, 1))
-    return Rewards(layout, "pair", mean, mean, bounds, n == 0, se, dof)

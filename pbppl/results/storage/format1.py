@@ -86,7 +86,7 @@ class _Resolved:
             "task": self.task | {"horizon": None},
             "counts": [self.weight[counted], self.group[self.pair[counted]], outcome[counted]],
             "visits": self._total(1),
-            "rewards": dict.fromkeys(("unseen", "se", "dof")) | rewards,
+            "rewards": dict.fromkeys(("unseen", "se", "dof", "pool", "shared")) | {"final": False} | rewards,
         }
 
     def _total(self, values: Any) -> Any:

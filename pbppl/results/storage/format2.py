@@ -23,6 +23,7 @@ from pbppl.posterior import Belief, Cells, DirichletMixture, Ensemble, Posterior
 from pbppl.posterior.values import Targets
 from pbppl.problem import Layout, Problem, Rewards
 from pbppl.problem.policies import Baseline
+from pbppl.problem.pooling import Observed, Pool
 from pbppl.problem.study import Study
 from pbppl.task import Task
 
@@ -30,7 +31,7 @@ from pbppl.task import Task
 _TASK = "gamma horizon states actions reward start terminal allowed successors tied reward_range return_range"
 _LOG = "state action next_state reward terminated episode count reduced spread"
 _PROBLEM = "visits start_source"
-_REWARDS = "by values ended unseen se dof"
+_REWARDS = "by values ended unseen se dof shared final"
 _Q_VALUES = "pair_trust weights centre spread slope factor"
 _GUARANTEE = "lower delta method vacuous reason per_state"
 _OPTIONS = "delta seed"
@@ -120,8 +121,22 @@ def _problem_tree(problem: Problem) -> dict[str, Any]:
     return _pick(problem, _PROBLEM) | {
         "task": _pick(problem.task, _TASK),
         "counts": [counts.data, counts.row, counts.col],
-        "rewards": _pick(problem.rewards, f"bounds {_REWARDS}"),
+        "rewards": _rewards_tree(problem.rewards),
     }
+
+
+def _rewards_tree(rewards: Rewards) -> dict[str, Any]:
+    pool = rewards.pool if rewards.by == "pair" else None
+    return _pick(rewards, f"bounds {_REWARDS}") | {"pool": pool and [list(pool.observed), pool.variances]}
+
+
+def _rewards(tree: dict[str, Any], layout: Layout) -> Rewards:
+    pool = None
+    if tree["pool"] is not None:
+        observed, variances = tree["pool"]
+        pool = Pool(layout, Observed(*observed))
+        vars(pool).update(variances=variances)
+    return Rewards(layout, bounds=tuple(tree["bounds"]), pool=pool, **_pick(tree, _REWARDS))
 
 
 def _problem(tree: dict[str, Any], log: Log) -> Problem:
@@ -130,7 +145,7 @@ def _problem(tree: dict[str, Any], log: Log) -> Problem:
     return Problem(
         layout=layout,
         counts=csr_array((count, (group, slot)), shape=(layout.n_groups, layout.width + 1)),
-        rewards=Rewards(layout, bounds=tuple(tree["rewards"]["bounds"]), **_pick(tree["rewards"], _REWARDS)),
+        rewards=_rewards(tree["rewards"], layout),
         unpooled=0,
         fixed_sizes=log.fixed_sizes,
         warnings=(),
