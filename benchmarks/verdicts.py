@@ -13,6 +13,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import pbppl
 from common import FIRST_SEED, mapped, print_table, random_mdp
@@ -215,6 +216,51 @@ def sparse(seed: int) -> dict:
     return judged(sparse_world(), sparse_world().sample(episodes=1000, seed=seed), seed=seed)
 
 
+@cache
+def lake_world() -> Domain:
+    """A slippery 6 × 6 lake, on which acting at random reaches the goal once in a hundred episodes."""
+    import gymnasium
+    from gymnasium.envs.toy_text.frozen_lake import generate_random_map
+
+    return pbppl.domains.from_gymnasium(gymnasium.make("FrozenLake-v1", desc=generate_random_map(6, 0.9, 1)))
+
+
+def lake(seed: int) -> dict:
+    return judged(lake_world(), lake_world().sample(episodes=300, seed=seed), seed=seed)
+
+
+@cache
+def inventory_world() -> Domain:
+    """Up to 15 in stock, orders of 0 to 6, and Poisson demand. A sale earns 2, a unit costs 1, and storing it 0.1."""
+    demand = np.arange(30)
+    T = np.zeros((16, 4, 16))
+    reward = np.zeros((16, 4))
+    for stock, action in np.ndindex(16, 4):
+        held = min(stock + 2 * action, 15)
+        chance = stats.poisson.pmf(demand, 3) / stats.poisson.cdf(29, 3)
+        np.add.at(T[stock, action], np.maximum(held - demand, 0), chance)
+        reward[stock, action] = 2 * chance @ np.minimum(demand, held) - 2 * action - 0.1 * held
+    task = Task(0.9, reward=reward, start=0, terminal=[])
+    return Domain("An inventory.", task, T, {}, np.tile([0.3, 0.4, 0.2, 0.1], (16, 1)))
+
+
+def inventory(seed: int) -> dict:
+    world = inventory_world()
+    log = stays(world, 2000, seed)
+    log = with_noise(log, np.random.default_rng([seed, 1]).standard_t(3, len(log)))
+    return judged(world, log, task=replace(world.task, reward=None), seed=seed)
+
+
+def chain_by_theorem_2(seed: int) -> dict:
+    world = pbppl.domains.chain()
+    return judged(world, world.sample(20, seed=seed), world.priors["misleading"], bound="paper", k=200, seed=seed)
+
+
+def puddle(seed: int) -> dict:
+    world = pbppl.domains.puddle()
+    return judged(world, world.sample(20, seed=seed), world.priors["old agent"], seed=seed)
+
+
 icu_world = cache(pbppl.domains.icu_sepsis)
 
 
@@ -248,6 +294,10 @@ CASES: dict[str, tuple[Callable[[int], dict], int]] = {
     "One step, 12 segments": (partial(one_step, 12, 5, 10_000, 0.5), 200),
     "Sparse, 1,444 states": (sparse, 40),
     "ICU-Sepsis, γ = 1": (icu, 40),
+    "Lake, rare successes": (lake, 200),
+    "Inventory, heavy-tailed rewards": (inventory, 200),
+    "Chain, Theorem 2, wrong prior": (chain_by_theorem_2, 200),
+    "Puddle, prior on Q": (puddle, 200),
 }
 
 

@@ -154,6 +154,12 @@ class Log(Records):
         decisions = Log.of(super().decisions())
         return reduce_logs([decisions]) if self.reduced else decisions
 
+    def until(self, horizon: int) -> "Log":
+        """The log with the rows at which its episodes reach a horizon, which end them and so need no next state."""
+        if not self.parts or self.reduced:
+            return self
+        return Log.concatenated([part.transitions(horizon) if isinstance(part, Panel) else part for part in self.parts])
+
     def to_frame(self) -> pd.DataFrame:
         """The records as a data frame of labels, one row a transition, which `read_log` reads back."""
         limits.TRANSITIONS.check(len(self), "The data frame would have", "Use the log's arrays and `count` instead.")

@@ -138,8 +138,8 @@ class Panel:
             selection_bias=rows.selection_bias or bias,
         ).decisions()
 
-    def transitions(self) -> Records:
-        """Pair each row with the next of its episode."""
+    def transitions(self, horizon: int | None = None) -> Records:
+        """Pair each row with the next of its episode. If none has more rows than the `horizon`, that row needs none."""
         rows = self.rows
         single = rows.reward is not None and not rows.named_episodes and self.last == "truncated"
         if single and pd.Index(self.times.values).has_duplicates:
@@ -157,8 +157,13 @@ class Panel:
         paired = timeline.followed & (~(terminated | truncated) | leads_to_bare)
         complete = (paired | terminated) & ~np.roll(leads_to_bare & (terminated | truncated), 1)
 
-        censored = acted & ~paired & ~terminated
         age = np.where(acted, ages(paired), -1)
+        closing = (age == age.max()) & (age + 1 == horizon) & ~paired
+        if rows.reward is not None:
+            closing &= ~np.isnan(rows.reward[order])
+        complete |= closing
+        terminated, ends, stops = (flag & ~closing for flag in (terminated, ends, stops))
+        censored = acted & ~paired & ~terminated & ~closing
         breaks = common_breaks(timeline, paired, censored)
         if self._truncates_whatever_the_outcome() and (censored & truncated).any():
             breaks |= truncated & ~paired
@@ -183,7 +188,7 @@ class Panel:
         records = replace(
             rows.take(order[used]),
             next_state=np.where(paired, np.roll(rows.state[order], -1), np.int32(UNRECORDED))[used],
-            terminated=terminated[used],
+            terminated=(terminated | closing)[used],
             episode=by_appearance(np.cumsum(np.append(False, ~paired[:-1]))[used])[0],
             skipped=added(rows.skipped, skipped),
             reading_warnings=rows.reading_warnings + warnings,

@@ -28,6 +28,7 @@ from pbppl.progress import progress
 _FEWEST = 2 * FOLDS
 #: Nor does a log that never tried the pairs behind more than this share of what is estimated.
 _MOST_UNTRIED = 0.5
+_ROUNDING = 1e-13
 
 
 class HeldOut(NamedTuple):
@@ -126,7 +127,9 @@ def _estimates(
 ) -> HeldOut:
     given = [[baseline.policy] * FOLDS] if baseline and baseline.source != "logged" else []
     logged, ours, *others = estimator.terms([policies, *given])
-    errors = _Errors(estimator, study.declared.start is None, method, reason)
+    errors = _Errors(
+        estimator, study.declared.start is None, float(np.abs([ours.values, logged.values]).max()), method, reason
+    )
     # The folds' policies were learned from each other's steps, which can double the variance of what the choice adds.
     choice = ours - logged if method == "cross-fitted" else None
     if baseline is None:
@@ -142,11 +145,13 @@ class _Errors:
 
     Attributes:
         estimated_start: Whether the start distribution is the log's own, and so adds to the error.
+        size: The largest of the values.
         reason: Why the log is too thin for any estimate, if it is.
     """
 
     estimator: DoublyRobust
     estimated_start: bool
+    size: float
     method: str
     reason: str | None
 
@@ -158,6 +163,8 @@ class _Errors:
         dof = max(2 * variance**2 / fourth, 2) if fourth else np.inf
         if again is not None:
             variance += self._moments(again, False)[0]
+        if terms.mean:  # Rounding error is no gain.
+            variance += (_ROUNDING * self.size) ** 2
         return StudentT(terms.mean, float(np.sqrt(variance)), dof, self.method, self.reason or self._untried(terms))
 
     def _moments(self, terms: Terms, with_start: bool) -> tuple[float, float]:
@@ -188,6 +195,6 @@ class _Errors:
         raised = np.maximum(terms.occupancy, 0).mean(axis=0).sum()
         if untried > _MOST_UNTRIED * raised:
             return (
-                f"{percent(min(untried / raised, 1))} of what matters to it are actions that no such step tried there"
+                f"{percent(min(untried / raised, 1))} of it turns on actions that the log never tried in those states"
             )
         return None

@@ -1,11 +1,12 @@
-"""Tests of the log itself, for the two assumptions of the guarantees that a log can contradict."""
+"""Tests of the log itself, for the assumptions of the guarantees that a log can contradict."""
 
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.special import gammaincc
 
-from pbppl.arrays import Floats, Ints, sum_by
+from pbppl.arrays import Bools, Floats, Ints, sum_by
 from pbppl.data import Log
 from pbppl.problem import Layout
 from pbppl.problem.steps import Steps
@@ -26,15 +27,14 @@ class Check:
 
 
 def check_log(log: Log, layout: Layout) -> tuple[Check, ...]:
-    """Drift between the log's halves, and dependence on the previous state. Counts have no order to test."""
+    """Drift between the halves, and dependence on the previous state or the step. Counts have no order to test."""
     if log.episode is None:
         return ()
-    steps = Steps.of(log, layout)
-    steps = steps.take(np.flatnonzero(steps.ended | (steps.slot >= 0)))
+    every = Steps.of(log, layout)
+    steps = every.take(np.flatnonzero(every.ended | (every.slot >= 0)))
     outcome = 2 * (steps.slot.astype(np.int64) + 1) + steps.ended
     if steps.reward is not None:
-        mean = sum_by(steps.pair, steps.reward, 0)[steps.pair] / np.bincount(steps.pair)[steps.pair]
-        outcome = 2 * outcome + (steps.reward > mean + 1e-9 * np.abs(mean))
+        outcome = 2 * outcome + _above_mean(steps.pair, steps.reward)
     order = np.argsort(log.episode, kind="stable")
     before = order[:-1]
     after = order[1:]
@@ -52,7 +52,7 @@ def check_log(log: Log, layout: Layout) -> tuple[Check, ...]:
             name, p, f"{finding} ({shown}, most at {layout.name(pair)}), which the guarantees assume away. {mend}"
         )
 
-    return (
+    found = (
         check(
             "No drift between the log's halves",
             independence(steps.pair, 1 * (steps.record >= len(order) // 2), outcome),
@@ -66,6 +66,20 @@ def check_log(log: Log, layout: Layout) -> tuple[Check, ...]:
             "Add the missing history or trait to the state.",
         ),
     )
+    if layout.horizon is None:
+        return found
+    step = pd.Series(log.episode).groupby(log.episode).cumcount().to_numpy()
+    tests = [independence(steps.pair, step[steps.record], outcome)]
+    if every.reward is not None:  # The last step's reward is known even where its outcome is not.
+        tests.append(independence(every.pair, step[every.record], 1 * _above_mean(every.pair, every.reward)))
+    p, pair = min(tests, key=lambda test: 1 if test[0] is None else test[0])
+    test = p and min(p * len(tests), 1), pair
+    return *found, check("No dependence on the step", test, "Outcomes depend on the step too", "Add it to the state.")
+
+
+def _above_mean(pair: Ints, reward: Floats) -> Bools:
+    mean = sum_by(pair, reward, 0)[pair] / np.bincount(pair)[pair]
+    return reward > mean + 1e-9 * np.abs(mean)
 
 
 def _categories(table: Ints, value: Ints, rare: int) -> tuple[Ints, Floats]:

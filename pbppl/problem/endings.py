@@ -27,6 +27,8 @@ def _without_horizon_endings(log: Log, task: Task) -> Log:
     horizon = task.horizon
     if horizon is None or horizon == 1 or log.episode is None:
         return log
+    log = log.until(horizon)
+    assert log.episode is not None
     step = pd.Series(log.episode).groupby(log.episode).cumcount().to_numpy()
     last = step == horizon - 1
     if not log.terminated[last].all():

@@ -115,7 +115,7 @@ def test_propensities_undo_what_the_logger_saw():
     [
         (trial(12), {}, "only 12 transitions"),
         (trial().assign(reward=0), {}, "paid the same"),
-        (trial(), {"baseline": "untried"}, "no such step tried"),
+        (trial(), {"baseline": "untried"}, "never tried"),
     ],
 )
 def test_a_thin_log_shows_nothing_and_says_why(frame, options, reason, tmp_path):
@@ -191,3 +191,13 @@ def test_a_one_step_table_from_the_command_line(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["improvement"]["mean"] == pytest.approx(np.ptp(means), abs=0.01)
     assert main(["select", *job, "--gamma", "0.5", "--draws", "40"]) == 0
     assert "read as one long run" in json.loads(capsys.readouterr().out)["warnings"][0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_actions_that_are_exactly_alike_show_no_gain(seed):
+    state = np.arange(300) % 3
+    action = np.random.default_rng(seed).integers(2, size=300)
+    log = Log.from_arrays(state, action, (state + 1) % 3)
+    fit = select(log, Task(0.9, reward=np.full((3, 2), 0.1), terminal=[]), draws=8)
+    assert fit.improvement.verdict == "not shown"
+    assert fit.value.mean == pytest.approx(1)

@@ -127,3 +127,34 @@ def test_the_horizon_itself_is_no_chance_of_ending(real_endings):
 def test_bad_input(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def course(pupils=600, leaving=0.0):
+    """Three lessons with no next state. Only the last pays, and more after the hint."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"episode": np.repeat(range(pupils), 3), "lesson": np.tile(range(3), pupils), "level": "low"})
+    frame["action"] = rng.choice(["hint", "quiz"], len(frame))
+    frame["reward"] = (frame.lesson == 2) * (rng.random(len(frame)) < np.where(frame.action == "hint", 0.8, 0.4)) * 1
+    return frame[frame.lesson < np.repeat(rng.geometric(leaving or 1e-9, pupils), 3)]
+
+
+@pytest.mark.parametrize("last", ["truncated", "terminated"])
+def test_the_last_step_needs_no_next_state(last):
+    log = pbppl.read_log(course(), columns={"state": ["lesson", "level"]}, last=last)
+    fit = select(log, Task(horizon=3), baseline="quiz", draws=40)
+    assert fit.transitions == 1800
+    assert fit.value.mean == pytest.approx(0.8, abs=0.05)
+    assert fit.improvement.verdict == "probably better"
+
+
+def test_drop_outs_and_completers_get_a_guarantee():
+    frame = course(2000, leaving=0.2).assign(reward=1)
+    task = Task(horizon=3, states=["low"], actions=["hint", "quiz"], reward_range=(0, 1))
+    found = pbppl.certify(pbppl.read_log(frame, columns={"state": "level"}, last="terminated"), task, "hint")
+    assert found.value.mean == pytest.approx(1 + 0.8 + 0.64, abs=0.06)
+    assert 2 < found.lower < 2.44
+
+
+def test_rewards_that_depend_on_the_step_are_noticed():
+    fit = select(pbppl.read_log(course(), columns={"state": "level"}), Task(horizon=3), draws=40)
+    assert any("depend on the step" in warning for warning in fit.warnings)

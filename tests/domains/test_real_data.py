@@ -1,0 +1,50 @@
+"""The trial and the recommendations, as their examples run them: in Python, and as one command."""
+
+import json
+import re
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pbppl
+from pbppl.cli import main
+from support import load
+
+
+def run_example(name, argument, data, monkeypatch, capsys):
+    """What the script prints, and the JSON of the command in its docstring."""
+    example = load(f"examples/{name}.py")
+    monkeypatch.chdir(data)
+    monkeypatch.setattr("sys.argv", [name, argument])
+    example["main"]()
+    printed = capsys.readouterr().out
+    command = re.search(r"    pbppl (.*)", example["__doc__"].replace("\\\n", ""))[1]
+    assert main([*shlex.split(command), "--json"]) == 0
+    return printed, json.loads(capsys.readouterr().out)
+
+
+def test_the_trial_agrees_with_its_patients(data, monkeypatch, capsys):
+    printed, result = run_example("trial", "ctn0027.csv", data, monkeypatch, capsys)
+    weeks = pd.read_csv(data / "ctn0027.csv").groupby(["drug", "patient"]).negative.sum().groupby("drug")
+    margin = 1.96 * np.hypot(*weeks.sem())
+    gain = result["improvement"]
+    assert gain["mean"] == pytest.approx(np.ptp(weeks.mean()), abs=0.1)
+    assert np.ptp(gain["interval"]) == pytest.approx(2 * margin, rel=0.05)
+    assert f"probably better: {gain['mean']:.2f}" in printed
+
+
+def test_the_recommendations_show_no_gain(data, monkeypatch, capsys):
+    printed, result = run_example("recommendations", ".", data, monkeypatch, capsys)
+    assert printed.startswith("Verdict   not shown")
+    assert result["improvement"]["verdict"] == "not shown"
+
+
+def test_a_click_as_the_next_state_shows_no_gain_either(data):
+    frame = pd.read_csv(data / "fashion_bts.csv")
+    log = pbppl.Log.from_arrays(
+        frame.user_feature_0, frame.item_id, frame.click, reward=frame.click, terminated=np.ones(len(frame), bool)
+    )
+    fit = pbppl.select(log, pbppl.Task(1, reward_range=(0, 1), return_range=(0, 1)), draws=40)
+    assert fit.improvement.verdict == "not shown"
