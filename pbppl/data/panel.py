@@ -68,6 +68,7 @@ class Panel:
             skipped=source.skipped,
             reading_warnings=source.warnings + times.warnings,
             state_columns=tuple(column.name for column in roles["state"]),
+            action_column=roles["action"][0].name,
             propensity=source.propensities(needed=(action >= 0) & (reward is None or ~np.isnan(reward))),
             named_episodes="episode" in roles,
             assumed_one_run=not ({"episode", "time"} & roles.keys() or terminated.any() or truncated.any()),

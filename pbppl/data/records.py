@@ -25,7 +25,7 @@ class Records:
         count: (N,) how often each record happened. `None` unless the log holds counts.
         origins: Where the records came from, run by run.
         reading_warnings: What had to be assumed in reading them.
-        state_columns: The names of the columns that the state was read from.
+        state_columns, action_column: The names of the columns that the state and the action were read from.
         reduced: Whether they are counts of logged steps, whose totals were not fixed in advance.
         spread: (N, 3) if reduced, the least, the greatest and the variance of the rewards that `reward` averages.
         named_episodes: Whether the source said which rows share an episode. If not, that was inferred.
@@ -46,6 +46,7 @@ class Records:
     skipped: Mapping[str, int] = field(default_factory=dict)
     reading_warnings: tuple[str, ...] = ()
     state_columns: tuple[str, ...] = ()
+    action_column: str = "action"
     reduced: bool = False
     spread: Floats | None = None
     propensity: Floats | None = None

@@ -46,6 +46,7 @@ def from_transitions(rows: Rows) -> Records:
         skipped=rows.skipped,
         reading_warnings=rows.warnings + (times.warnings if times else ()),
         state_columns=tuple(column.name for column in roles["state"]),
+        action_column=roles["action"][0].name,
         propensity=rows.propensities(needed=True),
         named_episodes="episode" in roles,
         selection_bias=rows.selection_bias,

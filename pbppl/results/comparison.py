@@ -100,8 +100,8 @@ class Comparison:
         failures = [
             ("Failed", printable(f"{name}: {error}", 400)) for name, error in self._table["error"].items() if error
         ]
-        notes = laid_out([("Ranking", ranking_note(self._table)), *failures, ("Best", printable(self.best, 90))])
-        return f"{rows.to_string(index=False)}\n\n{notes}\n{self[self.best]}"
+        remarks = laid_out([("Ranking", ranking_note(self._table)), *failures, ("Best", printable(self.best, 90))])
+        return f"{rows.to_string(index=False)}\n\n{remarks}\n{self[self.best]}"
 
 
 def load(path: str | os.PathLike[str]) -> Fit | Comparison:

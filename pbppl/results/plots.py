@@ -52,7 +52,8 @@ def _map(assessment: Assessment, ax: Any, values: Floats, colours: str, title: s
     _ticks(ax.xaxis, layout.states, 16)
     _ticks(ax.yaxis, layout.actions, 13)
     ax.set_xlabel(_state_title(layout), parse_math=False)
-    ax.set_ylabel("Action")
+    name = assessment.study.fitted_log.action_column
+    ax.set_ylabel("Action" if name == "action" else printable(name), parse_math=False)
     return ax
 
 

@@ -52,7 +52,7 @@ def sections(assessment: Assessment) -> list[tuple[str, str]]:
         lines.append(("Baseline", f"{assessment.baseline.description}; its value is {worth}"))
     return [
         *lines,
-        ("Policy", _policy(assessment)),
+        ("Policy", _columns(assessment) + _policy(assessment)),
         ("Guarantee", guarantee_text(assessment.guarantee, width(assessment.value))),
         *[("Belief", belief_text(assessment))] * (assessment.held_out is not None),
         ("Task", f"{_length(assessment.problem.task)}; start {_start(assessment)}{rewards}"),
@@ -88,6 +88,14 @@ def belief_text(assessment: Assessment) -> str:
 def _covers(estimate: Estimate | Improvement, number: float) -> bool:
     rounding = 1e-6 * abs(number)
     return estimate.interval[0] - rounding <= number <= estimate.interval[1] + rounding
+
+
+def _columns(assessment: Assessment) -> str:
+    """What is chosen by what, in the log's own words."""
+    log = assessment.study.fitted_log
+    if log.state_columns in ((), ("state",)):
+        return ""
+    return f"{printable(log.action_column)} by {printable(', '.join(log.state_columns), 80)}: "
 
 
 def _policy(assessment: Assessment) -> str:

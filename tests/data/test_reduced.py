@@ -152,6 +152,8 @@ def test_a_cluster_gives_the_same_results_though_workers_are_killed(frame, chain
         with pytest.raises(InputError, match="partition 0, row 0, column 'reward'"):
             read_log(rows.partitions[0].assign(reward="much"))
         shared = comparing(executor=client.get_executor())
+        folded = select(sampled, chain.task, chain.priors["good"], executor=client.get_executor(), draws=40)
+    assert str(folded) == str(select(sampled, chain.task, chain.priors["good"], draws=40))
     assert int((tmp_path / "reader").read_text()) in workers
     assert counts(log) == frame.groupby(KEYS).size().to_dict()
     assert (tmp_path / "fitter").exists()

@@ -46,7 +46,9 @@ def customers():
     frame = pd.DataFrame({"segment": rng.choice(["new", "old"], 400), "tier": rng.integers(1, 3, 400)})
     frame["action"] = np.where(frame.tier == 1, "wait", rng.choice(["wait", "call"], 400))
     frame["reward"] = -1.0 + (frame.action == "call")
-    return read_log(frame, columns={"state": ["segment", "tier"]})
+    return read_log(
+        frame.rename(columns={"action": "offer"}), columns={"state": ["segment", "tier"], "action": "offer"}
+    )
 
 
 def test_a_function_and_the_report_use_the_log_s_columns():
@@ -59,6 +61,8 @@ def test_a_function_and_the_report_use_the_log_s_columns():
     assert fit.evaluate(rule).mean == fit.evaluate(same).mean
     assert certify(customers(), task, rule).lower == certify(customers(), task, same).lower
     assert all(f">{name} </th>" in fit._page().decode() for name in ("segment", "tier"))
+    assert "Recommended offer" in fit._page().decode()
+    assert "offer by segment, tier: " in str(fit)
 
 
 @pytest.mark.parametrize("holdout", [0, 0.5])

@@ -21,6 +21,7 @@ def changed_decisions(assessment: Assessment, most: int) -> tuple[list[dict[str,
     changed = np.flatnonzero(raised.any(axis=0))
     pairs = changed[np.argsort(-np.abs(impact[changed]), kind="stable")][:most]
     shown = amounts(impact[pairs].tolist(), np.abs(impact[pairs]).max(initial=0) / 2)
+    name = assessment.study.fitted_log.action_column
     decisions = []
     for pair, amount in zip(pairs, shown, strict=True):
         steps = np.flatnonzero(raised[:, pair])
@@ -28,7 +29,9 @@ def changed_decisions(assessment: Assessment, most: int) -> tuple[list[dict[str,
         decision = _state_cells(layout, pair)
         if layout.horizon:
             decision["Steps"] = listing(spans(steps.tolist()), 3)
-        decision["Recommended"] = text(layout.actions[layout.action[pair]])
+        decision["Recommended" if name == "action" else f"Recommended {name}"] = text(
+            layout.actions[layout.action[pair]]
+        )
         now = text(layout.actions[layout.action[dropped]])
         decision["In place of"] = f"{now} ({percent(baseline[steps[0], dropped])})"
         decision["Impact"] = amount
@@ -56,11 +59,12 @@ def worst_pairs(assessment: Assessment, most: int) -> list[dict[str, str]]:
     belief = assessment.belief
     layout = belief.problem.layout
     n = belief.problem.pooled_visits
+    name = assessment.study.fitted_log.action_column
     pairs, gap, miss = belief.misfits()
     return [
         {
             **_state_cells(layout, pairs[i]),
-            "Action": text(layout.actions[layout.action[pairs[i]]]),
+            "Action" if name == "action" else f"{name} ": text(layout.actions[layout.action[pairs[i]]]),
             "Visits": f"{n[pairs[i]]:,.0f}",
             "Trust": f"{belief.trust[pairs[i]]:.2f}",
             "Largest miss": miss(i),

@@ -26,7 +26,8 @@ _BASELINES = {"the policy given": "given", "another fit's policy": "fit"}
 
 def upgraded(tree: dict[str, Any]) -> dict[str, Any]:
     """One fit's tree."""
-    log = {"state_columns": (), "reduced": False, "spread": None} | tree["log"]  # The first files lack these.
+    lacking = {"state_columns": (), "action_column": "action", "reduced": False, "spread": None}
+    log = lacking | tree["log"]
     baseline = tree["baseline"]
     return _renamed(tree) | {
         "log": log,
