@@ -33,6 +33,7 @@ class Options(HoldsUserCode):
     k: float | None = None
     c: float | None = None
     seed: int = 0
+    logger: Any = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.bound, str) and self.bound in ("evidence", "paper")):

@@ -14,11 +14,12 @@ from pbppl.evaluation.held_out import for_fixed_policy
 from pbppl.guarantees import Guarantee
 from pbppl.guarantees.certifier import Certifier
 from pbppl.guarantees.checks import check_log
+from pbppl.guarantees.weighting import weighting_warnings
 from pbppl.labels import Labels, plain, plural
 from pbppl.options import check_delta
 from pbppl.problem import pair_probabilities
 from pbppl.problem.overlap import overlap
-from pbppl.problem.policies import Baseline, by_label, mappings
+from pbppl.problem.policies import by_label, mappings
 from pbppl.problem.study import Study
 from pbppl.results import Fit
 from pbppl.task import Task
@@ -37,6 +38,7 @@ def certify(
     task: Task,
     policy: Any,
     baseline: Any = None,
+    logger: Any = None,
     *,
     delta: float = 0.05,
     split: str = "time",
@@ -49,6 +51,8 @@ def certify(
         task: Needs `reward`, `reward_range` or `return_range`.
         policy: In any form that `evaluate` takes. It must have been chosen without this log.
         baseline: What it should improve on: another such policy, or ``"logged"`` for the log's action frequencies.
+        logger: The policy that is known to have made the log. It is then the baseline ``"logged"``, and it
+            tightens the guarantees for one-step decisions.
         split: ``"time"`` replays the log in its order, and ``"episodes"`` shuffles independent episodes first.
         seed: Fixes the replay and the folds. Choose it before looking at the result.
 
@@ -63,7 +67,7 @@ def certify(
     seed = checks.count(seed, "seed", least=0)
     labelled = by_label(policy)
     shape = _array_shape(labelled, task)
-    study = Study.of(log, _with_policy_labels(task, log, labelled), split=split, seed=seed, shape=shape)
+    study = Study.of(log, _with_policy_labels(task, log, labelled), split=split, seed=seed, shape=shape, logger=logger)
     for fit in (policy, baseline):
         if isinstance(fit, Fit) and (how := overlap(log, fit._assessment.study.fitted_log)):
             raise PolicyError(
@@ -73,13 +77,19 @@ def certify(
     layout = study.problem.layout
     pairs = pair_probabilities(layout, labelled, partial=task.shape[0] is None)
     certifier = Certifier(replace(study, declared=replace(task, allowed=study.declared.allowed)))
-    other = Baseline.of(by_label(baseline), study.problem)
+    other = study.baseline(by_label(baseline))
     estimates = for_fixed_policy(study, pairs, other)
     log_checks = check_log(study.ordering.log, layout)
     improvement = None
     if other is not None and estimates.gain is not None:
         improvement = estimates.gain.as_gain(delta, certifier.fixed_gain(pairs, other, delta), log_checks)
-    warnings = [*study.warnings, *(check.warning for check in log_checks if check.warning)]
+    warnings = [*study.warnings, *weighting_warnings(study, learned=False)]
+    warnings += [check.warning for check in log_checks if check.warning]
+    if other is not None and other.source == "logged":
+        warnings.append(
+            "The baseline comes from the log that tests it, so a guarantee on the gain is loose, and needs a declared "
+            "`reward`. Give `logger`, or the baseline as a policy."
+        )
     if undecided := int((~layout.terminal).sum()) - len(np.unique(layout.state[np.nonzero(pairs)[-1]])):
         warnings.append(
             f"The policy has no action in {plural(undecided, 'state')} of the log, which count as the worst in the "

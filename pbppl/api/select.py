@@ -26,6 +26,7 @@ def select(
     lam: str | float | None = None,
     caution: float | None = None,
     baseline: Any = "logged",
+    logger: Any = None,
     delta: float = 0.05,
     holdout: float = 0.0,
     split: str = "time",
@@ -51,6 +52,8 @@ def select(
             1 by default, and 0 for the paper's bound.
         baseline: What to improve on: ``"logged"`` for the log's action frequencies, which estimate current
             practice; a policy in any form that `evaluate` takes; or `None`.
+        logger: The policy that is known to have made the log. It is then the baseline ``"logged"``, and with a
+            holdout it tightens the guarantees for one-step decisions.
         delta: The failure probability of every bound. Intervals cover 1 − δ.
         holdout: The share of the log that is kept for the estimates and the guarantee, and never fitted. With 0
             the estimates are cross-fitted, and the guarantee pays for the choice of policy, and is much looser.
@@ -70,7 +73,7 @@ def select(
         >>> fit.lam > 0.5
         True
     """
-    options = Options(bound, lam, caution, baseline, delta, holdout, split, engine, draws, k, c, seed)
+    options = Options(bound, lam, caution, baseline, delta, holdout, split, engine, draws, k, c, seed, logger)
     check_executor(executor)
     model = None if prior is None else as_prior(prior)
     study = study_for(log, task, [model] if model else [], options)
@@ -85,5 +88,12 @@ def study_for(log: Log, task: Task, priors: Sequence[Prior], options: Options) -
     unsized = isinstance(task, Task) and None in task.shape
     shape = next((shape for prior in priors if unsized and (shape := prior.shape())), ())
     return Study.of(
-        log, task, split=options.split, seed=options.seed, holdout=options.holdout, shape=shape, others=others
+        log,
+        task,
+        split=options.split,
+        seed=options.seed,
+        holdout=options.holdout,
+        shape=shape,
+        others=others,
+        logger=options.logger,
     )

@@ -91,6 +91,8 @@ def load_options(arguments: argparse.Namespace, job: Job, function: Callable[...
     options = {name: getattr(arguments, name) for name in keywords if name in arguments and name != "prior"}
     if options.get("baseline", "logged") != "logged":
         options["baseline"] = None if options["baseline"].lower() == "none" else job.policy(options["baseline"])
+    if "logger" in options:
+        options["logger"] = job.policy(options["logger"])
     if getattr(arguments, "baseline_action", None) is not None:
         options["baseline"] = lambda states: arguments.baseline_action  # The action may be called "logged".
     return options

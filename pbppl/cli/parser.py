@@ -137,6 +137,7 @@ def _baseline_flags(command: argparse.ArgumentParser, default: str) -> None:
 
 
 def _guarantee_flags(add: Callable[..., object]) -> None:
+    add("--logger", metavar="FILE", help="a CSV file of the policy that is known to have made the log")
     add("--delta", type=float, help="failure probability (default 0.05)")
     add("--split", choices=["time", "episodes"], help="keep the log's order (the default), or shuffle its episodes")
     add("--seed", type=int, help="fixes everything random (default 0)")

@@ -15,6 +15,7 @@ from pbppl.evaluation.held_out import HeldOut, cross_fitted, for_fixed_policy
 from pbppl.guarantees import Guarantee
 from pbppl.guarantees.certifier import Certifier
 from pbppl.guarantees.checks import Check, check_log
+from pbppl.guarantees.weighting import weighting_warnings
 from pbppl.learning import Learned, declared_prior, trust_curve
 from pbppl.options import Options
 from pbppl.planning.chain import advantages, occupancy, policy_values, step_values
@@ -94,7 +95,7 @@ class Assessment:
 
     @cached_property
     def fitting_warnings(self) -> tuple[str, ...]:
-        return *self.study.warnings, *self.learned.warnings
+        return *self.study.warnings, *weighting_warnings(self.study, learned=True), *self.learned.warnings
 
     @cached_property
     def provenance(self) -> dict[str, str]:
@@ -104,6 +105,7 @@ class Assessment:
             "caution": self.options.caution_for(self.options.bound_for(self.belief.site)),
             "draws": self.draws,
             "baseline": self.baseline and self.baseline.source,
+            "logger": self.study.logger and "given",
         }
         versions = ", ".join(f"{name} {version(name)}" for name in ("pbppl", "numpy", "scipy", "jax", "numpyro"))
         return {
@@ -250,7 +252,7 @@ def assess(
     executor: Executor | None = None,
 ) -> Assessment:
     """With an `executor` the folds are fitted at once, since it may be gone by the time that they are asked for."""
-    assessment = Assessment(study, model, options, learned, Baseline.of(options.baseline, study.problem), rivals)
+    assessment = Assessment(study, model, options, learned, study.baseline(options.baseline), rivals)
     if executor is not None:
         vars(assessment).update(held_out=assessment._held_out(executor))
     return assessment

@@ -1,6 +1,7 @@
 """Putting a log's guarantees together: which part of it bounds which policy."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,12 +9,12 @@ import numpy as np
 
 from pbppl.arrays import Floats
 from pbppl.errors import OptionError
-from pbppl.guarantees.betting import Bets
-from pbppl.guarantees.combine import Guarantee, for_any_policy, for_fixed_policy
+from pbppl.guarantees.combine import Guarantee, by_weighting, for_any_policy, for_fixed_policy
 from pbppl.guarantees.declared import DeclaredTask, Undeclared
 from pbppl.guarantees.hints import policy_hint, transition_hint
-from pbppl.guarantees.holdout import Holdout
+from pbppl.guarantees.holdout import Holdout, Pairing
 from pbppl.guarantees.sample import Sample
+from pbppl.guarantees.weighting import Weighting, chances_known, obstacle
 from pbppl.planning import MDP
 from pbppl.problem.policies import Baseline
 from pbppl.problem.study import Study
@@ -42,6 +43,8 @@ class Certifier:
         ordering = self.study.ordering
 
         def bound(declared: DeclaredTask, policy: Floats) -> Guarantee:
+            if weighting := self._weighting(declared):
+                return by_weighting(weighting, policy, delta)
             return for_fixed_policy(Sample.of(declared, ordering.log), policy, None, delta, ordering.seed)
 
         return self._attempt(bound, policy, delta, sign, "The policy was chosen without this log.")
@@ -54,36 +57,49 @@ class Certifier:
 
     def gain(self, policy: Floats, baseline: Baseline, delta: float) -> float | None:
         """A lower bound on the learned policy's value less the baseline's."""
-        paired = self.study.cut is not None and baseline.source in ("given", "logged")
-        return self._gain(self.learned, policy, baseline, delta, paired=paired)
+        together = self.study.cut is not None and baseline.source in ("given", "logged")
+        return self._gain(self.learned, policy, baseline, delta, together)
 
     def fixed_gain(self, policy: Floats, baseline: Baseline, delta: float) -> float | None:
         """The same for a policy that was chosen without any of the log."""
-        return self._gain(self.fixed, policy, baseline, delta, paired=baseline.source == "given")
+        return self._gain(self.fixed, policy, baseline, delta, baseline.source == "given")
 
     def _gain(
-        self, ours: Callable[[Floats, float], Guarantee], policy: Floats, baseline: Baseline, delta: float, paired: bool
+        self,
+        ours: Callable[[Floats, float], Guarantee],
+        policy: Floats,
+        baseline: Baseline,
+        delta: float,
+        together: bool,
     ) -> float | None:
-        """The better of the paired replay and a lower bound on one value less an upper bound on the other."""
-        bets = self._paired(policy, baseline.policy) if paired else None
-        share = delta / 2 if bets is None else (1 - PAIRED) * delta / 2
-        if (lower := ours(policy, share).lower) is None:
+        """By weighting alone, or else the better of the paired replay and the two values' bounds apart."""
+        direct = -np.inf
+        with suppress(Undeclared):
+            if together and (test := self.gain_test()):
+                bets = test.bets(self.widened(policy, test.declared), self.widened(baseline.policy, test.declared))
+                if isinstance(test, Weighting):
+                    return max(bets.lower(delta), -test.declared.width)
+                direct = bets.lower(PAIRED * delta)
+                delta *= 1 - PAIRED
+        if (lower := ours(policy, delta / 2).lower) is None:
             return None
         theirs = {"given": self.fixed, "fit": self._any, "logged": self.learned}[baseline.source]
-        if (negated := theirs(baseline.policy, share, -1).lower) is None:
-            return None
-        return lower + negated if bets is None else max(lower + negated, bets.lower(PAIRED * delta))
+        negated = theirs(baseline.policy, delta / 2, -1).lower
+        return None if negated is None else max(lower + negated, direct)
 
-    def _paired(self, policy: Floats, baseline: Floats) -> Bets | None:
-        """`None` if there is nothing to replay, or no bound on the baseline's value."""
-        try:
-            holdout = self._holdout(self._declared(1))
-            negated = self._declared(-1)
-            if holdout is None or not holdout.later.fits_replay:
-                return None
-            return holdout.gain_bets(negated, self._widened(policy, negated), self._widened(baseline, negated))
-        except Undeclared:
+    def gain_test(self) -> Weighting | Pairing | None:
+        """What bets on the gain between two policies that were chosen without the holdout, or without the log."""
+        declared = self._declared(1)
+        if weighting := self._weighting(declared):
+            return weighting
+        holdout = self._holdout(declared)
+        return Pairing(holdout, self._declared(-1)) if holdout and holdout.later.fits_replay else None
+
+    def _weighting(self, declared: DeclaredTask) -> Weighting | None:
+        if declared.sign < 0 or not chances_known(self.study) or obstacle(self.study, learned=False):
             return None
+        Sample.of(declared, self.study.ordering.log)  # It refuses a reward outside the declared range.
+        return Weighting.of(declared, self.study)
 
     def _holdout(self, declared: DeclaredTask) -> Holdout | None:
         """The study's own, or else one that keeps a pilot. A log may be too small to cut, or have lost its order."""
@@ -101,6 +117,8 @@ class Certifier:
         assert self.study.cut is not None
 
         def bound(declared: DeclaredTask, policy: Floats) -> Guarantee:
+            if weighting := self._weighting(declared):
+                return by_weighting(weighting, policy, delta)
             holdout = self._holdout(declared)
             assert holdout is not None
             return for_fixed_policy(holdout.later, policy, holdout.value_forecast(policy), delta, holdout.seed)
@@ -136,7 +154,7 @@ class Certifier:
         # Its steps may end as any logged step may. The bound holds in all states at once, and so for any start.
         return DeclaredTask.of(replace(task, start=resolved.start), resolved, replace(log, count=None), sign)
 
-    def _widened(self, policy: Floats, declared: DeclaredTask) -> Floats:
+    def widened(self, policy: Floats, declared: DeclaredTask) -> Floats:
         """A policy over the declared task's pairs."""
         widened = np.zeros((*policy.shape[:-1], declared.layout.n_pairs))
         widened[..., declared.layout.pairs_like(self.study.problem.layout)] = policy
@@ -153,7 +171,7 @@ class Certifier:
         fitted = self.study.problem.layout
         try:
             declared = self._declared(sign)
-            guarantee = bound(declared, self._widened(policy, declared))
+            guarantee = bound(declared, self.widened(policy, declared))
         except Undeclared as missing:
             return Guarantee.none(delta, str(missing))
         assert guarantee.per_state is not None

@@ -11,6 +11,7 @@ from pbppl.guarantees.declared import Undeclared
 from pbppl.guarantees.forecast import Forecast
 from pbppl.guarantees.replay import replay_guarantee
 from pbppl.guarantees.sample import Sample
+from pbppl.guarantees.weighting import ASSUMPTIONS, Weighting
 from pbppl.inference.data import DirichletPrior
 
 
@@ -20,7 +21,7 @@ class Guarantee:
 
     Attributes:
         lower: The bound, or `None` if none can be given.
-        method: The bound that gave it: "bellman" or "replay"; or "none".
+        method: The bound that gave it: "bellman", "replay" or "weighting"; or "none".
         assumptions: What it rests on. The prior's being right is not among them.
         vacuous: Whether it says no more than the task does without any log.
         reason: Without a bound, what to declare or mend to get one.
@@ -90,6 +91,16 @@ def for_any_policy(
     return _bellman(sample, policy, found[0].tightest(found[-1]), delta)
 
 
+def by_weighting(weighting: Weighting, policy: Floats, delta: float) -> Guarantee:
+    """For a (P,) policy fixed before the decisions that are tested. It says nothing of single states."""
+    declared = weighting.declared
+    lower = max(weighting.bets(policy, None).lower(delta), declared.low)
+    vacuous = lower <= declared.low + 1e-4 * declared.width
+    return Guarantee(
+        lower, delta, "weighting", ASSUMPTIONS, vacuous, per_state=declared.low * ~declared.layout.terminal
+    )
+
+
 def _bellman(sample: Sample, policy: Floats, radius: radii.Radii, delta: float) -> Guarantee:
     declared = sample.declared
     values = bellman_guarantee(sample, policy, radius)
@@ -103,7 +114,7 @@ def _assumptions(sample: Sample) -> tuple[str, ...]:
     fields = ("reward", "reward_range", "return_range", "successors", "tied")
     facts = [name for name in fields if getattr(declared.layout.task, name) is not None]
     facts += ["the list of states"] * declared.closed[0]
-    facts += ["that only terminal states end an episode"] * (not declared.may_end)
+    facts += ["that only terminal states end an episode"] * (not declared.may_end and declared.layout.task.horizon != 1)
     return (
         "The state holds all that matters for the next step, and the system does not change over time.",
         "There is no hidden confounding: nothing outside the state drove both the logged action and its outcome.",

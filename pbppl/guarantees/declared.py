@@ -10,6 +10,7 @@ from pbppl.data import Log
 from pbppl.labels import Labels
 from pbppl.planning import Adversary
 from pbppl.problem import Layout, Rewards
+from pbppl.problem.layout import rewards_only
 from pbppl.problem.rewards import declared_rewards
 from pbppl.task import Task
 
@@ -47,9 +48,15 @@ class DeclaredTask:
     def of(cls, declared: Task, resolved: Task, log: Log, sign: int = 1) -> "DeclaredTask":
         """`resolved` supplies the labels, and the start of a log of counts."""
         layout = _declared_layout(declared, resolved)
+        if declared.horizon == 1 and declared.start is None and log.episode is not None and log.n_episodes < len(log):
+            raise Undeclared(
+                "The decisions of one episode are not independent draws of the state. Declare the task's `start`, "
+                "or read the log without `episode` if they are."
+            )
         entered = log.next_state_in(layout.states)[log.terminated]
         ends_elsewhere = bool((~np.append(layout.terminal, False)[entered]).any())
         may_end = log.count is None and (declared.terminal is None or ends_elsewhere)
+        may_end &= not rewards_only(declared)
         if declared.reward is not None:
             rewards = declared_rewards(layout)
             values = sign * rewards.values

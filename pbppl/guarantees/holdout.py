@@ -7,7 +7,7 @@ import numpy as np
 
 from pbppl.arrays import Floats
 from pbppl.data.split import Cut
-from pbppl.guarantees.betting import Bets
+from pbppl.guarantees.betting import Aim, Bets
 from pbppl.guarantees.declared import DeclaredTask
 from pbppl.guarantees.forecast import Forecast, Heights, value_forecast
 from pbppl.guarantees.guess import Guess, completed, empirical_model
@@ -62,17 +62,38 @@ class Holdout:
     def value_forecast(self, policy: Floats) -> Forecast:
         return value_forecast(self.earlier, policy, Guess(self.guess(policy).values), self.heights)
 
-    def gain_forecast(self, policy: Floats, baseline: Floats) -> Forecast:
-        starts = np.inf if self.declared.start is not None else len(self.earlier.firsts) * self.cut.ratio
-        guesses = self.guess(policy), self.guess(baseline)
-        return gain_forecast(self.earlier, (policy, baseline), guesses, self.heights, starts)
 
-    def gain_bets(self, negated: DeclaredTask, policy: Floats, baseline: Floats) -> Bets:
-        """The paired replay's returns. The baseline runs in the task whose rewards are `negated`."""
-        if self.model is None and (self.declared.may_end or not self.declared.closed[0]):
+@dataclass(frozen=True, eq=False)
+class Pairing:
+    """The paired replay of a holdout. The baseline runs in the task whose rewards are `negated`."""
+
+    holdout: Holdout
+    negated: DeclaredTask
+
+    @property
+    def declared(self) -> DeclaredTask:
+        return self.holdout.declared
+
+    def aim(self, policy: Floats, baseline: Floats) -> Aim:
+        """What the earlier part says of the returns."""
+        aim = self._forecast(policy, baseline).aim
+        assert aim is not None
+        return aim
+
+    def bets(self, policy: Floats, baseline: Floats) -> Bets:
+        holdout = self.holdout
+        layout = self.declared.layout
+        if holdout.model is None and (self.declared.may_end or not self.declared.closed[0]):
             # The later part had a say in which states have a policy, so only the earlier part's may keep theirs.
-            layout = self.declared.layout
-            seen = np.isin(layout.state, layout.states.find_all(self.cut.earlier.states)[self.cut.earlier.state])
+            earlier = holdout.cut.earlier
+            seen = np.isin(layout.state, layout.states.find_all(earlier.states)[earlier.state])
             policy = policy * seen
             baseline = baseline * seen
-        return paired_bets(self.later, negated, policy, baseline, self.gain_forecast(policy, baseline), self.seed)
+        forecast = self._forecast(policy, baseline)
+        return paired_bets(holdout.later, self.negated, policy, baseline, forecast, holdout.seed)
+
+    def _forecast(self, policy: Floats, baseline: Floats) -> Forecast:
+        holdout = self.holdout
+        starts = np.inf if self.declared.start is not None else len(holdout.earlier.firsts) * holdout.cut.ratio
+        guesses = holdout.guess(policy), holdout.guess(baseline)
+        return gain_forecast(holdout.earlier, (policy, baseline), guesses, holdout.heights, starts)

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pbppl.data import Log
 from pbppl.data.split import Cut, Ordering
 from pbppl.labels import plural
 from pbppl.problem.endings import as_task_sees
+from pbppl.problem.logger import Logger, propensity_warnings
 from pbppl.problem.overlap import refuse_overlap
+from pbppl.problem.policies import Baseline
 from pbppl.problem.problem import Problem, resolve
 from pbppl.task import Task
 
@@ -21,6 +24,7 @@ class Study:
         whole: The whole log's problem.
         problem: The fitted part's, which knows nothing of a holdout.
         cut: The fitted and the held-out part of the log, if there is a holdout.
+        logger: The policy that is known to have made the log.
     """
 
     declared: Task
@@ -29,6 +33,7 @@ class Study:
     problem: Problem
     ordering: Ordering
     cut: Cut | None = None
+    logger: Logger | None = None
 
     @classmethod
     def of(
@@ -41,6 +46,7 @@ class Study:
         holdout: float = 0.0,
         shape: tuple[int, ...] = (),
         others: Sequence[Log] = (),
+        logger: Any = None,
     ) -> "Study":
         """Priors have their say in the labels that the task leaves out, by their `shape` or their logs."""
         source = log
@@ -52,14 +58,15 @@ class Study:
         for other in others:
             refuse_overlap(source, other)
         ordering = Ordering.of(log, split, seed)
+        known = None if logger is None else Logger.of(logger, log, whole.layout)
         if not holdout:
-            return cls(declared, source, whole, whole, ordering)
+            return cls(declared, source, whole, whole, ordering, None, known)
         # Labels that an array has counted are known in advance. Any others must come from the fitted part alone.
         sizes = dict(zip(("states", "actions"), task.shape, strict=True))
         labels = {name: getattr(whole.task, name) for name, size in sizes.items() if size or shape}
         cut = ordering.cut(holdout)
         fitted = resolve(replace(task, **labels), cut.earlier.pruned(), others=others)
-        return cls(declared, source, whole, fitted, ordering, cut)
+        return cls(declared, source, whole, fitted, ordering, cut, known)
 
     @property
     def fitted_log(self) -> Log:
@@ -67,7 +74,15 @@ class Study:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return *self.whole.warnings, *self.ordering.warnings
+        log = self.ordering.log
+        chances = propensity_warnings(log, self.whole.layout) if self.logger is None else self.logger.warnings(log)
+        return *self.whole.warnings, *self.ordering.warnings, *chances
+
+    def baseline(self, option: Any) -> Baseline | None:
+        """The baseline that an option names. Where the logger is known, "logged" is that logger."""
+        if self.logger is not None and isinstance(option, str) and option == "logged":
+            return self.logger.as_baseline(self.problem.layout)
+        return Baseline.of(option, self.problem)
 
     def describe(self) -> str:
         """What was read, and what became of it."""
