@@ -3,18 +3,33 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from pbppl import checks
 from pbppl.bounds import Custom, Evidence
 from pbppl.bounds.criterion import Criterion
 from pbppl.errors import OptionError
 from pbppl.parallel import HoldsUserCode
+from pbppl.problem.policies import by_label
 from pbppl.targets import TARGETS
 
 ENGINES = ("auto", "exact", "nuts", "svi")
+#: The holdout of `safe=True`, unless another is given.
+SAFE_HOLDOUT = 0.5
 
 
 def check_delta(delta: Any) -> float:
     return checks.number(delta, "delta (δ)", "a number strictly between 0 and 1", lambda x: 0 < x < 1)
+
+
+def _check_safe_baseline(baseline: Any) -> None:
+    if baseline is None:
+        raise OptionError("safe=True needs a baseline to fall back on. Give one, or leave it as 'logged'.")
+    if by_label(baseline) is not baseline:
+        raise OptionError(
+            "safe=True needs a baseline that was chosen without this log, which a fit may not be. "
+            "If it was, pass its `probabilities`."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +49,7 @@ class Options(HoldsUserCode):
     c: float | None = None
     seed: int = 0
     logger: Any = None
+    safe: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.bound, str) and self.bound in ("evidence", "paper")):
@@ -44,6 +60,11 @@ class Options(HoldsUserCode):
             "seed": checks.count(self.seed, "seed", least=0),
             "holdout": checks.number(self.holdout, "holdout", "a share from 0 to below 1", lambda x: 0 <= x < 1),
         }
+        if not isinstance(self.safe, bool | np.bool_):
+            raise OptionError(f"safe must be True or False, but is {self.safe!r}.")
+        if self.safe:
+            _check_safe_baseline(self.baseline)
+            checked["holdout"] = checked["holdout"] or SAFE_HOLDOUT
         if not (self.lam is None or (isinstance(self.lam, str) and self.lam in ("local", "global"))):
             rule = "'local', 'global' or a number from 0 to 1"
             checked["lam"] = checks.number(self.lam, "lam (λ)", rule, lambda x: 0 <= x <= 1)

@@ -69,7 +69,7 @@ def certify(
     shape = _array_shape(labelled, task)
     study = Study.of(log, _with_policy_labels(task, log, labelled), split=split, seed=seed, shape=shape, logger=logger)
     for fit in (policy, baseline):
-        if isinstance(fit, Fit) and (how := overlap(log, fit._assessment.study.fitted_log)):
+        if isinstance(fit, Fit) and (how := overlap(log, fit._assessment.deciding_log)):
             raise PolicyError(
                 f"This fit was made from a log that overlaps this one: {how}. "
                 "Certify it on new data, or read `fit.guarantee`."

@@ -71,7 +71,7 @@ def compare(
     def admitted(name: str) -> Prior | None:
         model = None if (given := priors.get(name)) is None else as_prior(given)
         if model is not None:
-            study_for(log, task, [model], replace(settings, holdout=0.0))
+            study_for(log, task, [model], replace(settings, holdout=0.0, safe=False))
         return model
 
     models = each({name: partial(admitted, name) for name in (NO_PRIOR, *priors)}, None)

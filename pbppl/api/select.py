@@ -27,6 +27,7 @@ def select(
     caution: float | None = None,
     baseline: Any = "logged",
     logger: Any = None,
+    safe: bool = False,
     delta: float = 0.05,
     holdout: float = 0.0,
     split: str = "time",
@@ -54,6 +55,8 @@ def select(
             practice; a policy in any form that `evaluate` takes; or `None`.
         logger: The policy that is known to have made the log. It is then the baseline ``"logged"``, and with a
             holdout it tightens the guarantees for one-step decisions.
+        safe: Return the boldest policy whose gain over the baseline is guaranteed, or else the baseline. It holds out
+            half of the log if `holdout` is 0. The policy may mix actions, as `fit.probabilities` shows.
         delta: The failure probability of every bound. Intervals cover 1 − δ.
         holdout: The share of the log that is kept for the estimates and the guarantee, and never fitted. With 0
             the estimates are cross-fitted, and the guarantee pays for the choice of policy, and is much looser.
@@ -73,7 +76,7 @@ def select(
         >>> fit.lam > 0.5
         True
     """
-    options = Options(bound, lam, caution, baseline, delta, holdout, split, engine, draws, k, c, seed, logger)
+    options = Options(bound, lam, caution, baseline, delta, holdout, split, engine, draws, k, c, seed, logger, safe)
     check_executor(executor)
     model = None if prior is None else as_prior(prior)
     study = study_for(log, task, [model] if model else [], options)

@@ -11,11 +11,13 @@ from typing import Any
 
 from pbppl.cli.policy_file import policy_csv
 from pbppl.errors import OptionError
+from pbppl.evaluation.assessment import Assessment
 from pbppl.evaluation.estimates import Estimate, Improvement
 from pbppl.guarantees import Guarantee
 from pbppl.labels import Label, text
 from pbppl.problem.policies import by_label
 from pbppl.results import Comparison, Fit
+from pbppl.results.changes import count_changes
 from pbppl.results.storage.container import write_atomically
 
 #: Holds a digest of each file that pbppl wrote to a folder, so that it replaces only those.
@@ -29,6 +31,7 @@ def as_json(fit: Fit) -> dict[str, Any]:
         "value": estimate_json(fit.value) | {"posterior": estimate_json(fit.evaluate())},
         "guarantee": guarantee_json(fit.guarantee),
         "policy": _json_policy(by_label(fit)),
+        "safe": _safe_json(fit._assessment),
         "lam": fit.lam,
         "engine": fit.engine,
         "gamma": fit.task.gamma,
@@ -38,6 +41,13 @@ def as_json(fit: Fit) -> dict[str, Any]:
         "transitions": fit.transitions,
         "warnings": fit.warnings,
     }
+
+
+def _safe_json(assessment: Assessment) -> dict[str, Any] | None:
+    if assessment.climb is None:
+        return None
+    kept, left = count_changes(assessment)
+    return {"kept": kept, "left": left, "reason": assessment.climb.reason}
 
 
 def estimate_json(estimate: Estimate | Improvement | None) -> Any:
@@ -53,7 +63,14 @@ def _json_policy(policy: Any) -> Any:
     """An object of states and actions, or a list of one for each step."""
     if isinstance(policy, list):
         return list(map(_json_policy, policy))
-    return {text(state): _json_label(action) for state, action in policy.items()}
+    return {text(state): _json_choice(choice) for state, choice in policy.items()}
+
+
+def _json_choice(choice: Any) -> Any:
+    """An action, or an object of actions and their probabilities."""
+    if isinstance(choice, dict):
+        return {text(action): chance for action, chance in choice.items()}
+    return _json_label(choice)
 
 
 def _json_label(label: Label) -> Any:

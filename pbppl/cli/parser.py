@@ -122,6 +122,7 @@ def _fit_flags(command: argparse.ArgumentParser) -> None:
     add("--lam", type=_number_or_word, help="local, global, or a trust from 0 to 1")
     add("--caution", type=float, help="how much to fear pairs that were tried little (default 1; 0 plans on the mean)")
     _baseline_flags(command, "logged")
+    add("--safe", action="store_true", help="keep only changes whose gain is guaranteed; holds out half by default")
     add("--holdout", type=float, help="the share of the log kept for the estimates and the guarantee (default 0)")
     _guarantee_flags(add)
     add("--engine", choices=ENGINES, help="how the posterior is found (default auto)")

@@ -10,11 +10,13 @@ import numpy as np
 
 from pbppl.arrays import Floats, Ints
 from pbppl.bounds import Score
+from pbppl.data import Log
 from pbppl.evaluation.estimates import Estimate, Improvement, posterior_gain, posterior_value
 from pbppl.evaluation.held_out import HeldOut, cross_fitted, for_fixed_policy
 from pbppl.guarantees import Guarantee
 from pbppl.guarantees.certifier import Certifier
 from pbppl.guarantees.checks import Check, check_log
+from pbppl.guarantees.ladder import Climb, climb
 from pbppl.guarantees.weighting import weighting_warnings
 from pbppl.learning import Learned, declared_prior, trust_curve
 from pbppl.options import Options
@@ -58,14 +60,45 @@ class Assessment:
         return self.posterior.problem
 
     @cached_property
-    def chosen(self) -> Ints:
-        """The pairs that the policy takes, one for each step and state that is not terminal."""
-        return self.learned.pairs[self.learned.pairs >= 0]
+    def bold(self) -> Floats:
+        """(P,) or (H, P) the probability of each pair under the learned policy."""
+        return choosing(self.learned.pairs, self.problem.layout.n_pairs)
 
     @cached_property
+    def climb(self) -> Climb | None:
+        """With `safe`, how far towards the learned policy a gain is guaranteed."""
+        if not (self.options.safe and self.baseline):
+            return None
+        baseline = np.broadcast_to(self.baseline.policy, self.bold.shape).copy()
+        if failed := [check.name for check in self.checks if check.warning]:
+            return Climb(baseline, reason=f"The log fails a check of what a guarantee assumes: {failed[0].lower()}.")
+        return climb(self._certifier(), self.bold, baseline, self.options.delta / self.rivals)
+
+    @property
+    def tries(self) -> int:
+        """How many policies the holdout picked this one from."""
+        return 1 if self.climb is None else self.climb.rungs + 1
+
+    @property
     def policy(self) -> Floats:
         """(P,) or (H, P) the probability of each pair."""
-        return choosing(self.learned.pairs, self.problem.layout.n_pairs)
+        return self.bold if self.climb is None else self.climb.policy
+
+    @cached_property
+    def chosen(self) -> Ints:
+        """The pairs that the policy may take, step by step and state by state."""
+        return np.nonzero(self.policy)[-1]
+
+    @cached_property
+    def likeliest(self) -> Ints:
+        """(S,) or (H, S) the pair that the policy most often takes, −1 in terminal states."""
+        layout = self.problem.layout
+        return layout.first_pairs(self.policy == layout.best(self.policy)[..., layout.state])
+
+    @cached_property
+    def deciding_log(self) -> Log:
+        """All of the log that had a say in the policy."""
+        return self.study.fitted_log if self.climb is None else self.study.ordering.log
 
     @cached_property
     def draws(self) -> int:
@@ -105,6 +138,7 @@ class Assessment:
             "caution": self.options.caution_for(self.options.bound_for(self.belief.site)),
             "draws": self.draws,
             "baseline": self.baseline and self.baseline.source,
+            "safe": self.options.safe or None,
             "logger": self.study.logger and "given",
         }
         versions = ", ".join(f"{name} {version(name)}" for name in ("pbppl", "numpy", "scipy", "jax", "numpyro"))
@@ -131,12 +165,15 @@ class Assessment:
 
     @cached_property
     def guarantee(self) -> Guarantee:
-        return self._certifier().learned(self.policy, self.options.delta / self.rivals)
+        delta = self.options.delta / self.rivals
+        return replace(self._certifier().learned(self.policy, delta / self.tries), delta=delta)
 
     @cached_property
     def guaranteed_gain(self) -> float | None:
         if self.baseline is None:
             return None
+        if self.climb is not None:
+            return self.climb.lower
         return self._certifier().gain(self.policy, self.baseline, self.options.delta / self.rivals)
 
     def _certifier(self) -> Certifier:
@@ -182,11 +219,14 @@ class Assessment:
 
     @cached_property
     def impact(self) -> Floats:
-        """(P,) each pair's part of the gain in the mean model: how often it is taken, times its advantage."""
+        return self.impact_of(self.policy)
+
+    def impact_of(self, policy: Floats) -> Floats:
+        """(P,) each pair's part of a policy's gain in the mean model: how often it is taken, times its advantage."""
         assert self.baseline is not None
         mdp = self.belief.transitions.mean_model()
         advantage = advantages(mdp, self.baseline.policy)
-        return (occupancy(mdp, self.policy, self.problem.task.start) * advantage).sum(axis=0)
+        return (occupancy(mdp, policy, self.problem.task.start) * advantage).sum(axis=0)
 
     @cached_property
     def held_out(self) -> HeldOut | None:
@@ -194,6 +234,9 @@ class Assessment:
         return self._held_out(None)
 
     def _held_out(self, executor: Executor | None) -> HeldOut:
+        if self.climb is not None and self.baseline is not None:
+            # The policy keeps parts of this very baseline, so the log's later frequencies must not stand in for it.
+            return for_fixed_policy(self.study, self.policy, replace(self.baseline, source="given"))
         if self.study.cut is not None:
             return for_fixed_policy(self.study, self.policy, self.baseline)
         return cross_fitted(self.study, self.model, self.options, self.learned, self.baseline, executor)
@@ -202,7 +245,7 @@ class Assessment:
     def value(self) -> Estimate:
         if self.held_out is None:
             return self.believed_value
-        return self.held_out.value.as_value(self.options.delta, self.problem.declared_value_range)
+        return self.held_out.value.as_value(self.options.delta / self.tries, self.problem.declared_value_range)
 
     @cached_property
     def baseline_value(self) -> Estimate:
@@ -215,7 +258,9 @@ class Assessment:
         believed = self.believed_gain
         if self.held_out is None or self.held_out.gain is None:
             return believed and replace(believed, posterior=believed)
-        gain = self.held_out.gain.as_gain(self.options.delta, self.guaranteed_gain, self.checks, self.rivals)
+        gain = self.held_out.gain.as_gain(
+            self.options.delta, self.guaranteed_gain, self.checks, self.rivals * self.tries
+        )
         return replace(gain, posterior=believed)
 
     @cached_property

@@ -65,7 +65,7 @@ def for_any_policy(
 ) -> Guarantee:
     """For a policy chosen with the sample: pair by pair, the smaller of the second and third radii.
 
-    `deterministic` is whether the way of choosing always gives such a policy.
+    `deterministic` is whether the way of choosing may give such a policy. δ is then split, even if this one mixes.
     `centre` is the (S,) pairs that the prior alone would choose.
     """
     declared = sample.declared
@@ -75,13 +75,14 @@ def for_any_policy(
             "The policy was chosen with this log, from states and actions that the log supplied. "
             "Declare the task's `states` and `actions`, or set `holdout`."
         )
-    if not (deterministic or declared.known_rewards):
+    pure = deterministic and bool(np.isin(policy, (0, 1)).all())
+    if not (pure or declared.known_rewards):
         raise Undeclared("A policy estimated from the log needs known rewards. Declare `reward`, or set `holdout`.")
     log_share = np.log(delta / (deterministic + declared.known_rewards))
     found = []
-    if deterministic and layout.horizon:
+    if pure and layout.horizon:
         found.append(radii.later_steps(sample, log_share))
-    elif deterministic:
+    elif pure:
         live = ~layout.terminal
         differs = None if centre is None else policy[centre[live]] == 0
         mass = radii.log_policy_mass(np.bincount(layout.state, minlength=len(live))[live], differs)

@@ -71,10 +71,14 @@ def by_label(policy: Any) -> Any:
     task = getattr(policy, "task", None)
     if not (isinstance(task, Task) and task.states and task.actions):
         return policy
-    steps = [
-        {state: task.actions[action] for state, action in zip(task.states, step, strict=True) if action >= 0}
-        for step in np.atleast_2d(policy.policy)
-    ]
+    table = policy.probabilities
+    steps: list[dict[Any, Any]] = [{} for _ in range(len(table) if table.ndim == 3 else 1)]
+    table = table.reshape(len(steps), *table.shape[-2:])
+    for step, state, action in np.argwhere(table).tolist():
+        if (chance := float(table[step, state, action])) == 1:
+            steps[step][task.states[state]] = task.actions[action]
+        else:
+            steps[step].setdefault(task.states[state], {})[task.actions[action]] = chance
     return steps if policy.policy.ndim == 2 else steps[0]
 
 

@@ -7,19 +7,19 @@ import numpy as np
 import pandas as pd
 
 from pbppl import checks
-from pbppl.arrays import Ints
+from pbppl.arrays import Floats, Ints
 from pbppl.data.column import Column, objects
 from pbppl.data.labelling import labels_like
 from pbppl.data.sources import Table, open_table
 from pbppl.errors import LogError, OptionError
 from pbppl.evaluation.assessment import Assessment
 from pbppl.labels import Labels
-from pbppl.problem import action_indices
+from pbppl.problem import Layout, action_indices
 from pbppl.problem.infer import align
 
 
 def actions_for(
-    assessment: Assessment, source: Any, columns: str | Sequence[str] | None, step: int | str
+    assessment: Assessment, source: Any, columns: str | Sequence[str] | None, step: int | str, seed: int | None
 ) -> pd.DataFrame:
     """The columns `action`, `seen` and `basis`, with one row for each of the source's."""
     layout = assessment.problem.layout
@@ -35,7 +35,8 @@ def actions_for(
     state = np.append(layout.states.find_all(labels), -1)[codes]
 
     steps = _steps(read[step_column[0]] if step_column else step, layout.task.horizon)
-    pair = np.where(state >= 0, np.atleast_2d(assessment.learned.pairs)[steps, state], -1)
+    rng = np.random.default_rng(None if seed is None else checks.count(seed, "seed", least=0))
+    pair = _drawn(layout, np.atleast_2d(assessment.policy), np.broadcast_to(steps, len(state)), state, rng)
 
     left, _, entered = align(log, layout.states, layout.actions)
     seen = (state >= 0) & (np.isin(state, left) | np.isin(state, entered))
@@ -44,6 +45,18 @@ def actions_for(
     index = source.index if isinstance(source, pd.DataFrame) else None
     chosen = pd.Series(objects([*layout.actions, None])[action], index, dtype=object)
     return chosen.to_frame("action").assign(seen=seen, basis=basis)
+
+
+def _drawn(layout: Layout, policy: Floats, step: Ints, state: Ints, rng: np.random.Generator) -> Ints:
+    """A pair for each row from an (H, P) policy; −1 for a terminal state, or the state −1."""
+    steps, pairs = np.nonzero(policy)
+    cells = steps * len(layout.states) + layout.state[pairs]
+    wanted = step * len(layout.states) + state
+    first = np.searchsorted(cells, wanted)
+    last = np.searchsorted(cells, wanted, side="right") - 1
+    below = np.append(0, np.cumsum(policy[steps, pairs]))
+    entry = np.searchsorted(below, below[first] + rng.random(len(state)), side="right") - 1
+    return np.where((state >= 0) & (first <= last), pairs[np.minimum(entry, last)], -1)
 
 
 def _steps(step: Any, horizon: int | None) -> Ints | int:

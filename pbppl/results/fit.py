@@ -17,6 +17,7 @@ from pbppl.guarantees import Guarantee
 from pbppl.problem import action_indices, pair_probabilities
 from pbppl.results import plots
 from pbppl.results.acting import actions_for
+from pbppl.results.changes import changes
 from pbppl.results.export import GROUPS, to_arviz
 from pbppl.results.report import render
 from pbppl.results.storage import container, format2
@@ -53,8 +54,19 @@ class Fit:
 
     @property
     def policy(self) -> Ints:
-        """(S,) indices into ``task.actions``, −1 in terminal states; (H, S) with a horizon above 1."""
-        return action_indices(self._layout, self._assessment.learned.pairs)
+        """(S,) indices into ``task.actions``, −1 in terminal states; (H, S) with a horizon above 1.
+
+        Where a safe fit mixes actions, this is only the likeliest. Its results are about `probabilities`.
+        """
+        return action_indices(self._layout, self._assessment.likeliest)
+
+    @property
+    def probabilities(self) -> Floats:
+        """(S, A) the chance of each action, 0 in terminal states; (H, S, A) with a horizon above 1.
+
+        Only a fit made with `safe=True` has any but 0 and 1, where it keeps a baseline that mixes.
+        """
+        return np.moveaxis(self._layout.to_table(self._assessment.policy.T, 0), (0, 1), (-2, -1))
 
     @property
     def trust(self) -> Floats:
@@ -124,11 +136,14 @@ class Fit:
         The columns are `state`; the chosen `action`; the state's posterior mean `value`; and for that
         action, the `visits` that inform it (pooled over tied pairs), its `trust`, the posterior probability
         `p_best` that it is optimal, and its `basis`: "data", "prior" or "none".
+
+        A safe fit has a row for each action that it may take, with its `probability` and whether it is a `change`.
         """
         assessment = self._assessment
         layout = self._layout
-        step, state = np.nonzero(np.atleast_2d(assessment.learned.pairs) >= 0)
-        pairs = assessment.chosen
+        policy = np.atleast_2d(assessment.policy)
+        step, pairs = np.nonzero(policy)
+        state = layout.state[pairs]
         table = pd.DataFrame(
             {
                 "step": step,
@@ -141,10 +156,19 @@ class Fit:
                 "basis": assessment.basis[pairs],
             }
         )
+        if assessment.climb is not None:
+            table.insert(3, "probability", policy[step, pairs])
+            table.insert(4, "change", changes(assessment)[0][step, state] >= 0)
         return table if layout.horizon else table.drop(columns="step")
 
     def act(
-        self, frame: Any, step: int | str = 0, *, columns: str | Sequence[str] | None = None, details: bool = False
+        self,
+        frame: Any,
+        step: int | str = 0,
+        *,
+        columns: str | Sequence[str] | None = None,
+        details: bool = False,
+        seed: int | None = None,
     ) -> Any:
         """The action for each row of a data frame of states, as a Series with the frame's index.
 
@@ -157,6 +181,7 @@ class Fit:
             columns: The state's column or columns. By default those that the log was read with.
             details: Give a data frame instead, of `action`, whether the state was `seen` in the fitted log, and the
                 action's `basis`: "data", "prior", "none", "terminal" or "unknown state".
+            seed: Where a safe fit mixes actions, each row's is drawn at random: afresh, unless this is given.
 
         Example:
             >>> import pbppl
@@ -164,7 +189,7 @@ class Fit:
             >>> pbppl.select(log, pbppl.Task(0.9)).act(pd.DataFrame({"state": ["worn", "new"]})).tolist()
             ['fix', None]
         """
-        table = actions_for(self._assessment, frame, columns, step)
+        table = actions_for(self._assessment, frame, columns, step, seed)
         return table if details else table["action"]
 
     def evaluate(self, policy: Any = None) -> Estimate:

@@ -73,8 +73,8 @@ def _policy_by_step(assessment: Assessment, ax: Any) -> Any:
     from matplotlib.ticker import MaxNLocator
 
     layout = assessment.problem.layout
-    pairs = assessment.learned.pairs
-    taken = np.unique(layout.action[assessment.chosen])
+    pairs = assessment.likeliest
+    taken = np.unique(layout.action[pairs[pairs >= 0]])
     shown = np.where(pairs >= 0, np.searchsorted(taken, layout.action[pairs]), np.nan)
     colours = colormaps["cividis"].resampled(max(len(taken), 2))
     ax = _axes(ax)
@@ -98,7 +98,8 @@ def policy(assessment: Assessment, ax: Any) -> Any:
     ax = _map(assessment, ax, share, "Blues", "Share of logged actions", vmin=0, vmax=1)
     size = np.clip(1500 / len(layout.states), 2.5, 45)
     pairs = assessment.chosen
-    ax.scatter(layout.state[pairs], layout.action[pairs], size, _ORANGE, linewidths=0, label="Recommended action")
+    sizes = size * assessment.policy[pairs]
+    ax.scatter(layout.state[pairs], layout.action[pairs], sizes, _ORANGE, linewidths=0, label="Recommended action")
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, markerscale=(30 / size) ** 0.5, borderpad=0)
     return ax
 

@@ -9,6 +9,7 @@ from pbppl.evaluation.assessment import Assessment
 from pbppl.evaluation.estimates import Estimate, Improvement
 from pbppl.labels import listing, percent, plural
 from pbppl.problem import Layout
+from pbppl.results.changes import changes, safe_text
 from pbppl.results.formatting import (
     amounts,
     estimate_lines,
@@ -48,10 +49,13 @@ def sections(assessment: Assessment) -> list[tuple[str, str]]:
     if assessment.baseline is None:
         lines.insert(0, ("Verdict", verdict_text(None, delta)))
     else:
+        if assessment.climb and not assessment.climb.passed:
+            lines[0] = ("Verdict", "not shown: no change is guaranteed to be better, so the policy is the baseline")
         worth = interval_text(assessment.baseline_value, delta)[0]
         lines.append(("Baseline", f"{assessment.baseline.description}; its value is {worth}"))
     return [
         *lines,
+        *([("Safe", safe_text(assessment))] if assessment.climb else []),
         ("Policy", _columns(assessment) + _policy(assessment)),
         ("Guarantee", guarantee_text(assessment.guarantee, width(assessment.value))),
         *[("Belief", belief_text(assessment))] * (assessment.held_out is not None),
@@ -101,7 +105,7 @@ def _columns(assessment: Assessment) -> str:
 def _policy(assessment: Assessment) -> str:
     """With a horizon, the rule of each run of steps that share one."""
     layout = assessment.problem.layout
-    steps = np.atleast_2d(assessment.learned.pairs)
+    steps = np.atleast_2d(assessment.learned.pairs) if assessment.climb is None else changes(assessment)[0]
     firsts = np.flatnonzero(np.diff(steps, axis=0, prepend=-2).any(axis=1))
     if len(firsts) == 1:
         return _rule(layout, steps[0]) + ", at every step" * (len(steps) > 1)
@@ -115,12 +119,20 @@ def _policy(assessment: Assessment) -> str:
 
 
 def _rule(layout: Layout, pairs: Ints) -> str:
+    """A state that has no pair and is not terminal follows the baseline."""
+    if (pairs < 0).all():
+        return "the baseline"
+    partial = bool((pairs[~layout.terminal] < 0).any())
+    return _actions(layout, pairs, partial) + "; elsewhere the baseline" * partial
+
+
+def _actions(layout: Layout, pairs: Ints, partial: bool) -> str:
     action = layout.action[pairs[pairs >= 0]]
     state = layout.state[pairs[pairs >= 0]]
     in_order = list(dict.fromkeys(action.tolist()))
     labels = [layout.actions[a] for a in in_order]
     names = [printable(label) if isinstance(label, str) else f"action {printable(label)}" for label in labels]
-    if len(names) == 1:
+    if len(names) == 1 and not partial:
         return f"{names[0]} in every state"
     runs = [spans(layout.states.take(state[action == a])) for a in in_order]
     numbered = all(type(label) is int for label in layout.states)

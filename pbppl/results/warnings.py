@@ -32,7 +32,7 @@ def _states_on(assessment: Assessment, basis: str) -> tuple[float, str]:
     layout = assessment.problem.layout
     pairs = np.unique(assessment.chosen[assessment.basis[assessment.chosen] == basis])
     pairs = pairs[np.argsort(-assessment.usage[pairs], kind="stable")]
-    return assessment.usage[pairs].sum(), listing(map(repr, layout.states.take(layout.state[pairs])), 4)
+    return assessment.usage[pairs].sum(), listing(map(repr, dict.fromkeys(layout.states.take(layout.state[pairs]))), 4)
 
 
 def _unseen_transitions(assessment: Assessment) -> str | None:

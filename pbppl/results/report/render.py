@@ -13,7 +13,7 @@ from pbppl.evaluation.assessment import Assessment
 from pbppl.results import plots
 from pbppl.results.formatting import interval_text, rounded_down, width
 from pbppl.results.ranking import ranking_note, ranking_rows
-from pbppl.results.report.tables import changed_decisions, worst_pairs
+from pbppl.results.report.tables import changed_decisions, postponed_decisions, worst_pairs
 from pbppl.results.summary import sections
 from pbppl.results.warnings import all_warnings
 
@@ -60,6 +60,7 @@ def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject:
     name, best = next(iter(entries.items()))
     gain = best.improvement
     changes, changed = changed_decisions(best, 8)
+    postponed, waiting = postponed_decisions(best, 8)
     priors = {name: assessment for name, assessment in entries.items() if assessment.prior_name is not None}
     figures = [
         (
@@ -78,6 +79,8 @@ def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject:
         lines=dict(sections(best)),
         changes=changes,
         changed=changed,
+        postponed=postponed,
+        waiting=waiting,
         decisions=int((~best.problem.layout.terminal).sum()),
         warnings=all_warnings(best),
         plain_assumptions=_PLAIN_ASSUMPTIONS,
@@ -100,6 +103,8 @@ def _meaning(assessment: Assessment) -> str:
     gain = assessment.improvement
     if gain is None:
         return "There is no baseline to compare the recommended policy with."
+    if assessment.climb and not assessment.climb.passed:
+        return "The log can't guarantee that any change beats the baseline, so the baseline is recommended."
     if gain.method == "posterior" and gain.verdict != "guaranteed better":
         return "This verdict is the model's own belief, and was never checked on held-out data."
     return _MEANINGS[gain.verdict]

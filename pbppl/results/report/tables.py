@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from pbppl.arrays import Floats
 from pbppl.evaluation.assessment import Assessment
 from pbppl.labels import listing, percent, plural, text
 from pbppl.problem import Layout
+from pbppl.problem.policies import choosing
+from pbppl.results.changes import changes
 from pbppl.results.formatting import amounts, spans
 
 
@@ -12,10 +15,24 @@ def changed_decisions(assessment: Assessment, most: int) -> tuple[list[dict[str,
     """The states where the policy departs from the baseline, the largest impact first, and how many there are."""
     if assessment.baseline is None:
         return [], 0
+    return _departures(assessment, assessment.policy, assessment.impact, "Recommended", most)
+
+
+def postponed_decisions(assessment: Assessment, most: int) -> tuple[list[dict[str, str]], int]:
+    """The same for the learned policy's changes that a safe fit left for more data."""
+    if assessment.climb is None:
+        return [], 0
+    left = choosing(changes(assessment)[1], assessment.problem.layout.n_pairs)
+    return _departures(assessment, left, assessment.impact_of(assessment.bold), "Proposed", most)
+
+
+def _departures(
+    assessment: Assessment, policy: Floats, impact: Floats, title: str, most: int
+) -> tuple[list[dict[str, str]], int]:
+    assert assessment.baseline is not None
     layout = assessment.problem.layout
-    impact = assessment.impact
     shape = layout.horizon or 1, layout.n_pairs
-    policy = np.broadcast_to(assessment.policy, shape)
+    policy = np.broadcast_to(policy, shape)
     baseline = np.broadcast_to(assessment.baseline.policy, shape)
     raised = policy > baseline + 1e-9
     changed = np.flatnonzero(raised.any(axis=0))
@@ -29,9 +46,7 @@ def changed_decisions(assessment: Assessment, most: int) -> tuple[list[dict[str,
         decision = _state_cells(layout, pair)
         if layout.horizon:
             decision["Steps"] = listing(spans(steps.tolist()), 3)
-        decision["Recommended" if name == "action" else f"Recommended {name}"] = text(
-            layout.actions[layout.action[pair]]
-        )
+        decision[title if name == "action" else f"{title} {name}"] = text(layout.actions[layout.action[pair]])
         now = text(layout.actions[layout.action[dropped]])
         decision["In place of"] = f"{now} ({percent(baseline[steps[0], dropped])})"
         decision["Impact"] = amount

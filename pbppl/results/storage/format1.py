@@ -32,6 +32,7 @@ def upgraded(tree: dict[str, Any]) -> dict[str, Any]:
     return _renamed(tree) | {
         "log": log,
         "held_out": None,
+        "climb": None,
         "rivals": 1,
         "options": {"delta": tree["delta"], "seed": tree["seed"]},
         "problem": _Resolved(tree["task"], log).tree() | {"start_source": tree["start_source"]},

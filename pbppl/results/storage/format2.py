@@ -15,6 +15,7 @@ from pbppl.evaluation.estimates import StudentT
 from pbppl.evaluation.held_out import HeldOut
 from pbppl.guarantees import Guarantee
 from pbppl.guarantees.checks import Check
+from pbppl.guarantees.ladder import Climb
 from pbppl.labels import Labels
 from pbppl.learning import Learned
 from pbppl.options import Options
@@ -53,7 +54,8 @@ def to_tree(assessment: Assessment) -> dict[str, Any]:
     return _pick(assessment, _RESULTS) | {
         "options": _pick(assessment.options, _OPTIONS),
         "problem": _problem_tree(assessment.problem),
-        "log": _pick(assessment.study.fitted_log.pruned(), f"states actions state_columns {_LOG}"),
+        "log": _log_tree(assessment.study.fitted_log),
+        "climb": assessment.climb and [astuple(assessment.climb), _log_tree(assessment.deciding_log)],
         "belief": _BELIEFS[posterior.belief.site][0](posterior.belief),
         "terms": [posterior.log_likelihood, posterior.kl, posterior.kl_se],
         "sampling": sampling
@@ -101,9 +103,16 @@ def from_tree(tree: dict[str, Any]) -> Assessment:
         provenance=dict(tree["provenance"]),
         fitting_warnings=tuple(tree["warnings"]),
     )
+    if tree["climb"] is not None:
+        climb, deciding_log = tree["climb"]
+        vars(assessment).update(climb=Climb(*climb), deciding_log=_log(deciding_log))
     if tree["p_best"] is not None:
         vars(assessment).update(p_best=tree["p_best"])
     return assessment
+
+
+def _log_tree(log: Log) -> dict[str, Any]:
+    return _pick(log.pruned(), f"states actions state_columns {_LOG}")
 
 
 def _log(tree: dict[str, Any]) -> Log:
