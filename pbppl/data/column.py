@@ -21,6 +21,8 @@ from pbppl.labels import key, plain
 
 _TRUE = ("1", "1,0", "true", "t", "yes", "y")
 _FALSE = ("0", "0,0", "false", "f", "no", "n")
+#: This many rows stay in a core's cache, and usually show every label.
+_STRIDE = 1 << 16
 
 
 class Times(NamedTuple):
@@ -39,8 +41,18 @@ def objects(values: Iterable[Any]) -> NDArray[Any]:
 def present(codes: Ints, n: int) -> Bools:
     """(n,) which codes occur."""
     seen = np.zeros(n, dtype=bool)
-    seen[codes] = True
+    seen[codes[:_STRIDE]] = True
+    if not seen.all():
+        seen[codes] = True
     return seen
+
+
+def look_up(table: NDArray[Any], codes: Ints, out: NDArray[Any] | None = None) -> NDArray[Any]:
+    """``table[codes]``, several times quicker for narrow codes."""
+    out = np.empty(len(codes), dtype=table.dtype) if out is None else out
+    for start in range(0, len(codes), _STRIDE):
+        out[start : start + _STRIDE] = table.take(codes[start : start + _STRIDE])
+    return out
 
 
 def match_key(value: Any) -> Hashable:
@@ -128,14 +140,16 @@ class Column:
         values, codes = self.coded
         table = np.full(len(values), fill, dtype=results.dtype)
         table[self.held] = results
-        unchanged = table.dtype == codes.dtype and np.array_equal(table, np.arange(len(table)))
-        return codes if unchanged else table[codes]
+        unchanged = table.dtype.kind == "i" and np.array_equal(table, np.arange(len(table)))
+        return codes.astype(table.dtype, copy=False) if unchanged else look_up(table, codes)
 
     def is_empty(self) -> Bools:
+        if self.values.dtype.kind in "biu":
+            return np.zeros(len(self), dtype=bool)
         missing = pd.isna(self.values)
         if self.codes is None:
             return missing
-        return missing[self.codes] if missing.any() else np.zeros(len(self), dtype=bool)
+        return look_up(missing, self.codes) if missing.any() else np.zeros(len(self), dtype=bool)
 
     def matches(self, values: Iterable[Any]) -> Bools:
         """Which rows hold one of these values."""

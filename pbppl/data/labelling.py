@@ -75,14 +75,19 @@ def identifiers(column: Column) -> tuple[Ints, NDArray[Any]]:
             texts = pc.replace_substring_regex(texts, r"[.,]0+$", "")
         names = texts.to_numpy(zero_copy_only=False)
     same, names = pd.factorize(names)
-    codes, order = by_appearance(column.by_row(same.astype(np.int32), -1))
+    table = np.zeros(len(column.values), dtype=np.int32)
+    table[column.held] = same
+    codes, order = by_appearance(column.codes, table)
     return codes, names[order]
 
 
-def by_appearance(values: NDArray[Any]) -> tuple[Ints, NDArray[Any]]:
-    """Codes from 0 in order of first appearance, and the distinct values. It is quickest where they come in runs."""
+def by_appearance(values: NDArray[Any], table: Ints | None = None) -> tuple[Ints, NDArray[Any]]:
+    """Codes from 0 in order of first appearance, and the distinct values. It is quickest where they come in runs.
+
+    With a `table`, the values are looked up in that first.
+    """
     starts = np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])
-    codes, distinct = pd.factorize(values[starts])
+    codes, distinct = pd.factorize(values[starts] if table is None else table[values[starts]])
     return np.repeat(codes.astype(np.int32), np.diff(starts, append=len(values))), distinct
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -202,7 +203,7 @@ class Rows:
 
 def empty_rows(columns: Sequence[Column]) -> Bools:
     """The rows in which all these columns are empty."""
-    return np.logical_and.reduce([column.is_empty() for column in columns])
+    return reduce(np.logical_and, (column.is_empty() for column in columns))
 
 
 def filled_columns(table: Table, names: Sequence[str]) -> list[Column]:

@@ -320,6 +320,27 @@ def test_minari(tmp_path, monkeypatch):
     assert steps(log) == [(0, 0, 0, 1, 1, False), (0, 1, 1, 2, 2, False), (1, 2, 0, 3, 1, True)]
 
 
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_a_long_file_may_change_its_ways_late(form, tmp_path):
+    """Its last batch has wider numbers, more labels, a first empty cell and, as text, a reward with a separator."""
+    late = np.arange(150_000) >= 149_700
+    state = np.where(late, 2**40 + np.arange(len(late)), np.arange(len(late)) % 3)
+    action = np.where(late, state.astype(str), "keep")
+    frame = pd.DataFrame({"state": state, "action": action, "next_state": pd.array(state), "reward": 1.5})
+    frame["terminated"] = late
+    frame.loc[149_999, ["next_state", "reward"]] = [pd.NA, 1234.5]
+    path = tmp_path / "log"
+    if form == "csv":
+        path.write_text(frame.to_csv(index=False).replace("1234.5", '"1,234.5"'))
+    else:
+        frame.to_parquet(path, row_group_size=100_000)
+    log = read_log(path)
+    assert np.array_equal(np.array(log.states)[log.state], state)
+    assert np.array_equal(np.array(log.actions)[log.action], action)
+    assert np.array_equal(log.next_state, [*log.state[:-1], -1])
+    assert np.array_equal(log.reward, frame.reward)
+
+
 def test_a_log_keeps_its_own_arrays():
     frame, reward = pd.DataFrame({"state": [0, 1], "action": 0, "next_state": 1, "reward": 1.0}), np.ones(2)
     logs = read_log(frame), Log.from_arrays([0, 1], [0, 0], [1, 1], reward=reward)

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
@@ -18,8 +19,9 @@ from pbppl.arrays import Ints
 from pbppl.data.column import Column
 from pbppl.data.numerals import arrow_text, matching
 from pbppl.data.origin import Origin
+from pbppl.data.sources.builder import Builder
 from pbppl.data.sources.files import File
-from pbppl.data.sources.frames import arrow_column, arrow_errors
+from pbppl.data.sources.frames import arrow_errors
 from pbppl.data.sources.table import SEARCHED, Table, find_header
 from pbppl.errors import LogError
 from pbppl.labels import plural
@@ -62,21 +64,44 @@ class DelimitedTable(Table):
     def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
         lines, quotes = self._count()
         self.check_length(lines)
-        text = pa.dictionary(pa.int32(), pa.string())
-        types = {str(self.header.index(name)): pa.string() if name in numeric else text for name in names}
-        with arrow_errors(self.name), self.file.open() as stream:
-            try:
-                table = self._split(stream, types, quotes > 0) if lines else pa.schema(types).empty_table()
-            except pa.ArrowInvalid:
-                self._row_lines()
-                raise
+        numeric = numeric if self.separator != ";" else ()  # Beside semicolons, 1.234 may be a thousand.
+        builders = self._built(names, numeric, lines, quotes > 0)
+        if spelled := [name for name in names if name not in builders]:
+            builders |= self._built(spelled, (), lines, quotes > 0)
         numbers: Ints | range = range(self.header_line + 1, self.header_line + 1 + lines)
         blank = 0
-        if len(table) != lines or quotes % 2:
+        if builders[names[0]].length != lines or quotes % 2:
             numbers, blank = self._row_lines()
         self.skipped["empty"] = blank
         origin = Origin(self.name, "line", numbers, self.file.identity)
-        return {name: self._column(cells, name, origin) for name, cells in zip(names, table, strict=True)}
+        with arrow_errors(self.name):
+            return {name: self._untyped(builders.pop(name).column(name, origin)) for name in names}
+
+    def _built(self, names: Sequence[str], numeric: Collection[str], lines: int, quoted: bool) -> dict[str, Builder]:
+        """Plain numbers are converted here, which is much quicker. A `numeric` column of anything else is left out."""
+        builders = {name: Builder(pa.float64() if name in numeric else pa.string(), lines) for name in names}
+
+        def add(batch: pa.RecordBatch) -> None:
+            for name, cells in zip(names, batch.columns, strict=True):
+                if name not in numeric:
+                    builders[name].add(cells)
+                elif name in builders and (numbers := _plain_numbers(cells)) is not None:
+                    builders[name].add(numbers)
+                else:
+                    builders.pop(name, None)
+
+        with arrow_errors(self.name), self.file.open() as stream, ThreadPoolExecutor(1) as pool:
+            try:
+                adding = pool.submit(lambda: None)
+                # Arrow splits each batch while the one before is added.
+                for batch in self._split(stream, names, quoted) if lines else ():
+                    adding.result()
+                    adding = pool.submit(add, batch)
+                adding.result()
+            except pa.ArrowInvalid:
+                self._row_lines()
+                raise
+        return builders
 
     def _count(self) -> tuple[int, int]:
         """The lines below the header, and the quotes in them."""
@@ -88,7 +113,8 @@ class DelimitedTable(Table):
                 quotes += '"' in block and block.count('"')
         return lines, quotes
 
-    def _split(self, stream: IO[bytes], types: dict[str, pa.DataType], quoted: bool) -> pa.Table:
+    def _split(self, stream: IO[bytes], names: Sequence[str], quoted: bool) -> pa.RecordBatchReader:
+        types = {str(self.header.index(name)): pa.large_string() for name in names}
         encoding = self.file.encoding
         if self.padded:  # Arrow has no option for spaces around cells.
             mark = re.escape(self.separator)
@@ -96,7 +122,7 @@ class DelimitedTable(Table):
             with self.file.text() as padded:
                 stream = io.BytesIO(re.sub(cell, r"\1", padded.read()).encode())
             encoding = "utf-8"
-        return pyarrow.csv.read_csv(
+        return pyarrow.csv.open_csv(
             stream,
             pyarrow.csv.ReadOptions(
                 column_names=list(map(str, range(self.width))), skip_rows=self.header_line, encoding=encoding
@@ -107,7 +133,7 @@ class DelimitedTable(Table):
                 ignore_empty_lines=False,
                 invalid_row_handler=lambda row: "error" if row.text.strip(f' \t"{self.separator}') else "skip",
             ),
-            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
+            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), check_utf8=False),
         )
 
     def _row_lines(self) -> tuple[Ints, int]:
@@ -147,19 +173,21 @@ class DelimitedTable(Table):
         shown = self.separator.join(cells)
         return f"found {plural(len(cells), 'cell')}, where {self.width} are needed: {shown!r:.80}. {mend}"
 
-    def _column(self, cells: pa.ChunkedArray, name: str, origin: Origin) -> Column:
-        """Plain numbers are converted here, which is much quicker than by way of Python's strings."""
-        if cells.type == pa.string() and self.separator != ";":  # Beside semicolons, 1.234 may be a thousand.
-            with suppress(pa.ArrowInvalid):
-                if pc.all(pc.is_finite(numbers := cells.cast(pa.float64()))).as_py():
-                    cells = numbers
-        column = replace(arrow_column(cells, name, origin), typed=False, separator=self.separator)
+    def _untyped(self, column: Column) -> Column:
+        column = replace(column, typed=False, separator=self.separator)
         if column.codes is None:
             return column
         texts = arrow_text(column.values)
         if matching(texts, r"^(0|-?[1-9]\d{0,17})$").all():
             return replace(column, values=texts.cast(pa.int64()).to_numpy())
         return replace(column, values=pc.replace_substring(texts, "\r\n", "\n").to_numpy(zero_copy_only=False))
+
+
+def _plain_numbers(cells: pa.Array) -> pa.Array | None:
+    with suppress(pa.ArrowInvalid):
+        if pc.all(pc.is_finite(numbers := cells.cast(pa.float64()))).as_py():
+            return numbers
+    return None
 
 
 def _first_rows(lines: list[str], separator: str) -> list[_Row]:

@@ -1,21 +1,18 @@
 """Tables that have types: pandas, Arrow and Parquet."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from pbppl.data.column import Column
-from pbppl.data.numerals import matching
 from pbppl.data.origin import Origin
+from pbppl.data.sources.builder import TEXT, Builder
 from pbppl.data.sources.files import File
 from pbppl.data.sources.table import Table
 from pbppl.errors import InputError, LogError
-
-_TEXT = ("string", "large_string", "string_view", "binary", "large_binary", "binary_view")
 
 
 class FrameTable(Table):
@@ -44,13 +41,11 @@ class ArrowTable(Table):
     def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
         self.check_length(len(self.table))
         with arrow_errors(self.name):
-            # A copy, since Arrow may share its memory with the user's arrays.
-            columns = {name: arrow_column(self.table[name], name, self.origin) for name in names}
-        return {name: replace(column, values=column.values.copy()) for name, column in columns.items()}
+            return {name: _built(self.table[name].chunks, self.table.field(name), self.origin) for name in names}
 
 
 class ParquetTable(Table):
-    """A Parquet file, read a column at a time."""
+    """A Parquet file, whose columns are read side by side."""
 
     def __init__(self, file: File) -> None:
         import pyarrow.parquet
@@ -58,36 +53,35 @@ class ParquetTable(Table):
         self.file = file
         with file.open() as stream, arrow_errors(file.name):
             parquet = pyarrow.parquet.ParquetFile(stream)
-            super().__init__(file.name, parquet.schema_arrow.names)
-            self.texts = [field.name for field in parquet.schema_arrow if str(field.type) in _TEXT]
-            self.origin = Origin(file.name, "row", range(parquet.metadata.num_rows), file.identity)
+            self.schema = parquet.schema_arrow
+            self.metadata = parquet.metadata
+            super().__init__(file.name, self.schema.names)
+            self.origin = Origin(file.name, "row", range(self.metadata.num_rows), file.identity)
 
     def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
+        self.check_length(len(self.origin.numbers))
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            return dict(zip(names, pool.map(self._column, names), strict=True))
+
+    def _column(self, name: str) -> Column:
         import pyarrow.parquet
 
-        self.check_length(len(self.origin.numbers))
         with self.file.open() as stream, arrow_errors(self.name):
-            parquet = pyarrow.parquet.ParquetFile(stream, read_dictionary=self.texts)
-            return {name: arrow_column(parquet.read([name])[name], name, self.origin) for name in names}
+            field = self.schema.field(name)
+            encoded = [name] if str(field.type) in TEXT else []
+            parquet = pyarrow.parquet.ParquetFile(
+                stream, metadata=self.metadata, read_dictionary=encoded, pre_buffer=False
+            )
+            # Small batches stay in the cache, but each batch of text carries its row group's whole dictionary.
+            batches = parquet.iter_batches(1 << (20 if encoded else 16), columns=[name], use_threads=False)
+            return _built((batch[name] for batch in batches), field, self.origin)
 
 
-def arrow_column(cells: pa.ChunkedArray, name: str, origin: Origin) -> Column:
-    """Numbers stay numbers, and text is dictionary-encoded."""
-    encoded = pa.types.is_dictionary(cells.type)
-    cells.validate(full=encoded)  # A damaged file's codes may point at no label.
-    if len(cells) != len(origin.numbers):
-        raise ValueError(f"column {name!r} has the wrong length")
-    if str(cells.type.value_type if encoded else cells.type) not in _TEXT:
-        cells = cells.cast(cells.type.value_type) if encoded else cells
-        return Column.of(cells.to_pandas(integer_object_nulls=True, date_as_object=False), name, origin)
-    cells = cells if encoded else cells.cast(pa.large_string()).dictionary_encode()
-    whole = cells.cast(pa.dictionary(pa.int32(), pa.large_string())).combine_chunks()
-    texts = whole.dictionary.fill_null("")
-    values = texts.to_numpy(zero_copy_only=False)
-    values[matching(texts, r"^[\s\pZ]*$")] = None
-    if whole.null_count:
-        return Column(name, np.append(values, [None]), whole.indices.fill_null(len(values)).to_numpy(), origin)
-    return Column(name, values, whole.indices.to_numpy(), origin)
+def _built(arrays: Iterable[pa.Array], field: pa.Field, origin: Origin) -> Column:
+    builder = Builder(field.type, len(origin.numbers))
+    for cells in arrays:
+        builder.add(cells)
+    return builder.column(field.name, origin)
 
 
 @contextmanager
