@@ -83,6 +83,9 @@ def certify(
     improvement = None
     if other is not None and estimates.gain is not None:
         improvement = estimates.gain.as_gain(delta, certifier.fixed_gain(pairs, other, delta), log_checks)
+        if improvement.lower is not None and improvement.lower <= 0 and improvement.reason is None:
+            needed = certifier.needed(pairs, other.policy, improvement.mean, learned=False)
+            improvement = replace(improvement, needed=needed)
     warnings = [*study.warnings, *weighting_warnings(study, learned=False)]
     warnings += [check.warning for check in log_checks if check.warning]
     if other is not None and other.source == "logged":
@@ -95,7 +98,8 @@ def certify(
             f"The policy has no action in {plural(undecided, 'state')} of the log, which count as the worst in the "
             "guarantee, and as the log's own choices in the estimates. Give it one there."
         )
-    guarantee = replace(certifier.fixed(pairs, delta), warnings=tuple(warnings))
+    guarantee = certifier.with_needed(certifier.fixed(pairs, delta), pairs, learned=False)
+    guarantee = replace(guarantee, warnings=tuple(warnings))
     value = estimates.value.as_value(delta, study.problem.declared_value_range)
     return Certificate(**vars(guarantee), value=value, improvement=improvement)
 

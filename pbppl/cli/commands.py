@@ -43,7 +43,7 @@ def run_certify(arguments: argparse.Namespace) -> None:
         print(json.dumps({**estimates, "guarantee": guarantee_json(guarantee), **read, "warnings": guarantee.warnings}))
         return
     lines = estimate_lines(guarantee.value, guarantee.improvement, guarantee.delta)
-    lines += [("Guarantee", guarantee_text(guarantee)), ("Log", "; ".join(log.account()))]
+    lines += [("Guarantee", guarantee_text(guarantee, guarantee.value)), ("Log", "; ".join(log.account()))]
     lines += [("" if i else "Assumes", assumption) for i, assumption in enumerate(guarantee.assumptions)]
     print(laid_out([*lines, *(("Warning", warning) for warning in guarantee.warnings)]))
 

@@ -78,7 +78,8 @@ def _json_label(label: Label) -> Any:
 
 
 def guarantee_json(guarantee: Guarantee) -> dict[str, Any]:
-    return {name: getattr(guarantee, name) for name in ("lower", "delta", "method", "vacuous", "reason", "assumptions")}
+    names = "lower", "delta", "method", "vacuous", "needed", "reason", "assumptions"
+    return {name: getattr(guarantee, name) for name in names}
 
 
 class Folder:

@@ -166,7 +166,9 @@ class Assessment:
     @cached_property
     def guarantee(self) -> Guarantee:
         delta = self.options.delta / self.rivals
-        return replace(self._certifier().learned(self.policy, delta / self.tries), delta=delta)
+        certifier = self._certifier()
+        guarantee = replace(certifier.learned(self.policy, delta / self.tries), delta=delta)
+        return certifier.with_needed(guarantee, self.policy, learned=True)
 
     @cached_property
     def guaranteed_gain(self) -> float | None:
@@ -175,6 +177,22 @@ class Assessment:
         if self.climb is not None:
             return self.climb.lower
         return self._certifier().gain(self.policy, self.baseline, self.options.delta / self.rivals)
+
+    @cached_property
+    def needed_for_gain(self) -> int | None:
+        """Roughly how many transitions would guarantee the estimated gain, if this log does not."""
+        if self.baseline is None or self.held_out is None or self.guaranteed_gain is None or self.guaranteed_gain > 0:
+            return None
+        policy = self.policy
+        gain = self.held_out.gain
+        if self.climb is not None:
+            if self.climb.reason is not None:
+                return None
+            policy = self.bold if self.climb.failed is None else self.climb.failed
+            gain = for_fixed_policy(self.study, policy, self.baseline).gain
+        if gain is None or gain.reason is not None:
+            return None
+        return self._certifier().needed(policy, self.baseline.policy, gain.mean, learned=True)
 
     def _certifier(self) -> Certifier:
         model = self.belief.transitions.mean_model(with_reference=False) if self.study.cut else None
@@ -261,7 +279,7 @@ class Assessment:
         gain = self.held_out.gain.as_gain(
             self.options.delta, self.guaranteed_gain, self.checks, self.rivals * self.tries
         )
-        return replace(gain, posterior=believed)
+        return replace(gain, posterior=believed, needed=self.needed_for_gain)
 
     @cached_property
     def p_best(self) -> Floats:

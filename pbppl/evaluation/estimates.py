@@ -42,6 +42,8 @@ class Improvement:
             "worse" if the interval lies above or below 0; and else "not shown".
         posterior: The same as the model believes it, which flatters a policy that the model chose. `None` from
             `certify`, which has no model.
+        needed: If `lower` is not above 0, a rough estimate of how many transitions would make it so, should the gain
+            be as estimated. For a safe fit it is about the first change that was left.
     """
 
     mean: float
@@ -52,6 +54,7 @@ class Improvement:
     method: str = "posterior"
     reason: str | None = None
     posterior: "Improvement | None" = field(default=None, repr=False)
+    needed: int | None = None
 
 
 @dataclass(frozen=True)

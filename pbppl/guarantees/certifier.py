@@ -14,6 +14,7 @@ from pbppl.guarantees.declared import DeclaredTask, Undeclared
 from pbppl.guarantees.hints import policy_hint, transition_hint
 from pbppl.guarantees.holdout import Holdout, Pairing
 from pbppl.guarantees.sample import Sample
+from pbppl.guarantees.shortfall import steps_needed
 from pbppl.guarantees.weighting import Weighting, chances_known, obstacle
 from pbppl.planning import MDP
 from pbppl.problem.policies import Baseline
@@ -86,6 +87,31 @@ class Certifier:
         theirs = {"given": self.fixed, "fit": self._any, "logged": self.learned}[baseline.source]
         negated = theirs(baseline.policy, delta / 2, -1).lower
         return None if negated is None else max(lower + negated, direct)
+
+    def needed(self, policy: Floats, baseline: Floats | None, gain: float | None, *, learned: bool) -> int | None:
+        """Roughly how many transitions would guarantee a `gain` of this size, or with no baseline some value.
+
+        A `learned` policy is taken to stay as it is, and to be tested on a holdout: half, if the study has none.
+        """
+        study = self.study
+        try:
+            declared = self._declared(1)
+            sample = Sample.of(declared, study.ordering.log)
+        except Undeclared:
+            return None
+        theirs = None if baseline is None else self.widened(baseline, declared)
+        if (steps := steps_needed(sample, self.widened(policy, declared), theirs, gain)) is None:
+            return None
+        if learned:
+            steps *= 1 + 1 / (study.cut.ratio if study.cut else 1)
+        # This log was not enough, unless all that it lacked was a holdout.
+        steps = max(steps, len(study.ordering.log) * (1.0 if learned and study.cut is None else 1.5))
+        return int(round(steps, 1 - int(np.log10(steps))))
+
+    def with_needed(self, guarantee: Guarantee, policy: Floats, *, learned: bool) -> Guarantee:
+        if guarantee.lower is None or not guarantee.vacuous:
+            return guarantee
+        return replace(guarantee, needed=self.needed(policy, None, None, learned=learned))
 
     def gain_test(self) -> Weighting | Pairing | None:
         """What bets on the gain between two policies that were chosen without the holdout, or without the log."""

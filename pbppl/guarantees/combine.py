@@ -27,6 +27,7 @@ class Guarantee:
         reason: Without a bound, what to declare or mend to get one.
         warnings: From `certify`, what was assumed or left out in reading the log.
         per_state: (S,) lower bounds on each state's value, which hold together with `lower`.
+        needed: If it is vacuous, a rough estimate of how many transitions would give one that is not, if any would.
     """
 
     lower: float | None
@@ -37,6 +38,7 @@ class Guarantee:
     reason: str | None = None
     warnings: tuple[str, ...] = ()
     per_state: Floats | None = field(default=None, repr=False)
+    needed: int | None = None
 
     @classmethod
     def none(cls, delta: float, reason: str) -> "Guarantee":

@@ -33,6 +33,7 @@ class Climb:
         lower: The guarantee on its gain, which is 0 for the baseline.
         rungs, passed: How many rungs there were, and how many passed.
         reason: Why none could be tested.
+        failed: The first rung, if it did not pass.
     """
 
     policy: Floats
@@ -40,6 +41,7 @@ class Climb:
     rungs: int = 0
     passed: int = 0
     reason: str | None = None
+    failed: Floats | None = None
 
 
 def climb(certifier: Certifier, learned: Floats, baseline: Floats, delta: float) -> Climb:
@@ -68,7 +70,7 @@ def _climb(certifier: Certifier, learned: Floats, baseline: Floats, delta: float
             break
         passed.append(bets)
     if not passed:
-        return Climb(baseline, rungs=len(rungs))
+        return Climb(baseline, rungs=len(rungs), failed=rungs[0][0])
     lower = max(least, passed[-1].lower((1 - TESTING) * delta / len(rungs)))
     return Climb(rungs[len(passed) - 1][0], lower, len(rungs), len(passed))
 

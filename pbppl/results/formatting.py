@@ -69,17 +69,25 @@ def estimate_lines(value: Estimate, gain: Improvement | None, delta: float) -> l
         gain_line += f"; guaranteed at least {rounded_down(gain.lower, width(gain))}"
         gain_line += " only if the failed check is ignored" * (gain.verdict != "guaranteed better")
     elif gain.lower is not None:
-        gain_line += "; guarantee: none from this log"
+        gain_line += f"; guarantee: {none_text(gain.needed, gain.method)}"
     return [("Verdict", verdict_text(gain, delta)), ("Gain", gain_line), value_line]
 
 
-def guarantee_text(guarantee: Guarantee, uncertainty: float = 0.0) -> str:
+def none_text(needed: int | None, method: str) -> str:
+    """In place of a bound that says nothing. The `method` of the estimates tells whether the fit had a holdout."""
+    if needed is None:
+        return "none from this log"
+    holdout = ", with holdout=0.5" * (method == "cross-fitted")
+    return f"none from this log (by a rough estimate, one would take {needed:,} transitions{holdout})"
+
+
+def guarantee_text(guarantee: Guarantee, value: Estimate) -> str:
     """A guarantee in one sentence. Its bound is rounded down, so that what is printed holds too."""
     if guarantee.lower is None:
         return f"none. {guarantee.reason}"
     if guarantee.vacuous:
-        return "none from this log"
-    bound = f"at least {rounded_down(guarantee.lower, uncertainty)} with {100 * (1 - guarantee.delta):g}% confidence"
+        return none_text(guarantee.needed, value.method)
+    bound = f"at least {rounded_down(guarantee.lower, width(value))} with {100 * (1 - guarantee.delta):g}% confidence"
     return f"a value of {bound}, whatever the prior ({guarantee.method.replace('bell', 'Bell')} bound)"
 
 

@@ -57,7 +57,7 @@ def sections(assessment: Assessment) -> list[tuple[str, str]]:
         *lines,
         *([("Safe", safe_text(assessment))] if assessment.climb else []),
         ("Policy", _columns(assessment) + _policy(assessment)),
-        ("Guarantee", guarantee_text(assessment.guarantee, width(assessment.value))),
+        ("Guarantee", guarantee_text(assessment.guarantee, assessment.value)),
         *[("Belief", belief_text(assessment))] * (assessment.held_out is not None),
         ("Task", f"{_length(assessment.problem.task)}; start {_start(assessment)}{rewards}"),
         ("Prior", _prior(assessment)),

@@ -11,7 +11,7 @@ import pandas as pd
 
 from pbppl.evaluation.assessment import Assessment
 from pbppl.results import plots
-from pbppl.results.formatting import interval_text, rounded_down, width
+from pbppl.results.formatting import interval_text, none_text, rounded_down, width
 from pbppl.results.ranking import ranking_note, ranking_rows
 from pbppl.results.report.tables import changed_decisions, postponed_decisions, worst_pairs
 from pbppl.results.summary import sections
@@ -120,8 +120,11 @@ def _cards(assessment: Assessment) -> list[tuple[str, str, str]]:
     remark = f"With {100 * (1 - delta):g}% confidence, even if the prior is wrong"
     if gain is not None and gain.lower is not None and gain.verdict == "guaranteed better":
         return [*cards, ("Guaranteed gain", f"≥ {rounded_down(gain.lower, width(gain))}", remark)]
+    if gain is not None and gain.needed is not None:
+        cards.append(("Guaranteed gain", "None", none_text(gain.needed, gain.method).capitalize()))
     if guarantee.lower is None or guarantee.vacuous:
-        return [*cards, ("Guaranteed value", "None", guarantee.reason or "None from this log")]
+        why = guarantee.reason or none_text(guarantee.needed, assessment.value.method).capitalize()
+        return [*cards, ("Guaranteed value", "None", why)]
     return [*cards, ("Guaranteed value", f"≥ {rounded_down(guarantee.lower, width(assessment.value))}", remark)]
 
 

@@ -33,6 +33,8 @@ def upgraded(tree: dict[str, Any]) -> dict[str, Any]:
         "log": log,
         "held_out": None,
         "climb": None,
+        "needed_for_gain": None,
+        "guarantee": tree["guarantee"] | {"needed": None},
         "rivals": 1,
         "options": {"delta": tree["delta"], "seed": tree["seed"]},
         "problem": _Resolved(tree["task"], log).tree() | {"start_source": tree["start_source"]},

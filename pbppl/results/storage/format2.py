@@ -34,10 +34,11 @@ _LOG = "action_column state action next_state reward terminated episode count re
 _PROBLEM = "visits start_source"
 _REWARDS = "by values ended unseen se dof shared final"
 _Q_VALUES = "pair_trust weights centre spread slope factor"
-_GUARANTEE = "lower delta method vacuous reason per_state"
+_GUARANTEE = "lower delta method vacuous reason per_state needed"
 _OPTIONS = "delta seed"
 _RESULTS = (
-    "rivals draws prior_name bound_name lam_option log_summary transitions guaranteed_gain value_draws mean_values"
+    "rivals draws prior_name bound_name lam_option log_summary transitions guaranteed_gain needed_for_gain "
+    "value_draws mean_values"
 )
 
 
