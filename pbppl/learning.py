@@ -131,14 +131,13 @@ def _family(problem: Problem, prior: Any, options: Options, whole: Learned | Non
     if prior is None:
         problem = problem.judged_by_log()
     prior = _or_none(prior, problem)
-    target = TARGETS[prior.target]
     bound = options.bound_for(prior.target)
     if isinstance(prior, ConjugatePrior):
-        return target.family(prior, problem, bound.reference_weight)
+        return TARGETS[prior.target].family(prior, problem, bound.reference_weight)
     if options.engine == "exact":
         latents = listing(map(repr, [*prior.shapes, *prior.enumeration.assignments]))
         raise OptionError(
-            f"engine='exact' needs one Dirichlet or Normal site with constant parameters, but this prior "
+            f"engine='exact' needs Dirichlet, Normal or Beta targets with constant parameters, but this prior "
             f"{f'has the latent sites {latents}' if latents else 'is a fixed value'}. Leave `engine` out."
         )
 
@@ -147,14 +146,17 @@ def _family(problem: Problem, prior: Any, options: Options, whole: Learned | Non
     from pbppl.sampling.latent import LatentFamily
 
     whole_problem = problem if whole is None else whole.posterior.problem
-    likelihood = target.likelihood(problem, whole_problem, prior.kind, bound.reference_weight)
+    likelihoods = [
+        TARGETS[name].likelihood(problem, whole_problem, kind, bound.reference_weight)
+        for name, kind in prior.kinds.items()
+    ]
     if whole is None:
-        density = Density(prior, likelihood, options.draws, options.seed, short=False)
-        return LatentFamily(density, likelihood, bound.reference_weight, options.engine)
+        density = Density(prior, likelihoods, options.draws, options.seed, short=False)
+        return LatentFamily(density, likelihoods, bound.reference_weight, options.engine)
     draws = min(whole.posterior.draws(options.draws), _FOLD_DRAWS)
-    density = for_job(whole, partial(Density, prior, likelihood, draws, options.seed, short=True))
+    density = for_job(whole, partial(Density, prior, likelihoods, draws, options.seed, short=True))
     integrates = options.lam_for(bound) == "global"
-    return FoldFamily(density, likelihood, bound.reference_weight, options.engine, whole.proposals, integrates)
+    return FoldFamily(density, likelihoods, bound.reference_weight, options.engine, whole.proposals, integrates)
 
 
 def _scores(posteriors: Sequence[Posterior], options: Options) -> list[Score]:

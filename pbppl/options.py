@@ -90,9 +90,9 @@ class Options(HoldsUserCode):
         return theorem(getattr(self, theorem.constant))
 
     def refuse_unused_constant(self, target: str) -> None:
-        for other in TARGETS.keys() - {target}:
+        for other in TARGETS:
             name = TARGETS[other].theorem.constant
-            if getattr(self, name) is not None:
+            if name != TARGETS[target].theorem.constant and getattr(self, name) is not None:
                 raise OptionError(f"{name} is the constant for a prior on {other}, and this is none. Leave it out.")
 
     def lam_for(self, bound: Criterion) -> str | float:

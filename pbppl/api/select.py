@@ -43,8 +43,8 @@ def select(
     Args:
         log: The past decisions.
         task: What is known for certain.
-        prior: A NumPyro model with a site `T` or `Q`, fixed without this log. It takes no argument, or the
-            resolved task.
+        prior: A NumPyro model with a site `T`, `R`, both, or `Q`, fixed without this log. It takes no argument,
+            or the resolved task.
         bound: ``"evidence"``; ``"paper"`` for Theorem 2 or 3, by the site, of Fard and Pineau (2010); or your
             own `Bound`.
         lam: ``"local"`` gives each pair its own trust λ, ``"global"`` chooses one for all, and a number

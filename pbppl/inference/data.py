@@ -83,14 +83,15 @@ class NormalPrior(ConjugatePrior):
 
     mean: Floats
     precision: Floats
+    warnings: tuple[str, ...] = ()
 
     target = "Q"
 
     @classmethod
     def from_arrays(cls, loc: Floats, scale: Floats, layout: Layout) -> "NormalPrior":
         """From (S, A) arrays that a user gave."""
-        mean = q_by_pair(loc, layout, "The mean of the prior's Q")
-        sd = q_by_pair(scale, layout, "The scale of the prior's Q")
+        mean = finite_by_pair(loc, layout, "The mean of the prior's Q")
+        sd = finite_by_pair(scale, layout, "The scale of the prior's Q")
         if (bad := sd < 1e-100).any():
             raise PriorError(
                 f"The scale of the prior's Q is {sd[bad.argmax()]:g} at {layout.name(bad.argmax())}. Make it positive."
@@ -104,13 +105,14 @@ class GaussianPrior(ConjugatePrior):
 
     mean: Floats
     covariance: Floats
+    warnings: tuple[str, ...] = ()
 
     target = "Q"
 
     @classmethod
     def from_arrays(cls, loc: Floats, scale_tril: Floats, layout: Layout) -> "GaussianPrior":
         """From a user's multivariate Normal over all states and actions, or one for each state."""
-        mean = q_by_pair(np.asarray(loc, float), layout, "The mean of the prior's Q")
+        mean = finite_by_pair(np.asarray(loc, float), layout, "The mean of the prior's Q")
         size = loc.shape[-1]
         factors = np.broadcast_to(np.asarray(scale_tril, float), (*loc.shape, size)).reshape(-1, size, size)
         if not (np.isfinite(factors).all() and np.diagonal(factors, axis1=1, axis2=2).all()):
@@ -121,7 +123,32 @@ class GaussianPrior(ConjugatePrior):
         return cls(mean, factor @ factor.T)
 
 
-def q_by_pair(array: Floats, layout: Layout, name: str) -> Floats:
+@dataclass(frozen=True, eq=False)
+class RewardPrior(ConjugatePrior):
+    """Independent beliefs about the pairs' (P,) `mean` rewards.
+
+    Attributes:
+        weight: (P,) how firm each is; 0 where the prior says nothing.
+        kind: The unit of `weight`. It is a precision for "Normal" and "Beta", a number of "visits", and for ""
+            a multiple of the reference's.
+        lam: The trust that `temper` has already applied.
+        beside: The prior on `T`, if there is one too.
+    """
+
+    mean: Floats
+    weight: Floats
+    kind: str
+    lam: float = 1.0
+    beside: DirichletPrior | None = None
+    warnings: tuple[str, ...] = ()
+
+    target = "R"
+
+    def tempered(self, lam: float, reference_weight: float) -> "RewardPrior":
+        return replace(self, lam=lam * self.lam, beside=self.beside and self.beside.tempered(lam, reference_weight))
+
+
+def finite_by_pair(array: Floats, layout: Layout, name: str) -> Floats:
     """The (P,) pairs of an (S, A) array, or of one flattened state by state. They must be finite."""
     shape = layout.pair_of.shape
     if array.shape not in (shape, (layout.pair_of.size,)):

@@ -6,7 +6,7 @@ actions. So each pair's own prior is raced against those that its state's other 
 """
 
 import numpy as np
-from scipy.special import expit, logsumexp
+from scipy.special import expit, logsumexp, softmax
 
 from pbppl.arrays import Bools, Floats, Ints, run_bounds, sum_by
 from pbppl.inference.trust import LocalTrust, local_trust
@@ -50,6 +50,18 @@ def passing(own: Floats, others: Floats, state: Ints, tested: Bools) -> Floats:
     sound, confused = local_trust(evidence, known).responsibilities(evidence, known)[state].T
     right = sound * expit(lead + odds) + confused * expit(lead - odds)
     return np.where((met == 0) | (right > 0.5 - 1e-9), 1, 2 * right)
+
+
+def sound_states(lead: Floats) -> Floats:
+    """(S,) the probability that a prior on rewards is sound in each state, from its log Bayes factors there.
+
+    One reward says far less than one transition, so doubt counts against the prior. An unknown share of the
+    states is sound: none with probability ½, all with probability ¼, and otherwise some fifths.
+    """
+    share = np.linspace(1e-9, 1 - 1e-9, 6)
+    sound = np.log(share) + lead[:, None]
+    either = np.logaddexp(sound, np.log1p(-share))
+    return np.minimum(np.exp(sound - either) @ softmax(either.sum(axis=0) + np.log([8, 1, 1, 1, 1, 4])), 1)
 
 
 def screened(log_evidence: Floats, tested: Bools, passing: Floats) -> tuple[Floats, LocalTrust]:

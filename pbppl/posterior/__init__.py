@@ -3,6 +3,7 @@
 from pbppl.posterior.base import Belief, Posterior, Sampling
 from pbppl.posterior.cells import Cells
 from pbppl.posterior.dirichlet import DirichletMixture, Ensemble
+from pbppl.posterior.rewards import WithRewards
 from pbppl.posterior.tempering import Tempering
 from pbppl.posterior.transitions import Transitions
 from pbppl.posterior.values import QValues
@@ -17,4 +18,5 @@ __all__ = [
     "Sampling",
     "Tempering",
     "Transitions",
+    "WithRewards",
 ]

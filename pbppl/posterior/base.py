@@ -59,6 +59,11 @@ class Belief(ABC):
         """(P,) the mean λ of each pair."""
 
     @property
+    def trusts(self) -> dict[str, Floats]:
+        """The same for each site that the prior is about."""
+        return {self.site: self.trust}
+
+    @property
     @abstractmethod
     def informed(self) -> Bools:
         """(P,) the pairs on which the prior has some weight."""
@@ -115,7 +120,8 @@ class Belief(ABC):
 
     def prior_variables(self, policy: Floats, n: int, seed: int) -> Variables:
         """What to export of it when it stands for a prior, given the (P,) policy that was learned."""
-        return self.site_variable(n, seed, MOST_ENTRIES // 10)
+        variables = self.site_variable(n, seed, MOST_ENTRIES // 10)
+        return {name: variable for name, variable in variables.items() if name in self.trusts}
 
     def site_draws(self, total: int, seed: int) -> Floats:
         """(total, S, A, K) draws of `T`, or (total, S, A) of `Q`, with NaN if forbidden or terminal."""

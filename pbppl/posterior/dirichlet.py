@@ -104,7 +104,7 @@ class DirichletMixture(Transitions):
             axis=1
         )
 
-    def sample(self, draws: range, total: int, rng: np.random.Generator) -> Outcomes:
+    def sample(self, draws: Sequence[int], total: int, rng: np.random.Generator) -> Outcomes:
         cells = self.cells
         chance = rng.random((len(draws), cells.n_groups, 1))
         j = (chance > np.cumsum(self.weights, axis=1)[:, :-1]).sum(axis=2)
@@ -113,7 +113,7 @@ class DirichletMixture(Transitions):
         return normalised(unnormalised(cells, stored, trusted * self.flat + self.tempering.reference_weight[j], rng))
 
 
-def members_drawn(draws: range, total: int, members: int, rng: np.random.Generator) -> Sequence[int]:
+def members_drawn(draws: Sequence[int], total: int, members: int, rng: np.random.Generator) -> Sequence[int]:
     """Which draws of the latent sites to use. If all are asked for they come in order, and line up with those sites."""
     return draws if total == members else rng.integers(members, size=len(draws)).tolist()
 
@@ -164,7 +164,7 @@ class Ensemble(Transitions):
         inverse = sum(1 / member.left_out()[1] for member in self.members)
         return self.members[0].left_out()[0], np.divide(len(self.members), inverse)
 
-    def sample(self, draws: range, total: int, rng: np.random.Generator) -> Outcomes:
+    def sample(self, draws: Sequence[int], total: int, rng: np.random.Generator) -> Outcomes:
         each = [self.members[i].sample(range(1), 1, rng) for i in members_drawn(draws, total, len(self.members), rng)]
         slot = np.concatenate([o.slot for o in each])
         probability = np.concatenate([o.probability for o in each])

@@ -1,7 +1,7 @@
 """What every posterior over transitions offers."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,9 +13,11 @@ from pbppl.planning import MDP, Outcomes, optimal_plan
 from pbppl.planning.chain import policy_values
 from pbppl.planning.endings import Endless
 from pbppl.planning.linear import SMALL
-from pbppl.posterior.base import LONGEST, Belief, Observations, Variables, exported
+from pbppl.posterior.base import LONGEST, MOST_ENTRIES, Belief, Observations, Variables, exported
 from pbppl.posterior.cautious import cautious_model, cautious_rewards
 from pbppl.posterior.cells import Cells
+from pbppl.problem.layout import rewards_only
+from pbppl.problem.pooling import Observed
 from pbppl.progress import progress
 
 
@@ -53,7 +55,7 @@ class Transitions(Belief):
         """Each distinct observation's count, and its probability had one of them been left out: 1 / E[1/T]."""
 
     @abstractmethod
-    def sample(self, draws: range, total: int, rng: np.random.Generator) -> Outcomes:
+    def sample(self, draws: Sequence[int], total: int, rng: np.random.Generator) -> Outcomes:
         """These draws out of a `total`."""
 
     def mean_model(self, *, with_reference: bool = True) -> MDP:
@@ -85,6 +87,19 @@ class Transitions(Belief):
         layout = self.problem.layout
         return super().site_dims | {"next_state" if layout.successors is None else "slot": layout.width}
 
+    def _mean_rewards(self, n: int, seed: int) -> Floats:
+        """(n, P) draws."""
+        return np.concatenate([mdp.reward.reshape(mdp.copies, -1) for _, mdp in self.models(n, seed, "Drawing")])
+
+    def site_variable(self, n: int, seed: int, most: float = MOST_ENTRIES) -> Variables:
+        """`T` unless there is one step, and `R` if rewards are pooled."""
+        layout = self.problem.layout
+        variables = {} if rewards_only(layout.task) else super().site_variable(n, seed, most)
+        if self.problem.rewards.shared is not None and n * layout.pair_of.size <= most:
+            table = layout.to_table(self._mean_rewards(n, seed).T, np.nan)
+            variables["R"] = ["state", "action"], np.moveaxis(table, -1, 0)
+        return variables
+
     def prior_variables(self, policy: Floats, n: int, seed: int) -> Variables:
         values = np.concatenate([policy_values(mdp, policy) for _, mdp in self.models(n, seed, "Drawing the prior")])
         return super().prior_variables(policy, n, seed) | {"J": ([], values @ self.problem.task.start)}
@@ -92,6 +107,8 @@ class Transitions(Belief):
     def observations(self, n: int, seed: int) -> Observations:
         layout = self.problem.layout
         rng = np.random.default_rng([seed, 4])
+        if rewards_only(layout.task) and (pool := self.problem.rewards.pool):
+            return _reward_observations(pool.observed, self._mean_rewards(n, seed), rng)
         seen = self.problem.counts.tocoo()
         cell = np.searchsorted(np.cumsum(seen.data), exported(int(seen.data.sum())), side="right")
         group = seen.row[cell]
@@ -125,6 +142,8 @@ class Transitions(Belief):
 
     def predictive(self, held_out: csr_array | None) -> float:
         width = self.problem.layout.width
+        if rewards_only(self.problem.task):
+            return np.nan
         if held_out is None:
             counts, chances = self.left_out()
         else:
@@ -142,13 +161,34 @@ class Transitions(Belief):
         step = 1 if S > SMALL else max(1, 2_000_000 // (self.size + S * S + (layout.horizon or 0) * layout.n_pairs))
         return [range(first, min(first + step, total)) for first in range(0, total, step)]
 
+    def _drawn(self, draws: range, total: int, rng: np.random.Generator) -> tuple[Outcomes, Floats]:
+        return self.sample(draws, total, rng), self.problem.rewards.sample(len(draws), rng)
+
     def models(self, total: int, seed: int, description: str) -> Iterator[tuple[Outcomes, MDP]]:
         """Draws of the transitions and rewards, in batches. One `total` and `seed` always give the same."""
         rng = np.random.default_rng(seed)
-        rewards = self.problem.rewards
         with progress(description, total) as bar:
             for draws in self.chunks(total):
-                outcomes = self.sample(draws, total, rng)
-                mdp = outcomes.mdp(rewards, reward_draws=rewards.sample(len(draws), rng))
+                outcomes, rewards = self._drawn(draws, total, rng)
+                mdp = outcomes.mdp(self.problem.rewards, reward_draws=rewards)
                 yield outcomes, replace(mdp, gamma=min(mdp.gamma, LONGEST))
                 bar.update(len(draws))
+
+
+def _reward_observations(observed: Observed, means: Floats, rng: np.random.Generator) -> Observations:
+    """Each reward if it has two values, and otherwise each visited pair's mean, under (n, P) draws of the means."""
+    if observed.ends is None:
+        pairs = np.flatnonzero(observed.n)
+        pairs = pairs[exported(len(pairs))]
+        se = np.sqrt(observed.variance[pairs] / observed.n[pairs])
+        likelihood = -0.5 * ((observed.mean[pairs] - means[:, pairs]) / se) ** 2 - np.log(se * np.sqrt(2 * np.pi))
+        return Observations("mean_reward", pairs, observed.mean[pairs], likelihood, rng.normal(means[:, pairs], se))
+    low, high = observed.ends
+    last = np.cumsum(observed.n)
+    row = exported(int(last[-1]))
+    pairs = np.searchsorted(last, row, side="right")
+    higher = last[pairs] - row <= np.round(observed.n * (observed.mean - low) / (high - low))[pairs]
+    rate = (means[:, pairs] - low) / (high - low)
+    likelihood = np.log(np.maximum(np.where(higher, rate, 1 - rate), 1e-300))
+    replicates = np.where(rng.random(rate.shape) < rate, high, low)
+    return Observations("reward", pairs, np.where(higher, high, low), likelihood, replicates)

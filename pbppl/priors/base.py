@@ -17,7 +17,7 @@ class Prior(ABC):
 
     @abstractmethod
     def read(self, problem: Problem) -> Any:
-        """The prior on a problem's pairs: a `DirichletPrior`, `NormalPrior`, `GaussianPrior` or `LatentPrior`.
+        """The prior on a problem's pairs: a `ConjugatePrior` or a `LatentPrior`.
 
         Each has the name of its `target`, and `warnings` about what was assumed or left out.
         """

@@ -12,10 +12,13 @@ from pbppl import checks, limits
 from pbppl.arrays import Floats
 from pbppl.data import Log
 from pbppl.errors import PriorError
-from pbppl.inference.data import DirichletPrior, NormalPrior
+from pbppl.inference.data import DirichletPrior, NormalPrior, RewardPrior, finite_by_pair
 from pbppl.labels import plural
 from pbppl.priors.base import Prior
 from pbppl.problem import Layout, Problem, infer
+from pbppl.problem.endings import as_task_sees
+from pbppl.problem.layout import rewards_only
+from pbppl.problem.pooling import Observed, Pool
 from pbppl.problem.steps import Steps
 from pbppl.targets.transitions import reference_concentration
 from pbppl.task import Task
@@ -63,6 +66,10 @@ class _Dirichlet(Prior):
         return _sample(_or_reference(self.strength * self.T))
 
     def read(self, problem: Problem) -> DirichletPrior:
+        if rewards_only(problem.task):
+            raise PriorError(
+                "With one step and logged rewards, a prior on T has nothing to say. Put the belief on 'R'."
+            )
         pairs = problem.layout.transitions_by_pair(self.T, "The prior's T", PriorError)
         return DirichletPrior.from_pairs(self.strength * pairs, problem.layout, "The prior's T")
 
@@ -76,7 +83,9 @@ class _Dirichlet(Prior):
 def from_log(log: Log, strength: float) -> Prior:
     """A prior from another log: each pair that it visits is worth `strength` visits, split as it saw them.
 
-    It says nothing about the other pairs. The two logs are aligned by label, and must not overlap.
+    Unless the task declares them, it carries that log's mean rewards too, pooled, and worth no more visits than
+    stand behind them. It says nothing about the other pairs. The two logs are aligned by label, and must not
+    overlap.
 
     Example:
         >>> from_log(Log.from_counts([[[3, 1]], [[0, 4]]]), strength=10)
@@ -92,24 +101,71 @@ class _FromLog(Prior):
     log: Log
     strength: float
 
-    def _alpha(self, layout: Layout) -> tuple[csr_array, tuple[str, ...]]:
-        steps = Steps.of(self.log, layout, "the prior's log")
+    def _steps(self, layout: Layout) -> Steps:
+        return Steps.of(as_task_sees(self.log, layout.task), layout, "the prior's log")
+
+    def _alpha(self, layout: Layout, steps: Steps) -> csr_array:
         counts = steps.counts(layout)
-        return counts.multiply(self.strength / np.maximum(counts.sum(axis=1), 1)[:, None]).tocsr(), steps.warnings
+        return counts.multiply(self.strength / np.maximum(counts.sum(axis=1), 1)[:, None]).tocsr()
+
+    def _rewards(self, layout: Layout, steps: Steps) -> tuple[Pool, Floats, Floats]:
+        """The log's pooled rewards, their (P,) means, and the visits that those are worth."""
+        pool = Pool(layout, Observed.of(layout, steps))
+        n = pool.observed.n
+        return pool, pool.updated(*pool.reference, n)[0], np.minimum(self.strength, n + pool.reference[1])
 
     def __call__(self, task: Task | None = None) -> Any:
-        task, _ = infer.with_labels(task or Task(0), [self.log], ())
+        import numpyro
+        import numpyro.distributions as dist
+
+        task = task or (Task(0) if len(self.log) else Task(horizon=1))
+        task, _ = infer.with_labels(task, [as_task_sees(self.log, task)], ())
         layout = Layout.of(task)
+        steps = self._steps(layout)
+        drawn = None
+        if task.reward is None and steps.reward is not None:
+            pool, mean, visits = self._rewards(layout, steps)
+            sd = np.sqrt(pool.observed.variance / visits)
+            drawn = numpyro.sample("R", dist.Normal(layout.to_table(mean, mean.mean()), layout.to_table(sd, sd.mean())))
+        if rewards_only(task):
+            return drawn
         shape = len(layout.states), len(layout.actions), layout.width
         limits.DENSE_ENTRIES.check(math.prod(shape), "As a NumPyro model, the prior's T would have", limits.SPARSER)
-        alpha, _ = self._alpha(layout)
         concentration = np.zeros(shape)
-        concentration[layout.state, layout.action] = alpha[layout.group][:, :-1].toarray()
+        concentration[layout.state, layout.action] = self._alpha(layout, steps)[layout.group][:, :-1].toarray()
         return _sample(_or_reference(concentration, task))
 
-    def read(self, problem: Problem) -> DirichletPrior:
-        stored, warnings = self._alpha(problem.layout)
-        alpha = stored.tocoo()
+    def read(self, problem: Problem) -> DirichletPrior | RewardPrior:
+        layout = problem.layout
+        rewards = problem.rewards
+        steps = self._steps(layout)
+        moves = None if rewards_only(problem.task) else self._transitions(problem, steps)
+        if steps.reward is not None and rewards.noisy:
+            pool, mean, visits = self._rewards(layout, steps)
+            warnings = moves.warnings if moves else steps.warnings
+            return RewardPrior(mean, visits * (pool.observed.n > 0), "visits", beside=moves, warnings=warnings)
+        if moves is None:
+            raise PriorError(
+                "The prior's log has no rewards, and with one step it could tell of nothing else. "
+                "Name its reward column with columns={'reward': ...}."
+            )
+        if steps.reward is None or rewards.unseen is None:
+            return moves
+        slot = np.where(steps.ended, layout.width, np.maximum(steps.slot, 0))
+        known = (
+            steps.counted & ~np.append(rewards.unseen, not problem.can_end.any())[layout.next_state(steps.pair, slot)]
+        )
+        if np.allclose(rewards.at(steps.pair, slot)[known], steps.reward[known]):
+            return moves
+        warning = (
+            "In the fitted log the reward follows from the next state, and the prior's log has other rewards. "
+            "Only its transitions are used. Check that the two logs measure the same thing."
+        )
+        return replace(moves, warnings=(*moves.warnings, warning))
+
+    def _transitions(self, problem: Problem, steps: Steps) -> DirichletPrior:
+        warnings = steps.warnings
+        alpha = self._alpha(problem.layout, steps).tocoo()
         # An outcome "ended" exists only where the fitted log has one.
         stray = (alpha.col == problem.layout.width) & ~problem.can_end[alpha.row]
         if stray.any():
@@ -173,6 +229,62 @@ class _Normal(Prior):
 
     def describe(self) -> str:
         return f"Normal on Q of shape {self.Q.shape}"
+
+
+def rewards(R: ArrayLike, strength: float) -> Prior:
+    """A prior on the mean rewards that a log estimates: a forecast, worth `strength` visits a pair.
+
+    Called as a model it has no log to say how noisy a visit is. It is then ``Beta(strength * R, strength * (1 - R))``
+    if all of `R` lies strictly between 0 and 1, and otherwise Normal, with the variance of `R` over `strength`.
+
+    Args:
+        R: (S, A) mean rewards. Those of terminal states and forbidden actions are ignored.
+        strength: Visits a pair. For a rate near 1%, 100 visits are one expected click.
+
+    Example:
+        >>> rewards([[0.02, 0.05], [0.04, 0.01]], strength=500)
+        <prior: mean rewards of shape (2, 2), strength 500>
+    """
+    means = checks.floats(R, "The prior's R", PriorError)
+    if means.ndim != 2:
+        raise PriorError(f"The prior's R has shape {means.shape}. Give it shape (S, A), for (states, actions).")
+    return _Rewards(checks.frozen(means), _strength(strength))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Rewards(Prior):
+    R: Floats
+    strength: float
+
+    def __call__(self, task: Task | None = None) -> Any:
+        import numpyro
+        import numpyro.distributions as dist
+
+        if ((self.R > 0) & (self.R < 1)).all():
+            return numpyro.sample("R", dist.Beta(self.strength * self.R, self.strength * (1 - self.R)))
+        scale = (np.nanstd(self.R) or 1) / self.strength**0.5
+        return numpyro.sample("R", dist.Normal(self.R, scale, validate_args=False))
+
+    def read(self, problem: Problem) -> RewardPrior:
+        if not problem.rewards.logged:
+            raise PriorError(
+                "The task declares `reward`, so a prior on R has nothing to say. Leave out one of the two."
+            )
+        layout = problem.layout
+        mean = finite_by_pair(self.R, layout, "The prior's R")
+        low, high = problem.task.reward_range or (-np.inf, np.inf)
+        if (bad := (mean < low) | (mean > high)).any():
+            raise PriorError(
+                f"The prior's R is {mean[bad.argmax()]:g} at {layout.name(bad.argmax())}, outside the task's "
+                f"reward_range {low, high}. Give it in the log's units, or widen the range."
+            )
+        return RewardPrior(mean, np.full(layout.n_pairs, self.strength), "visits")
+
+    def shape(self) -> tuple[int, ...]:
+        return self.R.shape
+
+    def describe(self) -> str:
+        return f"mean rewards of shape {self.R.shape}, strength {self.strength:g}"
 
 
 def _or_reference(concentration: Floats, task: Task | None = None) -> Floats:

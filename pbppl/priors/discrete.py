@@ -26,7 +26,7 @@ class Enumeration:
 
     Attributes:
         assignments: The (C, ...) values of each site.
-        owner: The unit that each group of a `T` prior, or pair of a `Q` prior, depends on; 0 if on none.
+        owner: The unit that each group of each target in turn depends on; 0 if on none.
         plated: The name of the site whose elements are the units, if any.
     """
 

@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 from numpyro.distributions.transforms import biject_to
 from numpyro.ops.provenance import eval_provenance
+from scipy.linalg import block_diag
 
 from pbppl.arrays import Floats
 from pbppl.errors import PriorError
@@ -37,7 +38,7 @@ class Evaluation(NamedTuple):
 
     Attributes:
         log_prior: (N,) the log density in unconstrained coordinates, split over the enumeration's units.
-        parameters: The target's concentration; its mean and scale; or else its value.
+        parameters: For each target, its `target_parameters`.
         values: The other latent and deterministic sites.
     """
 
@@ -60,7 +61,8 @@ class LatentPrior:
     """A prior whose latent sites must be sampled.
 
     Attributes:
-        kind: "Dirichlet" or "Normal" if the target is integrated out, and "" if its value is used.
+        kinds: For each target, with `R` last, the name of its distribution if it is integrated out, and "" if its
+            value is used.
         shapes: The unconstrained shape of each continuous latent site, in the order of the vector.
         reported: The sites that results show.
         normalised: Whether the density integrates to 1. With side data it does not.
@@ -70,8 +72,7 @@ class LatentPrior:
 
     prior: Prior
     problem: Problem
-    target: str
-    kind: str
+    kinds: dict[str, str]
     shapes: dict[str, tuple[int, ...]]
     reported: tuple[str, ...]
     normalised: bool
@@ -81,31 +82,38 @@ class LatentPrior:
 
     @classmethod
     def of(
-        cls, prior: Prior, problem: Problem, trace: Trace, target: str, kind: str, counts: Floats | None
+        cls, prior: Prior, problem: Problem, trace: Trace, kinds: dict[str, str], counts: Floats | None
     ) -> "LatentPrior":
         samples = {name: site for name, site in trace.items() if site["type"] == "sample"}
-        latents = {name: site for name, site in samples.items() if is_latent(site) and not (kind and name == target)}
+        latents = {name: site for name, site in samples.items() if is_latent(site) and not kinds.get(name)}
         discrete = {name: site for name, site in latents.items() if site["fn"].support.is_discrete}
         with compiling():
             shapes = {name: _unconstrained_shape(site) for name, site in latents.items() if name not in discrete}
         # A site computed from a target that is integrated out would only show its placeholder.
-        hidden = [target, *(children(prior, problem.task, trace, target, "deterministic") if kind else [])]
+        hidden = list(kinds)
+        for target in filter(kinds.get, kinds):
+            hidden += children(prior, problem.task, trace, target, "deterministic")
         shown = [name for name, site in trace.items() if name in latents or site["type"] == "deterministic"]
         reported = tuple(n for n in shown if n not in hidden and getattr(trace[n]["value"], "size", 1) <= 5000)
         normalised = all(is_latent(site) and not is_weighted(site) for site in samples.values())
-        partial = cls(prior, problem, target, kind, shapes, reported, normalised, counts, Enumeration({}))
+        partial = cls(prior, problem, kinds, shapes, reported, normalised, counts, Enumeration({}))
         if not discrete:
             return partial
         u = partial.prior_draws(1)[0]
 
         def parameters(z: dict[str, Any]) -> Floats:
             with compiling():
-                arrays = [np.asarray(array) for array in partial.evaluate(u, z).parameters]
-            return TARGETS[target].by_group(arrays, problem.layout)
+                each = zip(kinds, jax.device_get(partial.evaluate(u, z).parameters), strict=True)
+            return block_diag(*(TARGETS[target].by_group(arrays, problem.layout) for target, arrays in each))
 
         dependants = [child for name in discrete for child in children(prior, problem.task, trace, name)]
-        coupled = counts is not None or any(not (kind and child == target) for child in dependants)
+        coupled = counts is not None or not all(map(kinds.get, dependants))
         return replace(partial, enumeration=Enumeration.of(discrete, parameters, coupled))
+
+    @property
+    def target(self) -> str:
+        """The first of them, which picks the bound."""
+        return next(iter(self.kinds))
 
     @property
     def dim(self) -> int:
@@ -126,7 +134,7 @@ class LatentPrior:
             if name in z:
                 return z[name]
             if name not in parts:
-                return placeholder(site) if self.kind == "Dirichlet" else jnp.zeros(site_shape(site))
+                return placeholder(site) if self.kinds[name] == "Dirichlet" else jnp.zeros(site_shape(site))
             if _is_whitened(site):
                 fn = unwrapped(site["fn"])
                 terms[name] = dist.Normal().log_prob(parts[name]).sum()
@@ -139,13 +147,16 @@ class LatentPrior:
             return value
 
         trace = run(self.prior, self.problem.task, value_of)
-        counted = {*terms, self.enumeration.plated, *([self.target] if self.kind else [])}
+        counted = {*terms, self.enumeration.plated, *filter(self.kinds.get, self.kinds)}
         rest = [log_density(site) for name, site in trace.items() if site["type"] == "sample" and name not in counted]
         total = sum([*terms.values(), *rest], jnp.zeros(()))
-        parameters = tuple(jnp.asarray(p, dtype=float) for p in target_parameters(trace[self.target], self.kind))
+        parameters = [
+            [jnp.asarray(p, dtype=float) for p in target_parameters(trace[target], kind)]
+            for target, kind in self.kinds.items()
+        ]
         if self.counts is not None:
-            total += _side_evidence(parameters[0], self.counts)
-            parameters = (parameters[0] + self.counts,)
+            total += _side_evidence(parameters[0][0], self.counts)
+            parameters[0][0] += self.counts
         units = jnp.zeros(1)
         if self.enumeration.plated is not None:
             site = trace[self.enumeration.plated]
@@ -157,9 +168,8 @@ class LatentPrior:
         rng = np.random.default_rng(seed)
         draws = np.zeros((n, self.dim))
         for draw in draws:
-            trace = run(
-                self.prior, self.problem.task, placeholder if self.kind else lambda _: None, int(rng.integers(2**31))
-            )
+            value_of = placeholder if self.kinds.get("T") else lambda _: None
+            trace = run(self.prior, self.problem.task, value_of, int(rng.integers(2**31)))
             with compiling():
                 parts = [
                     rng.standard_normal(shape)

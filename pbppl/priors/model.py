@@ -10,7 +10,7 @@ import numpy as np
 from pbppl.errors import PriorError
 from pbppl.parallel import HoldsUserCode
 from pbppl.priors.base import Prior
-from pbppl.priors.tracing import run, target_of
+from pbppl.priors.tracing import run, targets_of
 from pbppl.problem import Problem
 from pbppl.targets import TARGETS
 from pbppl.task import Task
@@ -23,8 +23,8 @@ def as_prior(model: Any) -> Prior:
     if not callable(model) or hasattr(model, "log_prob"):
         raise PriorError(
             f"A prior must be a NumPyro model, which is a function, but this is a {type(model).__name__}. "
-            "Wrap an array in priors.dirichlet or priors.normal, a log in priors.from_log, and a distribution "
-            "in a function that calls numpyro.sample('T', ...)."
+            "Wrap an array in priors.dirichlet, priors.normal or priors.rewards, a log in priors.from_log, and a "
+            "distribution in a function that calls numpyro.sample('T', ...)."
         )
     return UserModel(model)
 
@@ -63,7 +63,7 @@ class UserModel(Prior, HoldsUserCode):
     def shape(self) -> tuple[int, ...]:
         if self.task_parameter() is not None:
             return ()
-        site = target_of(run(self, None), self)
+        site, *_ = targets_of(run(self, None), self, None)[0].values()
         shape = np.shape(site["value"])
         return shape[:2] if len(shape) == TARGETS[site["name"]].ndim else ()
 

@@ -10,40 +10,50 @@ from pbppl.errors import PriorError
 from pbppl.inference.data import GaussianPrior
 from pbppl.priors.base import Prior
 from pbppl.priors.latent import LatentPrior, children, latent_values, side_counts, target_parameters
-from pbppl.priors.tracing import Site, Trace, conjugate_kind, is_latent, run, site_shape, target_of, unwrapped
+from pbppl.priors.precision import own_settings
+from pbppl.priors.tracing import Site, Trace, conjugate_kind, is_latent, run, site_shape, targets_of, unwrapped
 from pbppl.problem import Problem
 from pbppl.targets import TARGETS
 
 
 def read_model(prior: Prior, problem: Problem) -> Any:
-    """Plain data if the target is the only latent site and is conjugate, and otherwise a `LatentPrior`."""
+    """Plain data if the targets are the only latent sites and are conjugate, and otherwise a `LatentPrior`."""
     task = problem.task
     trace = run(prior, task)
-    site = target_of(trace, prior)
-    name = site["name"]
-    target = TARGETS[name]
-    _refuse_hidden_randomness(prior, problem, trace, name)
-    kind = conjugate_kind(site)
-    dependants = children(prior, task, trace, name) if kind else []
-    counts = None
-    if kind == "Dirichlet" and dependants and not any(is_latent(trace[child]) for child in dependants):
-        counts = side_counts(prior, task, [trace, run(prior, task, seed=1)], name, dependants)
-    hierarchical = bool(latent_values(trace).keys() - {name})
-    if (dependants and counts is None) or (hierarchical and kind == "MultivariateNormal"):
-        kind = ""
-    if kind == "MultivariateNormal":
-        fn = unwrapped(site["fn"])
-        return GaussianPrior.from_arrays(np.broadcast_to(fn.loc, site_shape(site)), fn.scale_tril, problem.layout)
-    parameters = [np.asarray(array, dtype=float) for array in target_parameters(site, kind)]
-    data = target.read(parameters, kind, problem.layout)
-    if counts is not None:
-        data = target.read([parameters[0] + counts], kind, problem.layout)
-    if kind and not hierarchical:
-        return data
-    return replace(LatentPrior.of(prior, problem, trace, name, kind, counts), warnings=data.warnings)
+    sites, warnings = targets_of(trace, prior, task)
+    _refuse_hidden_randomness(prior, problem, trace, sites)
+    hierarchical = bool(latent_values(trace).keys() - sites.keys())
+    kinds = {}
+    side_data = None
+    data: Any = None
+    for name, site in sites.items():
+        kind = conjugate_kind(site)
+        dependants = children(prior, task, trace, name) if kind else []
+        if kind and len(sites) > 1:  # A target that is computed from this one needs its value too.
+            dependants += sites.keys() & children(prior, task, trace, name, "deterministic")
+        counts = None
+        if kind == "Dirichlet" and dependants and not any(c in sites or is_latent(trace[c]) for c in dependants):
+            side_data = counts = side_counts(prior, task, [trace, run(prior, task, seed=1)], name, dependants)
+        if (dependants and counts is None) or (hierarchical and kind == "MultivariateNormal"):
+            kind = ""
+        if kind == "MultivariateNormal":
+            fn = unwrapped(site["fn"])
+            data = GaussianPrior.from_arrays(np.broadcast_to(fn.loc, site_shape(site)), fn.scale_tril, problem.layout)
+            return replace(data, warnings=warnings)
+        with own_settings():
+            parameters = [np.asarray(array, dtype=float) for array in target_parameters(site, kind)]
+        read = TARGETS[name].read(parameters, kind, problem.layout)
+        if counts is not None:
+            read = TARGETS[name].read([parameters[0] + counts], kind, problem.layout)
+        warnings += read.warnings
+        kinds[name] = kind
+        data = read if data is None else replace(read, beside=data)
+    if hierarchical or not all(kinds.values()):
+        data = LatentPrior.of(prior, problem, trace, kinds, side_data)
+    return replace(data, warnings=warnings)
 
 
-def _refuse_hidden_randomness(prior: Prior, problem: Problem, trace: Trace, target: str) -> None:
+def _refuse_hidden_randomness(prior: Prior, problem: Problem, trace: Trace, targets: Trace) -> None:
     """With its latent sites fixed, a model must give the same result every time."""
     values = latent_values(trace)
     again = run(prior, problem.task, lambda site: values.get(site["name"]), seed=1)
@@ -53,7 +63,7 @@ def _refuse_hidden_randomness(prior: Prior, problem: Problem, trace: Trace, targ
             [] if site is None else jax.tree.leaves((site["value"], site["fn"] if site["type"] == "sample" else None))
         )
 
-    for name in (name for name, site in (trace | again).items() if site["type"] == "sample" or name == target):
+    for name in (name for name, site in (trace | again).items() if site["type"] == "sample" or name in targets):
         first = content(trace.get(name))
         second = content(again.get(name))
         if len(first) != len(second) or not all(

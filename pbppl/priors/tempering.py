@@ -1,18 +1,18 @@
 """`temper`: a prior, trusted only in part."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pbppl import checks
 from pbppl.data import Log
 from pbppl.errors import OptionError, PriorError
-from pbppl.inference.data import DirichletPrior
+from pbppl.inference.data import DirichletPrior, RewardPrior
 from pbppl.labels import listing
 from pbppl.posterior import Tempering
 from pbppl.priors.base import Prior
 from pbppl.priors.model import UserModel, as_prior
-from pbppl.priors.tracing import Site, conjugate_kind, run, target_of, unwrapped
+from pbppl.priors.tracing import Site, conjugate_kind, run, targets_of, unwrapped
 from pbppl.problem import Problem
 from pbppl.targets import TARGETS
 from pbppl.task import Task
@@ -24,8 +24,9 @@ def temper(model: Callable[..., Any], lam: float, *, task: Task | None = None, b
     """The prior at trust λ, itself a NumPyro model.
 
     Dirichlet(α) becomes Dirichlet(λα + (1 − λ)α_ref), and a Normal's precision is mixed with the
-    reference's likewise. Hyperpriors stay as they are. Any other `T` or `Q` is renamed
-    `T_untempered` or `Q_untempered`, and a new site is drawn around it, the more tightly the larger λ.
+    reference's likewise. Hyperpriors stay as they are. Any other `T`, `Q` or `R` is renamed, as in
+    `T_untempered`, and a new site is drawn around it, the more tightly the larger λ. With no log to pool, the
+    reference for `R` has the site's own mean and variance over all pairs.
 
     Args:
         model: The prior.
@@ -50,7 +51,7 @@ def temper(model: Callable[..., Any], lam: float, *, task: Task | None = None, b
     prior = as_prior(model)
     tempered = _Tempered(prior, lam, reference_weight, task)
     if task is not None or not (isinstance(prior, UserModel) and prior.task_parameter()):
-        tempered.check(task)
+        tempered = tempered.checked(task)
     return tempered
 
 
@@ -60,29 +61,34 @@ class _Tempered(Prior):
     lam: float
     reference_weight: float
     task: Task | None
+    targets: tuple[str, ...] = ()
 
-    def check(self, task: Task | None) -> None:
-        """Raise if the model can't be tempered."""
+    def checked(self, task: Task | None) -> "_Tempered":
+        """With the names of the model's targets in this task. Raises if they can't be tempered."""
         from pbppl.priors.latent import children
 
         trace = run(self.prior, task)
-        site = target_of(trace, self.prior)
-        if conjugate_kind(site) and self.lam < 1 and (dependants := children(self.prior, task, trace, site["name"])):
-            raise PriorError(
-                f"The site {site['name']!r} can't be tempered on its own, since {listing(map(repr, dependants))} "
-                "depends on it. Fold that information into its parameters, or pass `lam` to select."
-            )
-        run(self, task)
+        sites, _ = targets_of(trace, self.prior, task)
+        for name, site in sites.items():
+            if conjugate_kind(site) and self.lam < 1 and (dependants := children(self.prior, task, trace, name)):
+                raise PriorError(
+                    f"The site {name!r} can't be tempered on its own, since {listing(map(repr, dependants))} "
+                    "depends on it. Fold that information into its parameters, or pass `lam` to select."
+                )
+        checked = replace(self, targets=tuple(sites))
+        run(checked, task)
+        return checked
 
     def __call__(self, task: Task | None = None) -> Any:
         """The target's parameters are rewritten, since scaling its density would not do."""
         import numpyro
 
         task = task or self.task
+        targets = self.targets or self.checked(task).targets
         relaxed: list[Site] = []
 
         def rewrite(site: Site) -> None:
-            if site["type"] not in ("sample", "deterministic") or site["name"] not in TARGETS:
+            if site["type"] not in ("sample", "deterministic") or site["name"] not in targets:
                 return
             if conjugate_kind(site):
                 fn = site["fn"]
@@ -90,7 +96,7 @@ class _Tempered(Prior):
                     unwrapped(fn), fn.shape(), task, self.lam, self.reference_weight
                 )
                 site["fn"] = tempered.to_event(fn.event_dim - tempered.event_dim)
-            elif self.lam < 1 and not self.reference_weight:
+            elif self.lam < 1 and not self.reference_weight and TARGETS[site["name"]].has_flat_reference:
                 raise PriorError(
                     f"Under the paper's bounds the site {site['name']!r} is tempered by raising the whole density to "
                     "the power λ, which is no model that can be sampled. Use bound='evidence', or pass `lam` to select."
@@ -113,10 +119,10 @@ class _Tempered(Prior):
     def read(self, problem: Problem) -> Any:
         from pbppl.priors.reading import read_model
 
-        self.check(problem.task)
-        if isinstance(data := self.prior.read(problem), DirichletPrior):
+        checked = self.checked(problem.task)
+        if isinstance(data := self.prior.read(problem), DirichletPrior | RewardPrior):
             return data.tempered(self.lam, self.reference_weight)  # Tracing would make the even part dense.
-        return read_model(self, problem)
+        return read_model(checked, problem)
 
     def shape(self) -> tuple[int, ...]:
         return self.prior.shape()

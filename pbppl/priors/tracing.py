@@ -10,11 +10,14 @@ from pbppl.errors import InputError, PriorError
 from pbppl.labels import listing
 from pbppl.priors.base import Prior
 from pbppl.priors.precision import own_settings, release_arrays
+from pbppl.problem.layout import rewards_only
 from pbppl.targets import TARGETS
 from pbppl.task import Task
 
 Site: TypeAlias = dict[str, Any]
 Trace: TypeAlias = dict[str, Site]
+
+_LOOKALIKES = {"t": "T", "transitions": "T", "q": "Q", "r": "R", "reward": "R", "rewards": "R"}
 
 
 def unwrapped(distribution: Any) -> Any:
@@ -97,20 +100,25 @@ def run(prior: Prior, task: Task | None, value_of: Callable[[Site], Any] = place
 _LIBRARIES = ("/site-packages/", "/pbppl/priors/", "/pbppl/targets/", "/contextlib.py")
 
 
-def target_of(trace: Trace, prior: Prior) -> Site:
-    """The target site, checked to be something that can be tempered."""
+def targets_of(trace: Trace, prior: Prior, task: Task | None) -> tuple[Trace, tuple[str, ...]]:
+    """The target sites, with `R` last, checked to be things that can be tempered; and a warning for each lookalike."""
     sites = {name: site for name, site in trace.items() if site["type"] != "plate"}
-    found = [site for name, site in sites.items() if name in TARGETS]
     whose = f"The prior {prior.describe()}"
+    unused = {name: why for name in sites if (why := _why_unused(name, sites, prior, task))}
+    warnings = tuple(
+        f"{whose} has a site {name!r} that counts as an ordinary one: {why}" for name, why in unused.items()
+    )
+    found = {name: sites[name] for name in TARGETS if name in sites and name not in unused}
+    if not found and unused.keys() & TARGETS.keys():
+        raise PriorError(" ".join([*warnings, "It has no other site that the log could test."]))
     if not found:
-        names = " or ".join(map(repr, TARGETS))
         raise PriorError(
-            f"{whose} has no site named {names} (it has {listing(map(repr, sites)) or 'no sites'}). Declare the "
-            "transitions or the Q-values under that name, with numpyro.sample or numpyro.deterministic."
+            f"{whose} has no site named 'T' or 'Q' or 'R' (it has {listing(map(repr, sites)) or 'no sites'}). Declare "
+            "the transitions, the Q-values or the mean rewards under that name, with numpyro.sample or "
+            "numpyro.deterministic."
         )
-    if len(found) > 1:
-        both = " and ".join(f"a site {name!r}" for name in TARGETS if name in sites)
-        raise PriorError(f"{whose} has both {both}. Rename the one that is not its belief.")
+    if found.keys() >= {"T", "Q"}:
+        raise PriorError(f"{whose} has both a site 'T' and a site 'Q'. Rename the one that is not its belief.")
     for name, site in trace.items():
         if site["type"] in ("param", "mutable"):
             raise PriorError(
@@ -119,10 +127,44 @@ def target_of(trace: Trace, prior: Prior) -> Site:
             )
         if site["type"] == "plate" and len(site["value"]) < site["args"][0]:
             raise PriorError(f"{whose} subsamples the plate {name!r}. Remove its subsample_size.")
-    (site,) = found
-    if site["type"] == "sample" and (site["is_observed"] or is_weighted(site)):
-        raise PriorError(
-            f"{whose} has its site {site['name']!r} observed, scaled or masked, so it is no distribution to temper. "
-            "Sample it plainly, or use numpyro.deterministic; pbppl.temper weakens a prior."
+    for name, site in found.items():
+        if _is_altered(site):
+            raise PriorError(
+                f"{whose} has its site {name!r} observed, scaled or masked, so it is no distribution to temper. "
+                "Sample it plainly, or use numpyro.deterministic; pbppl.temper weakens a prior."
+            )
+    return found, warnings
+
+
+def _is_altered(site: Site) -> bool:
+    return site["type"] == "sample" and (site["is_observed"] or is_weighted(site))
+
+
+def _why_unused(name: str, sites: Trace, prior: Prior, task: Task | None) -> str | None:
+    """Why a site that looks like a target is none, and the mend. Without a task, `T` gives the shape."""
+    from pbppl.priors.latent import children
+
+    if name not in TARGETS:
+        meant = _LOOKALIKES.get(name.lower())
+        return (
+            meant and f"only the exact name {meant!r} is tested against the log. Call it that, or something unlike it."
         )
-    return site
+    if name == "T" and task is not None and rewards_only(task):
+        return "with one step and logged rewards, nothing depends on the next state. Put the belief on 'R'."
+    if name != "R":
+        return None
+    site = sites[name]
+    shape = np.shape(site["value"])
+    moves = np.shape(sites["T"]["value"]) if "T" in sites else ()
+    wanted = task.shape if task is not None and None not in task.shape else moves[:2] if len(moves) == 3 else None
+    if task is not None and task.reward is not None:
+        return "the task declares `reward`. Leave that out to learn the rewards from the log, or rename the site."
+    if "Q" in sites:
+        return "its site 'Q' already includes the rewards. Rename the one that is not its belief."
+    if len(shape) != 2 or shape != (wanted or shape):
+        return f"it has shape {shape}, and mean rewards have {wanted or '(states, actions)'}. Reshape it, or rename it."
+    if _is_altered(site) or (site["type"] == "sample" and site["fn"].support.is_discrete):
+        return "it is observed, scaled, masked or discrete. Give mean rewards a plain continuous site, or rename it."
+    if moves and conjugate_kind(sites["T"]) and name in children(prior, task, sites, "T", "deterministic"):
+        return "it is computed from 'T', which is integrated out. Compute it from the parameters of 'T', or rename it."
+    return None

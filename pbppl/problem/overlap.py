@@ -16,16 +16,16 @@ from pbppl.labels import plural
 _SURPRISE = 40.0
 
 
-def refuse_overlap(log: Log, other: Log) -> None:
+def refuse_overlap(log: Log, other: Log, one_step: bool = False) -> None:
     """Raise if a prior's log overlaps the fitted log."""
-    if how := overlap(log, other):
+    if how := overlap(log, other, one_step):
         raise PriorError(
             f"The prior's log overlaps the fitted log: {how}. A prior made from the data it is fitted to always looks "
             "right, and voids every bound. Make it from other episodes, for example with `where` or --prior-where."
         )
 
 
-def overlap(log: Log, other: Log) -> str | None:
+def overlap(log: Log, other: Log, one_step: bool = False) -> str | None:
     """How two logs can be seen to overlap: they share lines of a file, are equal, or hold copies of an episode."""
     for ours in log.origins:
         for theirs in other.origins:
@@ -37,6 +37,9 @@ def overlap(log: Log, other: Log) -> str | None:
             elif (shared := np.intersect1d(ours.numbers, theirs.numbers)).size:
                 return f"both hold {plural(len(shared), ours.unit)} of {ours.name}, from {ours.unit} {shared[0]}"
     if log.fixed_sizes != other.fixed_sizes:
+        return None
+    # Two one-step experiments may share their whole design, and only their rewards tell them apart.
+    if one_step and not np.array_equal(log.reward, other.reward):  # type: ignore[arg-type]
         return None
     log, other = (replace(each, reward=None, spread=None) for each in (log, other))
     if log.reduced or other.reduced:

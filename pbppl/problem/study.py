@@ -8,6 +8,7 @@ from pbppl.data import Log
 from pbppl.data.split import Cut, Ordering
 from pbppl.labels import plural
 from pbppl.problem.endings import as_task_sees
+from pbppl.problem.layout import rewards_only
 from pbppl.problem.logger import Logger, propensity_warnings
 from pbppl.problem.overlap import refuse_overlap
 from pbppl.problem.policies import Baseline
@@ -52,11 +53,12 @@ class Study:
         source = log
         if isinstance(log, Log) and isinstance(task, Task):
             log = as_task_sees(log, task)
+            others = [as_task_sees(other, task) for other in others]
         # What the log allows is no fact about the world, so guarantees and holdouts are not kept to it.
         declared = replace(task, allowed=None) if isinstance(getattr(task, "allowed", None), str) else task
         whole = resolve(declared if holdout else task, log, shape=shape, others=others)
         for other in others:
-            refuse_overlap(source, other)
+            refuse_overlap(log, other, rewards_only(task))
         ordering = Ordering.of(log, split, seed)
         known = None if logger is None else Logger.of(logger, log, whole.layout)
         if not holdout:

@@ -70,7 +70,10 @@ class Fit:
 
     @property
     def trust(self) -> Floats:
-        """(S, A) the posterior mean λ of each pair; NaN in terminal states and for forbidden actions."""
+        """(S, A) the posterior mean λ of each pair; NaN in terminal states and for forbidden actions.
+
+        For a prior on both `T` and `R` it is the lower of the two.
+        """
         return self._layout.to_table(self._assessment.belief.trust, np.nan)
 
     @property
@@ -215,7 +218,7 @@ class Fit:
         """The fit in the installed ArviZ's own container.
 
         The posterior holds the policy's values `V`, their mean `J` over the start, the prior's latent sites,
-        and the site `T` or `Q` if that is small or `include_target` is true. `groups` may leave some out: with
+        and `T`, `Q` or pooled mean rewards `R` if small or `include_target` is true. `groups` may leave some out: with
         latent sites the "prior" takes another run of the sampler.
         """
         return to_arviz(self._assessment, groups, include_target)

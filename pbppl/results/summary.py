@@ -179,7 +179,11 @@ def _prior(assessment: Assessment) -> str:
 
 
 def _trust(assessment: Assessment) -> str:
-    trust = assessment.belief.trust[assessment.problem.pooled_visits > 0]
+    visited = assessment.problem.pooled_visits > 0
+    trust = assessment.belief.trust[visited]
+    if assessment.lam_option == "local" and len(trust) and len(trusts := assessment.belief.trusts) > 1:
+        each = " and ".join(f"{by_pair[visited].mean():.2f} for {site}" for site, by_pair in trusts.items())
+        return f"λ = {each} on average (evidence bound); tables show each pair's lower"
     if assessment.lam_option == "local" and len(trust):
         return (
             f"λ = {assessment.lam:.2f} on average, from {trust.min():.2f} to {trust.max():.2f} by pair (evidence bound)"

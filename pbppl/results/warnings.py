@@ -5,6 +5,7 @@ import numpy as np
 from pbppl.evaluation.assessment import Assessment
 from pbppl.labels import listing, percent
 from pbppl.planning.chain import policy_values
+from pbppl.problem.layout import rewards_only
 from pbppl.results.formatting import amounts
 
 #: The share of the policy's steps on unvisited pairs from which a warning is due.
@@ -55,6 +56,8 @@ def _unseen_transitions(assessment: Assessment) -> str | None:
         causes.append(f"{percent(share)} of the policy's steps take an action never tried there (state {states})")
     if not causes:
         return None
+    if rewards_only(task):
+        return f"{causes[-1]}. Their rewards are borrowed from other pairs. Log some tries, or raise `caution`."
     fields = {
         "successors": "the states that can follow in `successors`",
         "tied": "pairs that behave alike in `tied`",

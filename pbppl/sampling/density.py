@@ -1,6 +1,6 @@
 """The log density of a prior's latent sites given the log, with everything else summed or integrated out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -29,25 +29,30 @@ class Arguments(NamedTuple):
     """What changes between runs of one compiled density.
 
     Attributes:
-        log_weights: (J,) the log weight of each λ.
-        data: The likelihood's.
+        temperings, data: For each target, its tempering and its likelihood's data.
+        log_weights: (targets, J) the log weight of each λ.
         free: If true, the weights are latent instead, with a Dirichlet(1) prior.
         power: The prior's density is raised to it.
         observed: 1, or 0 to ignore the log.
     """
 
-    tempering: Tempering
+    temperings: list[Tempering]
     log_weights: Any
-    data: Any
+    data: list[Any]
     free: Any = False
     power: Any = 1.0
     observed: Any = 1.0
 
 
+def by_target(evaluations: Iterable[Evaluation]) -> list[list[Any]]:
+    """For each target, its conjugate prior in each evaluation."""
+    return [list(priors) for priors in zip(*(each.parameters for each in evaluations), strict=True)]
+
+
 class Density:
     """The density, and all that is compiled of it.
 
-    Its vector holds the prior's continuous sites, and then one logit for each λ. Unless the weights are
+    Its vector holds the prior's continuous sites, and then one logit for each target and λ. Unless the weights are
     free, those logits are standard Normals that nothing depends on. They integrate to 1, and let one
     compiled sampler serve both cases. They may also be left off.
 
@@ -57,12 +62,14 @@ class Density:
         short: Whether its samplers make short runs.
     """
 
-    def __init__(self, prior: LatentPrior, likelihood: Likelihood, draws: int | None, seed: int, short: bool) -> None:
+    def __init__(
+        self, prior: LatentPrior, likelihoods: Sequence[Likelihood], draws: int | None, seed: int, short: bool
+    ) -> None:
         self.prior = prior
-        self.likelihood = likelihood
+        self.likelihoods = likelihoods
         self.seed = seed
-        self.target = TARGETS[prior.target]
-        entries = self.target.entries(prior.problem.layout)
+        self.targets = [TARGETS[name] for name in prior.kinds]
+        entries = sum(target.entries(prior.problem.layout) for target in self.targets)
         self.large = prior.problem.counts.nnz > _LARGE_COUNTS or entries > _LARGE_ENTRIES
         self.short = short or self.large
         self._asked_draws = draws
@@ -83,12 +90,15 @@ class Density:
         enumeration = self.prior.enumeration
         log_weights = arguments.log_weights
         if len(u) > dim:
-            log_weights = jnp.where(arguments.free, jax.nn.log_softmax(u[dim:]), log_weights)
+            log_weights = jnp.where(arguments.free, jax.nn.log_softmax(u[dim:].reshape(log_weights.shape)), log_weights)
 
         def given(z: dict[str, Any]) -> Any:
-            log_prior, summary = (self._summary_forwards if self._forwards else self._summary)(u[:dim], z)
-            evidence, tested = self.likelihood.log_evidence(summary, arguments.tempering, arguments.data)
-            groups = arguments.observed * jnp.where(tested, logsumexp(evidence + log_weights, axis=1), evidence[:, 0])
+            log_prior, summaries = (self._summary_forwards if self._forwards else self._summary)(u[:dim], z)
+            each = []
+            for i, likelihood in enumerate(self.likelihoods):
+                evidence, tested = likelihood.log_evidence(summaries[i], arguments.temperings[i], arguments.data[i])
+                each.append(jnp.where(tested, logsumexp(evidence + log_weights[i], axis=1), evidence[:, 0]))
+            groups = arguments.observed * jnp.concatenate(each)
             if enumeration.owner is None:
                 return arguments.power * log_prior + groups.sum()
             return arguments.power * log_prior + jax.ops.segment_sum(groups, enumeration.owner, len(log_prior))
@@ -97,7 +107,9 @@ class Density:
 
     def _summary(self, u: Any, z: dict[str, Any]) -> tuple[Any, Any]:
         log_prior, parameters, _ = self.prior.evaluate(u, z)
-        return log_prior, self.likelihood.summary(parameters)
+        return log_prior, [
+            likelihood.summary(each) for likelihood, each in zip(self.likelihoods, parameters, strict=True)
+        ]
 
     def _summary_forwards(self, u: Any, z: dict[str, Any]) -> tuple[Any, Any]:
         """`_summary` with derivatives taken forwards. Backwards they would fill an S × A × S array."""
@@ -116,7 +128,7 @@ class Density:
 
     def starts(self, sampler: Sampler, arguments: Arguments, rng: np.random.Generator) -> Starts:
         """Draws from the prior and points near 0, the most probable first."""
-        J = len(arguments.log_weights)
+        J = arguments.log_weights.size
         points = np.concatenate([self._prior_points, rng.uniform(-2, 2, (4, self.prior.dim))])
         points = np.pad(points, ((0, 0), (0, J)))
         values = sampler.log_densities(points, arguments)
@@ -138,29 +150,31 @@ class Density:
         return [enumeration.values(units) for units in chosen]
 
     def evaluations(self, points: Floats, assignments: list[dict[str, Any]]) -> Iterator[Evaluation]:
-        """The model at each point, with the target's conjugate prior, which is checked, in place of its parameters."""
+        """The model at each point, with each target's conjugate prior, which is checked, in place of its parameters."""
         prior = self.prior
         with progress("Conditioning", len(points)) as bar:
             for u, z in zip(points, assignments, strict=True):
                 result = jax.device_get(self._evaluate(u[: prior.dim], z))
-                yield result._replace(parameters=self.target.read(result.parameters, prior.kind, prior.problem.layout))
+                sites = zip(prior.kinds.items(), result.parameters, strict=True)
+                read = [TARGETS[name].read(arrays, kind, prior.problem.layout) for (name, kind), arrays in sites]
+                yield result._replace(parameters=read)
                 bar.update(1)
 
     @cached_property
     def _prior_points(self) -> Floats:
-        return self.prior.prior_draws(self.target.start_draws, self.seed)
+        return self.prior.prior_draws(self.targets[0].start_draws, self.seed)
 
     @cached_property
-    def prior_targets(self) -> list[Any]:
-        """The target's conjugate prior at some draws of the latent sites from their own prior."""
+    def prior_targets(self) -> list[list[Any]]:
+        """For each target, its conjugate prior at some draws of the latent sites from their own prior."""
         enumeration = self.prior.enumeration
         assignments = [enumeration.nth(i % enumeration.size) for i in range(len(self._prior_points))]
-        return [evaluation.parameters for evaluation in self.evaluations(self._prior_points, assignments)]
+        return by_target(self.evaluations(self._prior_points, assignments))
 
     @cached_property
     def affordable_draws(self) -> int:
         problem = self.prior.problem
-        size = problem.counts.nnz + self.target.stored(self.prior_targets[0]) + 24 * problem.layout.n_pairs
+        size = problem.counts.nnz + self.targets[0].stored(self.prior_targets[0][0]) + 24 * problem.layout.n_pairs
         return default_draws(problem, size)
 
     @property

@@ -22,7 +22,7 @@ def sample_explicitly(
     family: Family, exact: Posterior, grid: Sequence[float], engine: str, draws: int | None, seed: int
 ) -> Posterior:
     """`family`'s posterior over `grid`, drawn by `engine`; or `exact` with a warning, if that can't be done."""
-    target = TARGETS[exact.belief.site]
+    target = TARGETS[list(exact.belief.trusts)[-1]]
     layout = exact.problem.layout
     tempering = Tempering.tempered(grid, family.reference_weight)
     proper = (tempering.prior_weight + tempering.reference_weight).all()
@@ -38,8 +38,8 @@ def sample_explicitly(
         table = jnp.zeros((*layout.pair_of.shape, *pairs.shape[1:]))
         numpyro.deterministic(target.name, table.at[layout.state, layout.action].set(pairs))
 
-    density = Density(UserModel(tempered_prior).read(exact.problem), explicit.likelihood, draws, seed, short=False)
-    sampled = LatentFamily(density, explicit.likelihood, 1.0, engine).local(explicit.grid)
+    density = Density(UserModel(tempered_prior).read(exact.problem), [explicit.likelihood], draws, seed, short=False)
+    sampled = LatentFamily(density, [explicit.likelihood], 1.0, engine).local(explicit.grid)
     assert sampled.sampling is not None
     return replace(
         sampled,

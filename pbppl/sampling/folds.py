@@ -11,10 +11,19 @@ from scipy.special import logsumexp, softmax
 
 from pbppl.arrays import Floats, Ints, sum_by
 from pbppl.bounds.coupled import effective_size
-from pbppl.inference.trust import local_trust
+from pbppl.inference.trust import LocalTrust
 from pbppl.posterior import Posterior
 from pbppl.sampling.density import Arguments, Density
-from pbppl.sampling.latent import FEWEST, PROPOSED, LatentFamily, Proposal, Thinned
+from pbppl.sampling.latent import (
+    FEWEST,
+    PROPOSED,
+    LatentFamily,
+    Proposal,
+    Thinned,
+    conditioned,
+    refitted,
+    trust_weights,
+)
 from pbppl.sampling.samplers import Draws
 from pbppl.targets.base import Conditioned, Likelihood
 
@@ -31,13 +40,13 @@ class FoldFamily(LatentFamily):
     def __init__(
         self,
         density: Density,
-        likelihood: Likelihood,
+        likelihoods: Sequence[Likelihood],
         reference_weight: float,
         engine: str,
         proposals: Mapping[tuple[float, ...], Proposal],
         integrates: bool,
     ) -> None:
-        super().__init__(density, likelihood, reference_weight, engine)
+        super().__init__(density, likelihoods, reference_weight, engine)
         self.integrates = integrates
         self.normaliser = Draws(np.zeros(0), next(iter(proposals.values())).log_normaliser, 0.0)
         self._proposals = proposals
@@ -57,13 +66,15 @@ class FoldFamily(LatentFamily):
     def _reweighted(self, proposal: Proposal, grid: Sequence[float]) -> Posterior | None:
         H, C, _ = proposal.log_prior.shape
         n = H if self.prior.dim else PROPOSED
-        likelihood = self.likelihood.started(proposal.targets, grid)
-        arguments = self.arguments(grid, likelihood)
-        given = likelihood.condition(proposal.targets, arguments.tempering)
+        likelihoods = self.started(proposal.targets, grid)
+        arguments = self.arguments(grid, likelihoods)
+        given = conditioned(likelihoods, proposal.targets, arguments)
+        ends = np.cumsum([len(each.tested) for each in given])
         owner = self.prior.enumeration.owner
-        owner = np.zeros(len(given.tested), dtype=int) if owner is None else owner
-        trust = None
-        rounds = _ROUNDS if len(grid) > 1 or likelihood.pilots else 0
+        owner = np.zeros(ends[-1], dtype=int) if owner is None else owner
+        trusts: list[LocalTrust | None] = [None] * len(given)
+        moving = likelihoods[0].pilots
+        rounds = _ROUNDS if len(grid) > 1 or moving else 0
         for done in range(rounds + 1):
             terms = _terms(proposal.log_prior, given, owner, arguments)
             log_weights = logsumexp(terms, axis=1).sum(axis=1) - proposal.log_density
@@ -72,28 +83,31 @@ class FoldFamily(LatentFamily):
             rng = np.random.default_rng(self.density.seed)
             draw = _resample(softmax(log_weights), n, rng)
             assignment = self.prior.enumeration.draw(terms[draw], rng)
-            resampled = given.take(C * draw[:, None] + assignment[:, owner])
+            taken = np.split(C * draw[:, None] + assignment[:, owner], ends[:-1], axis=1)
+            resampled = [each.take(draws) for each, draws in zip(given, taken, strict=True)]
             if done == rounds:
                 break
-            if len(grid) > 1:
-                trust = local_trust(resampled.evidence, resampled.tested)
-                arguments = arguments._replace(log_weights=trust.log_weights)
-            if likelihood.pilots:
-                likelihood = likelihood.updated(resampled, trust)
-                given = likelihood.condition(proposal.targets, arguments.tempering)
+            trusts, likelihoods = refitted(resampled, likelihoods)
+            arguments = arguments._replace(log_weights=trust_weights(trusts))
+            if moving:
+                given = conditioned(likelihoods, proposal.targets, arguments)
         if self.prior.dim and not are_sound(log_weights):
             return None
         log_prior = np.take_along_axis(proposal.log_prior[draw], assignment[:, None], axis=1).sum(axis=(1, 2))
         bound = logsumexp(log_weights) - np.log(H) - proposal.log_normaliser
-        return self.posterior(Thinned(resampled, log_prior, self.sampling(1, n, {}, {})), arguments, trust, bound)
+        return self.posterior(Thinned(resampled, log_prior, self.sampling(1, n, {}, {})), arguments, trusts, bound)
 
 
-def _terms(log_prior: Floats, given: Conditioned, owner: Ints, arguments: Arguments) -> Floats:
+def _terms(log_prior: Floats, given: Sequence[Conditioned], owner: Ints, arguments: Arguments) -> Floats:
     """(H, C, N) `Density.terms` at each draw, in NumPy."""
     terms = arguments.power * log_prior
     if arguments.observed:
-        mixed = logsumexp(given.evidence + arguments.log_weights, axis=2)
-        groups = np.where(given.tested, mixed, given.evidence[..., 0])
+        groups = np.hstack(
+            [
+                np.where(each.tested, logsumexp(each.evidence + log_weights, axis=2), each.evidence[..., 0])
+                for each, log_weights in zip(given, arguments.log_weights, strict=True)
+            ]
+        )
         terms += np.reshape([sum_by(owner, each, terms.shape[2]) for each in groups], terms.shape)
     return terms
 

@@ -15,8 +15,9 @@ from pbppl.inference.trust import LocalTrust, local_trust, weighted_sum
 from pbppl.labels import plural
 from pbppl.posterior import Posterior, Sampling, Tempering
 from pbppl.priors.precision import compiling
-from pbppl.sampling.density import Arguments, Density
+from pbppl.sampling.density import Arguments, Density, by_target
 from pbppl.sampling.samplers import Draws, Starts
+from pbppl.targets import TARGETS
 from pbppl.targets.base import Conditioned, Likelihood
 
 #: How many draws of the latent sites are kept for a fold to reweight, and the fewest that can stand for its posterior.
@@ -29,13 +30,13 @@ class Proposal:
     """H draws of the continuous sites from a posterior, each under all C assignments of the discrete ones.
 
     Attributes:
-        targets: The target's conjugate prior at each of the H · C.
+        targets: For each target, its conjugate prior at each of the H · C.
         log_prior: (H, C, N) the prior's log density, split over the enumeration's units.
         log_density: (H,) the normalised log density that they were drawn from.
         log_normaliser: The log of the prior's integral.
     """
 
-    targets: list[Any]
+    targets: list[list[Any]]
     log_prior: Floats
     log_density: Floats
     log_normaliser: float
@@ -43,9 +44,9 @@ class Proposal:
 
 @dataclass(frozen=True, eq=False)
 class Thinned:
-    """H draws of the latent sites, chain by chain: the target given each, and their (H,) log prior densities."""
+    """H draws of the latent sites, chain by chain: every target given each, and their (H,) log prior densities."""
 
-    given: Conditioned
+    given: list[Conditioned]
     log_prior: Floats
     sampling: Sampling
 
@@ -57,13 +58,16 @@ class LatentFamily(Family):
     #: Whether the evidence is estimated. Without it the KL is NaN.
     integrates = True
 
-    def __init__(self, density: Density, likelihood: Likelihood, reference_weight: float, engine: str) -> None:
+    def __init__(
+        self, density: Density, likelihoods: Sequence[Likelihood], reference_weight: float, engine: str
+    ) -> None:
         self.density = density
         self.prior = density.prior
-        self.likelihood = likelihood
+        self.likelihoods = likelihoods
         self.reference_weight = reference_weight
         self.engine = "svi" if engine == "svi" else "nuts"
-        self.powered = not reference_weight and not self.prior.kind
+        flat = not reference_weight and density.targets[0].has_flat_reference
+        self.powered = flat and not self.prior.kinds[self.prior.target]
         self.normaliser = Draws(np.zeros(0), 0.0, 0.0) if self.prior.normalised else None
         self._runs: dict[tuple[float, ...], Draws] = {}
 
@@ -90,22 +94,20 @@ class LatentFamily(Family):
         dim = self.prior.dim
         J = len(grid)
         rng = np.random.default_rng(density.seed)
-        likelihood = self.likelihood.started(density.prior_targets, grid)
-        arguments = self.arguments(grid, likelihood)
+        likelihoods = self.started(density.prior_targets, grid)
+        arguments = self.arguments(grid, likelihoods)
         sampler = density.sampler(self.engine)
         starts = density.starts(sampler, arguments, rng)
-        trust = None
-        for _ in range(max(likelihood.pilots, J > 1)):
+        trusts: list[LocalTrust | None] = [None] * len(likelihoods)
+        for _ in range(max(likelihoods[0].pilots, J > 1)):
             # Where gradients are costly, NUTS spends too many of them on the weights.
             pilot = (density.sampler("svi") if density.large else sampler).run(arguments, starts, rng, pilot=True)
-            given = self._thin(pilot, 20 if density.large else 300, likelihood, arguments, rng).given
-            trust = local_trust(given.evidence, given.tested) if J > 1 else None
-            likelihood = likelihood.updated(given, trust)
-            arguments = arguments._replace(data=likelihood.data)
-            width = np.pad(pilot.u[..., :dim].std(axis=(0, 1)), (0, J), constant_values=1)
+            given = self._thin(pilot, 20 if density.large else 300, likelihoods, arguments, rng).given
+            trusts, likelihoods = refitted(given, likelihoods)
+            arguments = arguments._replace(data=[likelihood.data for likelihood in likelihoods])
+            width = np.pad(pilot.u[..., :dim].std(axis=(0, 1)), (0, arguments.log_weights.size), constant_values=1)
             starts = Starts(np.concatenate([pilot.u[:, -1], pilot.u[:, 0]]), np.maximum(width, 1e-3 * starts.scale))
-        if trust is not None:
-            arguments = arguments._replace(log_weights=trust.log_weights, free=False)
+        arguments = arguments._replace(log_weights=trust_weights(trusts), free=False)
         if density.large and dim:
             # The idle logits would cost more than compiling again.
             starts = Starts(starts.points[:, :dim], starts.scale[:dim])
@@ -113,60 +115,66 @@ class LatentFamily(Family):
         self._runs[tuple(grid)] = draws
         if self.normaliser is None:
             self.normaliser = self._integrate_prior(arguments)
-        thinned = self._thin(draws, density.draws, likelihood, arguments, rng)
+        thinned = self._thin(draws, density.draws, likelihoods, arguments, rng)
         error = float(np.hypot(draws.bound_se, self.normaliser.bound_se))
         warnings = [*draws.warnings, *self.normaliser.warnings]
         if error > 0.5:
             warnings.append(
                 f"The evidence is uncertain by about {error:.2g} nats. Raise `draws`, or use fewer latent sites."
             )
-        posterior = self.posterior(thinned, arguments, trust, draws.bound - self.normaliser.bound)
+        posterior = self.posterior(thinned, arguments, trusts, draws.bound - self.normaliser.bound)
         kl_se = float(np.hypot(error, posterior.kl_se))
         return replace(posterior, kl_se=kl_se, sampling=replace(thinned.sampling, warnings=(*dict.fromkeys(warnings),)))
 
-    def arguments(self, grid: Sequence[float], likelihood: Likelihood) -> Arguments:
+    def started(self, priors: Sequence[Sequence[Any]], grid: Sequence[float]) -> list[Likelihood]:
+        """The likelihoods to begin with, given some draws of each target's prior."""
+        return [likelihood.started(each, grid) for likelihood, each in zip(self.likelihoods, priors, strict=True)]
+
+    def arguments(self, grid: Sequence[float], likelihoods: Sequence[Likelihood]) -> Arguments:
         """With the weights of the grid free, if it has several values."""
-        if self.prior.kind:
-            tempering = Tempering.tempered(grid, self.reference_weight)
-        else:
-            tempering = Tempering.relaxed(grid, self.density.target.kappa, self.reference_weight)
+        temperings = [
+            TARGETS[name].tempering(grid, kind, self.reference_weight) for name, kind in self.prior.kinds.items()
+        ]
         # With no weight at all on the prior or a reference, the log says nothing about the latent sites.
-        observed = float((tempering.prior_weight + tempering.reference_weight).all())
+        observed = float((temperings[0].prior_weight + temperings[0].reference_weight).all())
         power = float(grid[0]) if self.powered else 1.0
-        return Arguments(tempering, np.zeros(len(grid)), likelihood.data, len(grid) > 1, power, observed)
+        data = [likelihood.data for likelihood in likelihoods]
+        return Arguments(temperings, np.zeros((len(data), len(grid))), data, len(grid) > 1, power, observed)
 
     def sampling(self, chains: int, draws: int, latents: dict[str, Floats], stats: dict[str, Floats]) -> Sampling:
-        engine = f"collapsed {self.engine}" if self.prior.kind else self.engine
+        engine = f"collapsed {self.engine}" if any(self.prior.kinds.values()) else self.engine
         return Sampling(engine, chains, draws, latents, stats, ())
 
-    def posterior(self, thinned: Thinned, arguments: Arguments, trust: LocalTrust | None, bound: float) -> Posterior:
+    def posterior(
+        self, thinned: Thinned, arguments: Arguments, trusts: Sequence[LocalTrust | None], bound: float
+    ) -> Posterior:
         """From draws of the latent sites, and the log of the density's integral, or a `bound` on it."""
-        given = thinned.given
-        responsibilities = given.responsibilities(trust)
-        forgone: Floats | float = 0.0
-        if trust is not None and (passing := given.passing()).min() < 1:
-            # The latent sites keep their posterior, and the bound falls by what the screen forgoes given each draw.
-            forgone = weighted_sum(responsibilities, given.evidence) - trust.choice_kl(responsibilities, given.tested)
-            responsibilities, refitted = screened(given.evidence, given.tested, passing)
-            kept = weighted_sum(responsibilities, given.evidence) - refitted.choice_kl(responsibilities, given.tested)
-            forgone -= kept
-        expected = weighted_sum(responsibilities, given.expected)
         # Each draw's part of the KL, apart from ln Z: the density is f = p^power · m, so ln(q/p) = ln(f/p) − ln Z.
-        if self.reference_weight:
-            parts = np.where(np.isneginf(weighted_sum(responsibilities, given.evidence)), np.inf, expected + forgone)
-        else:
-            evidence = given.evidence.sum(axis=(1, 2)) if arguments.observed else 0
-            parts = (arguments.power - 1) * thinned.log_prior + np.nan_to_num(evidence, neginf=np.inf, posinf=np.inf)
-            parts = parts + (given.kl_from_declared() if self.prior.kind else 0)
-        kl = float(parts.mean() - bound + (trust.kl if trust else 0))
+        parts = (arguments.power - 1) * thinned.log_prior
+        log_likelihood = 0.0
+        beliefs = []
+        warnings: list[str] = []
+        for given, trust, kind in zip(thinned.given, trusts, self.prior.kinds.values(), strict=True):
+            responsibilities, forgone = _screened(given, trust)
+            expected = weighted_sum(responsibilities, given.expected)
+            if self.reference_weight:
+                own = np.where(np.isneginf(weighted_sum(responsibilities, given.evidence)), np.inf, expected + forgone)
+            else:
+                evidence = given.evidence.sum(axis=(1, 2)) if arguments.observed else 0
+                own = np.nan_to_num(evidence, neginf=np.inf, posinf=np.inf) + (given.kl_from_declared() if kind else 0)
+            parts = parts + own + (trust.kl if trust else 0)
+            log_likelihood += float(expected.mean())
+            beliefs.append(given.belief(responsibilities))
+            warnings += () if np.isfinite(np.mean(own) - bound) else given.contradiction()
+            if trust is not None and not kind and given.tested.sum() < 5:
+                warnings.append(
+                    f"Only {plural(given.tested.sum(), 'pair')} can test this prior, too few to learn its trust, so "
+                    "its latent sites follow the log only loosely. Pass lam=1 to estimate them as declared."
+                )
+        kl = float(parts.mean() - bound)
         kl_se = _mean_error(parts.reshape(thinned.sampling.chains, -1)) if np.isfinite(kl) else 0.0
-        warnings = () if np.isfinite(kl) else given.contradiction()
-        if trust is not None and not self.prior.kind and given.tested.sum() < 5:
-            warnings += (
-                f"Only {plural(given.tested.sum(), 'pair')} can test this prior, too few to learn its trust, so its "
-                "latent sites follow the log only loosely. Pass lam=1 to estimate them as declared.",
-            )
-        return Posterior(given.belief(responsibilities), float(expected.mean()), kl, kl_se, thinned.sampling, warnings)
+        posterior = Posterior(beliefs.pop(), log_likelihood, kl, kl_se, thinned.sampling, (*dict.fromkeys(warnings),))
+        return self.density.targets[-1].joined(posterior, beliefs[0] if beliefs else None)
 
     def proposals(self) -> dict[tuple[float, ...], Proposal]:
         return {grid: self._proposal(draws) for grid, draws in self._runs.items()}
@@ -187,10 +195,15 @@ class LatentFamily(Family):
         assignments = H * [enumeration.nth(c) for c in range(C)]
         evaluations = list(self.density.evaluations(np.repeat(points, C, axis=0), assignments))
         log_prior = np.reshape([each.log_prior for each in evaluations], (H, C, -1))
-        return Proposal([each.parameters for each in evaluations], log_prior, log_density, self.normaliser.bound)
+        return Proposal(by_target(evaluations), log_prior, log_density, self.normaliser.bound)
 
     def _thin(
-        self, draws: Draws, total: int, likelihood: Likelihood, arguments: Arguments, rng: np.random.Generator
+        self,
+        draws: Draws,
+        total: int,
+        likelihoods: Sequence[Likelihood],
+        arguments: Arguments,
+        rng: np.random.Generator,
     ) -> Thinned:
         """At least `total` draws, evenly spaced in each chain."""
         chains, n, _ = draws.u.shape
@@ -200,18 +213,52 @@ class LatentFamily(Family):
         latents = {name: np.stack([each.values[name] for each in evaluations]) for name in self.prior.reported}
         stats = {name: stat[:, index].ravel() for name, stat in draws.stats.items()}
         return Thinned(
-            likelihood.condition([each.parameters for each in evaluations], arguments.tempering),
+            conditioned(likelihoods, by_target(evaluations), arguments),
             np.array([each.log_prior.sum() for each in evaluations]),
             self.sampling(chains, len(points), latents, stats),
         )
 
     def _integrate_prior(self, like: Arguments) -> Draws:
         """With side data that takes a run of NUTS, since a lower bound would not do. It reuses what is compiled."""
-        J = len(like.log_weights)
         rng = np.random.default_rng([self.density.seed, 1])
         sampler = self.density.sampler("nuts")
-        arguments = Arguments(Tempering.tempered([0.0] * J, 1.0), np.zeros(J), like.data, observed=0.0)
+        untrusted = [Tempering.tempered([0.0] * len(weights), 1.0) for weights in like.log_weights]
+        arguments = Arguments(untrusted, np.zeros(like.log_weights.shape), like.data, observed=0.0)
         return sampler.run(arguments, self.density.starts(sampler, arguments, rng), rng)
+
+
+def conditioned(
+    likelihoods: Sequence[Likelihood], priors: Sequence[Sequence[Any]], arguments: Arguments
+) -> list[Conditioned]:
+    """Bayes' rule for each target, under each of its conjugate priors."""
+    each = zip(likelihoods, priors, arguments.temperings, strict=True)
+    return [likelihood.condition(draws, tempering) for likelihood, draws, tempering in each]
+
+
+def refitted(
+    given: Sequence[Conditioned], likelihoods: Sequence[Likelihood]
+) -> tuple[list[LocalTrust | None], list[Likelihood]]:
+    """Each target's trust, if there are several λ, and its likelihood as it then stands."""
+    trusts = [local_trust(each.evidence, each.tested) if len(each.tempering.lam) > 1 else None for each in given]
+    fits = zip(likelihoods, given, trusts, strict=True)
+    return trusts, [likelihood.updated(each, trust) for likelihood, each, trust in fits]
+
+
+def trust_weights(trusts: Sequence[LocalTrust | None]) -> Floats:
+    """(targets, J) the log weight of each λ."""
+    return np.stack([trust.log_weights if trust else np.zeros(1) for trust in trusts])
+
+
+def _screened(given: Conditioned, trust: LocalTrust | None) -> tuple[Floats, Floats | float]:
+    """The probability of each λ. The latent sites keep their posterior, so the bound falls by what the screen
+    forgoes given each draw, which is the second result."""
+    responsibilities = given.responsibilities(trust)
+    if trust is None or (passing := given.passing()).min() >= 1:
+        return responsibilities, 0.0
+    before = weighted_sum(responsibilities, given.evidence) - trust.choice_kl(responsibilities, given.tested)
+    responsibilities, trust = screened(given.evidence, given.tested, passing)
+    kept = weighted_sum(responsibilities, given.evidence) - trust.choice_kl(responsibilities, given.tested)
+    return responsibilities, before - kept
 
 
 def _mean_error(values: Floats) -> float:

@@ -27,9 +27,9 @@ class Conditioned(ABC):
     expected: Floats
     tested: Bools
 
-    @abstractmethod
     def responsibilities(self, trust: LocalTrust | None) -> Floats:
         """(H, G, J) the probability of each λ."""
+        return np.ones(self.evidence.shape) if trust is None else trust.responsibilities(self.evidence, self.tested)
 
     @abstractmethod
     def belief(self, responsibilities: Floats) -> Belief: ...
@@ -118,6 +118,7 @@ class Target(ABC):
         kappa: Spaces the grid of λ for a site that is relaxed.
         theorem: The `PaperBound` for it.
         start_draws: How many draws of a prior a sampler's start is chosen among.
+        has_flat_reference: Whether the paper's reference, which is nothing, applies to it.
     """
 
     name: ClassVar[str]
@@ -126,6 +127,14 @@ class Target(ABC):
     kappa: ClassVar[float]
     theorem: ClassVar[Any]
     start_draws: ClassVar[int]
+    has_flat_reference: ClassVar[bool] = True
+
+    def tempering(self, grid: Sequence[float], kind: str, reference_weight: float) -> Tempering:
+        """The weights of a site of this kind at each λ."""
+        reference_weight = reference_weight if self.has_flat_reference else 1.0
+        if kind:
+            return Tempering.tempered(grid, reference_weight)
+        return Tempering.relaxed(grid, self.kappa, reference_weight)
 
     @abstractmethod
     def read(self, parameters: Sequence[Floats], kind: str, layout: Layout) -> Any:
@@ -159,13 +168,17 @@ class Target(ABC):
     def entries(self, layout: Layout) -> int:
         """How many numbers the site holds."""
 
-    @abstractmethod
     def stored(self, prior: Any) -> int:
         """How many numbers a conjugate prior adds to a drawn model."""
+        return 0
 
-    @abstractmethod
     def pairs(self, groups: Any, layout: Layout) -> Any:
         """From one row a group to one a pair."""
+        return groups
+
+    def joined(self, posterior: Posterior, earlier: Belief | None) -> Posterior:
+        """The whole posterior, from one with this site's belief and all sites' terms, and any other site's belief."""
+        return posterior
 
 
 def mixture(weights: Floats, distribution: Any, *parameters: Floats) -> Any:

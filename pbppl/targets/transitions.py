@@ -13,7 +13,6 @@ from pbppl.bounds import Theorem2
 from pbppl.errors import PriorError
 from pbppl.inference.data import DirichletPrior
 from pbppl.inference.dirichlet import Conjugate, DirichletFamily, contradiction
-from pbppl.inference.trust import LocalTrust
 from pbppl.posterior import Belief, Cells, DirichletMixture, Ensemble, Posterior, Tempering
 from pbppl.problem import Layout, Problem
 from pbppl.targets.base import Conditioned, Explicit, Likelihood, Target, mixture
@@ -160,7 +159,7 @@ class _Multinomial(Likelihood):
         return _Dirichlets(cells, alpha, flat, tempering, evidence, expected, tested)
 
 
-def _log_rising(a: Any, n: Any, most: Floats) -> Any:
+def traced_log_rising(a: Any, n: Any, most: Floats) -> Any:
     """ln Γ(a + n) − ln Γ(a) for (E, J) a > 0 and (E,) whole n from 0 to `most`, to about 1e-9.
 
     The first factors are multiplied out and the rest follow Stirling's series. That is several
@@ -180,7 +179,7 @@ def _log_rising(a: Any, n: Any, most: Floats) -> Any:
 
 
 def _tempered_rising(alpha: Any, weight: Any, even: Any, n: Any, most: Floats) -> Any:
-    """(E, J) `_log_rising` of alpha · weight + even, which is differentiable in alpha alone.
+    """(E, J) `traced_log_rising` of alpha · weight + even, which is differentiable in alpha alone.
 
     Each entry depends on one alpha, so its slope is taken forwards. Backwards, every factor would be stored.
     """
@@ -190,7 +189,7 @@ def _tempered_rising(alpha: Any, weight: Any, even: Any, n: Any, most: Floats) -
     fixed = jax.lax.stop_gradient(alpha)
     a = fixed[:, None] * weight + even
     possible = a > 1e-200
-    value, slope = jax.jvp(lambda a: _log_rising(a, n, most), (jnp.where(possible, a, 1),), (possible * weight,))
+    value, slope = jax.jvp(lambda a: traced_log_rising(a, n, most), (jnp.where(possible, a, 1),), (possible * weight,))
     return jnp.where(possible, value, _RULED_OUT * (n > 0)[:, None]) + slope * (alpha - fixed)[:, None]
 
 
@@ -205,9 +204,6 @@ class _Dirichlets(Conditioned):
     evidence: Floats
     expected: Floats
     tested: Bools
-
-    def responsibilities(self, trust: LocalTrust | None) -> Floats:
-        return np.ones(self.evidence.shape) if trust is None else trust.responsibilities(self.evidence, self.tested)
 
     def belief(self, responsibilities: Floats) -> Belief:
         each = zip(self.alpha, self.flat, responsibilities, strict=True)

@@ -12,7 +12,7 @@ from pbppl.arrays import Floats, Ints
 from pbppl.bounds import Theorem3
 from pbppl.errors import PriorError
 from pbppl.inference.bellman import Bellman, reference_normal
-from pbppl.inference.data import GaussianPrior, NormalPrior, q_by_pair
+from pbppl.inference.data import GaussianPrior, NormalPrior, finite_by_pair
 from pbppl.inference.family import Family
 from pbppl.inference.gaussian import GaussianFamily
 from pbppl.inference.normal import NormalFamily, bootstrapped, normal_kl, pair_responsibilities, update
@@ -38,7 +38,7 @@ class ValueTarget(Target):
     def read(self, parameters: Sequence[Floats], kind: str, layout: Layout) -> NormalPrior:
         if kind:
             return NormalPrior.from_arrays(parameters[0], parameters[1], layout)
-        return NormalPrior(q_by_pair(parameters[0], layout, "The prior's Q"), np.ones(layout.n_pairs))
+        return NormalPrior(finite_by_pair(parameters[0], layout, "The prior's Q"), np.ones(layout.n_pairs))
 
     def by_group(self, parameters: Sequence[Floats], layout: Layout) -> Floats:
         return np.stack(_by_pair(parameters, layout), axis=1)
@@ -96,12 +96,6 @@ class ValueTarget(Target):
 
     def entries(self, layout: Layout) -> int:
         return layout.pair_of.size
-
-    def stored(self, prior: NormalPrior) -> int:
-        return 0
-
-    def pairs(self, groups: Any, layout: Layout) -> Any:
-        return groups
 
 
 def _reference(task: Task | None) -> NormalPrior:

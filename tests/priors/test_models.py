@@ -9,6 +9,7 @@ from pbppl import Log, domains, read_log, select
 from support import ROOT, load
 
 FITTED_ELSEWHERE = {"unknown_strength", "two_simulators", "slip", "old_agent", "bus_increments", "bus_pooling"}
+FITTED_ELSEWHERE |= {"logistic_regression"}
 ON_PUDDLE = {"heavy_tailed", "smooth_q"}
 BUS = load("examples/bus_engines.py")["task"]()
 

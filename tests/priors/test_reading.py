@@ -53,7 +53,7 @@ def with_observed_q():
     ],
 )
 def test_only_what_is_conjugate_is_integrated_out(model, kind):
-    assert as_prior(model).read(resolve(TASK, LOG)).kind == kind
+    assert list(as_prior(model).read(resolve(TASK, LOG)).kinds.values()) == [kind]
     with pytest.raises(InputError, match="engine='exact' needs"):
         select(LOG, TASK, model, engine="exact")
 

@@ -20,7 +20,18 @@ from pbppl.labels import Labels
 from pbppl.learning import Learned
 from pbppl.options import Options
 from pbppl.planning.linear import SMALL
-from pbppl.posterior import Belief, Cells, DirichletMixture, Ensemble, Posterior, QValues, Sampling, Tempering
+from pbppl.posterior import (
+    Belief,
+    Cells,
+    DirichletMixture,
+    Ensemble,
+    Posterior,
+    QValues,
+    Sampling,
+    Tempering,
+    Transitions,
+    WithRewards,
+)
 from pbppl.posterior.values import Targets
 from pbppl.problem import Layout, Problem, Rewards
 from pbppl.problem.policies import Baseline
@@ -34,6 +45,7 @@ _LOG = "action_column state action next_state reward terminated episode count re
 _PROBLEM = "visits start_source"
 _REWARDS = "by values ended unseen se dof shared final"
 _Q_VALUES = "pair_trust weights centre spread slope factor"
+_WITH_REWARDS = "on_moves centre variance on_pool on_prior declared reward_trust"
 _GUARANTEE = "lower delta method vacuous reason per_state needed"
 _OPTIONS = "delta seed"
 _RESULTS = (
@@ -57,7 +69,7 @@ def to_tree(assessment: Assessment) -> dict[str, Any]:
         "problem": _problem_tree(assessment.problem),
         "log": _log_tree(assessment.study.fitted_log),
         "climb": assessment.climb and [astuple(assessment.climb), _log_tree(assessment.deciding_log)],
-        "belief": _BELIEFS[posterior.belief.site][0](posterior.belief),
+        "belief": _BELIEFS[list(posterior.belief.trusts)[-1]][0](posterior.belief),
         "terms": [posterior.log_likelihood, posterior.kl, posterior.kl_se],
         "sampling": sampling
         and [sampling.engine, sampling.chains, list(sampling.latents.items()), list(sampling.stats.items())],
@@ -174,12 +186,20 @@ def _transitions_tree(belief: Any) -> dict[str, Any]:
     }
 
 
-def _transitions(tree: dict[str, Any], problem: Problem) -> Belief:
+def _transitions(tree: dict[str, Any], problem: Problem) -> Transitions:
     cells = Cells(problem, *tree["cells"])
     tempering = Tempering(*tree["tempering"])
     each = zip(tree["alpha"], tree["flat"], tree["weights"], strict=True)
     members = [DirichletMixture(cells, alpha, flat, tempering, weights) for alpha, flat, weights in each]
     return members[0] if tree["pair_trust"] is None else Ensemble(members, tree["pair_trust"])
+
+
+def _with_rewards_tree(belief: Any) -> dict[str, Any]:
+    return {"kind": "R", "moves": _transitions_tree(belief.moves), **_pick(belief, _WITH_REWARDS)}
+
+
+def _with_rewards(tree: dict[str, Any], problem: Problem) -> Belief:
+    return WithRewards(_transitions(tree["moves"], problem), **_pick(tree, _WITH_REWARDS))
 
 
 def _q_values_tree(belief: Any) -> dict[str, Any]:
@@ -191,4 +211,8 @@ def _q_values(tree: dict[str, Any], problem: Problem) -> Belief:
 
 
 #: How the belief about each site is written, and read.
-_BELIEFS = {"T": (_transitions_tree, _transitions), "Q": (_q_values_tree, _q_values)}
+_BELIEFS = {
+    "T": (_transitions_tree, _transitions),
+    "Q": (_q_values_tree, _q_values),
+    "R": (_with_rewards_tree, _with_rewards),
+}
