@@ -70,9 +70,12 @@ class Assessment:
         if not (self.options.safe and self.baseline):
             return None
         baseline = np.broadcast_to(self.baseline.policy, self.bold.shape).copy()
+        result = climb(self._certifier(), self.bold, baseline, self.options.delta / self.rivals)
         if failed := [check.name for check in self.checks if check.warning]:
-            return Climb(baseline, reason=f"The log fails a check of what a guarantee assumes: {failed[0].lower()}.")
-        return climb(self._certifier(), self.bold, baseline, self.options.delta / self.rivals)
+            # The rungs still count, so that the shares of δ do not depend on the holdout.
+            reason = f"The log fails a check of what a guarantee assumes: {failed[0].lower()}."
+            return Climb(baseline, rungs=result.rungs, reason=reason)
+        return result
 
     @property
     def tries(self) -> int:

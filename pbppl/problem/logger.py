@@ -56,14 +56,17 @@ class Logger:
             )
         return cls(layout, table)
 
-    def as_baseline(self, layout: Layout) -> Baseline:
-        """The logger, kept to the pairs of another layout."""
+    def as_baseline(self, layout: Layout, *, held_out: bool) -> Baseline:
+        """The logger, kept to the pairs of another layout. With nothing `held_out`, the whole log may set those."""
         state = self.layout.states.find_all(layout.states)[layout.state]
         action = self.layout.actions.find_all(layout.actions)[layout.action]
         chances = self.table[..., state, action]
         policy = np.apply_along_axis(lambda step: logged_frequencies(layout, step), -1, chances)
-        kept = "" if np.allclose(policy, chances) else ", kept to the actions that may be chosen here"
-        return Baseline(policy, "given", f"the logger that was given{kept}")
+        decided = np.take(self.table.sum(axis=-1), state, axis=-1) > 0
+        if np.allclose(policy[decided], chances[decided]):
+            return Baseline(policy, "given", "the logger that was given")
+        description = "the logger that was given, kept to the actions that may be chosen here"
+        return Baseline(policy, "given" if held_out else "fit", description)
 
     def warnings(self, log: Log) -> tuple[str, ...]:
         """Where it disagrees with the log's propensities, or by Pearson's test with the log's frequencies."""
@@ -72,7 +75,7 @@ class Logger:
         layout = self.layout
         state, action, _ = align(log, layout.states, layout.actions)
         mend = "Guarantees and the baseline rely on it. Correct the logger, or leave it out."
-        if log.propensity is not None and (bad := np.abs(log.propensity / self.table[state, action] - 1) > 0.02).any():
+        if log.propensity is not None and (bad := np.abs(self.table[state, action] / log.propensity - 1) > 0.02).any():
             i = int(bad.argmax())
             return (
                 f"The logger gives {log.place(i)} the probability {self.table[state[i], action[i]]:g}, but its "

@@ -83,7 +83,7 @@ class Study:
     def baseline(self, option: Any) -> Baseline | None:
         """The baseline that an option names. Where the logger is known, "logged" is that logger."""
         if self.logger is not None and isinstance(option, str) and option == "logged":
-            return self.logger.as_baseline(self.problem.layout)
+            return self.logger.as_baseline(self.problem.layout, held_out=self.cut is not None)
         return Baseline.of(option, self.problem)
 
     def describe(self) -> str:

@@ -71,6 +71,13 @@ def test_a_known_logger_is_the_logged_baseline():
     assert 0 < compare(log, TASK, {}, holdout=0.5, logger=LOGGER)["no prior"].improvement.lower < fit.improvement.lower
 
 
+def test_a_logger_that_the_log_cut_down_is_no_fixed_baseline():
+    frame = rows(300).query("state > 0 or action == 0")
+    task = replace(TASK, states=3, actions=2, allowed="logged")
+    result = certify(read_log(frame), task, [0, 1, 1], "logged", LOGGER)
+    assert result.improvement.lower is None
+
+
 def test_a_joined_log_uses_the_rows_that_have_a_propensity():
     misleading = rows(seed=1).assign(reward=lambda frame: 1.0 * frame["action"])
     result = certify(read_log(misleading) + with_propensities(rows()), TASK, 1)
