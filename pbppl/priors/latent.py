@@ -10,7 +10,6 @@ import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 from numpyro.distributions.transforms import biject_to
-from numpyro.ops.provenance import eval_provenance
 from scipy.linalg import block_diag
 
 from pbppl.arrays import Floats
@@ -21,8 +20,11 @@ from pbppl.priors.precision import compiling
 from pbppl.priors.tracing import (
     Site,
     Trace,
+    children,
     is_latent,
     is_weighted,
+    latent_values,
+    log_density,
     placeholder,
     run,
     site_shape,
@@ -211,30 +213,6 @@ def _side_evidence(alpha: Any, counts: Floats) -> Any:
     a = jnp.maximum(alpha[seen], 1e-300)
     rising = (gammaln(a + counts[seen]) - gammaln(a)).sum() - (gammaln(total + n) - gammaln(total)).sum()
     return rising + counts.sum() * np.log(counts.shape[-1])
-
-
-def latent_values(trace: Trace) -> dict[str, Any]:
-    return {name: site["value"] for name, site in trace.items() if is_latent(site)}
-
-
-def log_density(site: Site) -> Any:
-    """A sample site's total log density at its value."""
-    return jnp.sum(site["fn"].log_prob(site["value"]) * (1 if site["scale"] is None else site["scale"]))
-
-
-def children(prior: Prior, task: Task | None, trace: Trace, parent: str, kind: str = "sample") -> list[str]:
-    """The other sites of a kind whose density, or for a deterministic site whose value, depends on `parent`."""
-    others = [name for name, site in trace.items() if site["type"] == kind and name != parent]
-    if not others:
-        return []
-
-    def terms(**values: Any) -> dict[str, Any]:
-        sites = run(prior, task, lambda site: values.get(site["name"]))
-        return {name: log_density(sites[name]) if kind == "sample" else sites[name]["value"] for name in others}
-
-    with compiling():
-        sources = eval_provenance(terms, **latent_values(trace))
-    return [name for name in others if any(parent in leaf for leaf in jax.tree.leaves(sources[name]))]
 
 
 def side_counts(prior: Prior, task: Task, traces: list[Trace], target: str, observed: list[str]) -> Floats | None:

@@ -9,9 +9,20 @@ import numpy as np
 from pbppl.errors import PriorError
 from pbppl.inference.data import GaussianPrior
 from pbppl.priors.base import Prior
-from pbppl.priors.latent import LatentPrior, children, latent_values, side_counts, target_parameters
+from pbppl.priors.latent import LatentPrior, side_counts, target_parameters
 from pbppl.priors.precision import own_settings
-from pbppl.priors.tracing import Site, Trace, conjugate_kind, is_latent, run, site_shape, targets_of, unwrapped
+from pbppl.priors.tracing import (
+    Site,
+    Trace,
+    children,
+    conjugate_kind,
+    is_latent,
+    latent_values,
+    run,
+    site_shape,
+    targets_of,
+    unwrapped,
+)
 from pbppl.problem import Problem
 from pbppl.targets import TARGETS
 

@@ -12,7 +12,7 @@ from pbppl.labels import listing
 from pbppl.posterior import Tempering
 from pbppl.priors.base import Prior
 from pbppl.priors.model import UserModel, as_prior
-from pbppl.priors.tracing import Site, conjugate_kind, run, targets_of, unwrapped
+from pbppl.priors.tracing import Site, children, conjugate_kind, run, targets_of, unwrapped
 from pbppl.problem import Problem
 from pbppl.targets import TARGETS
 from pbppl.task import Task
@@ -65,8 +65,6 @@ class _Tempered(Prior):
 
     def checked(self, task: Task | None) -> "_Tempered":
         """With the names of the model's targets in this task. Raises if they can't be tempered."""
-        from pbppl.priors.latent import children
-
         trace = run(self.prior, task)
         sites, _ = targets_of(trace, self.prior, task)
         for name, site in sites.items():

@@ -9,7 +9,7 @@ import numpy as np
 from pbppl.errors import InputError, PriorError
 from pbppl.labels import listing
 from pbppl.priors.base import Prior
-from pbppl.priors.precision import own_settings, release_arrays
+from pbppl.priors.precision import compiling, own_settings, release_arrays
 from pbppl.problem.layout import rewards_only
 from pbppl.targets import TARGETS
 from pbppl.task import Task
@@ -100,6 +100,33 @@ def run(prior: Prior, task: Task | None, value_of: Callable[[Site], Any] = place
 _LIBRARIES = ("/site-packages/", "/pbppl/priors/", "/pbppl/targets/", "/contextlib.py")
 
 
+def latent_values(trace: Trace) -> dict[str, Any]:
+    return {name: site["value"] for name, site in trace.items() if is_latent(site)}
+
+
+def log_density(site: Site) -> Any:
+    """A sample site's total log density at its value."""
+    return (site["fn"].log_prob(site["value"]) * (1 if site["scale"] is None else site["scale"])).sum()
+
+
+def children(prior: Prior, task: Task | None, trace: Trace, parent: str, kind: str = "sample") -> list[str]:
+    """The other sites of a kind whose density, or for a deterministic site whose value, depends on `parent`."""
+    import jax
+    from numpyro.ops.provenance import eval_provenance
+
+    others = [name for name, site in trace.items() if site["type"] == kind and name != parent]
+    if not others:
+        return []
+
+    def terms(**values: Any) -> dict[str, Any]:
+        sites = run(prior, task, lambda site: values.get(site["name"]))
+        return {name: log_density(sites[name]) if kind == "sample" else sites[name]["value"] for name in others}
+
+    with compiling():
+        sources = eval_provenance(terms, **latent_values(trace))
+    return [name for name in others if any(parent in leaf for leaf in jax.tree.leaves(sources[name]))]
+
+
 def targets_of(trace: Trace, prior: Prior, task: Task | None) -> tuple[Trace, tuple[str, ...]]:
     """The target sites, with `R` last, checked to be things that can be tempered; and a warning for each lookalike."""
     sites = {name: site for name, site in trace.items() if site["type"] != "plate"}
@@ -142,8 +169,6 @@ def _is_altered(site: Site) -> bool:
 
 def _why_unused(name: str, sites: Trace, prior: Prior, task: Task | None) -> str | None:
     """Why a site that looks like a target is none, and the mend. Without a task, `T` gives the shape."""
-    from pbppl.priors.latent import children
-
     if name not in TARGETS:
         meant = _LOOKALIKES.get(name.lower())
         return (
