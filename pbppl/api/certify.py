@@ -18,6 +18,8 @@ from pbppl.guarantees.weighting import weighting_warnings
 from pbppl.labels import Labels, plain, plural
 from pbppl.options import check_delta
 from pbppl.problem import pair_probabilities
+from pbppl.problem.endings import as_task_sees
+from pbppl.problem.layout import rewards_only
 from pbppl.problem.overlap import overlap
 from pbppl.problem.policies import by_label, mappings
 from pbppl.problem.study import Study
@@ -69,7 +71,9 @@ def certify(
     shape = _array_shape(labelled, task)
     study = Study.of(log, _with_policy_labels(task, log, labelled), split=split, seed=seed, shape=shape, logger=logger)
     for fit in (policy, baseline):
-        if isinstance(fit, Fit) and (how := overlap(log, fit._assessment.deciding_log)):
+        if isinstance(fit, Fit) and (
+            how := overlap(as_task_sees(log, task), fit._assessment.deciding_log, rewards_only(task))
+        ):
             raise PolicyError(
                 f"This fit was made from a log that overlaps this one: {how}. "
                 "Certify it on new data, or read `fit.guarantee`."

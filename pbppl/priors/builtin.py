@@ -180,7 +180,8 @@ class _FromLog(Prior):
         return self.log
 
     def describe(self) -> str:
-        return f"a log of {self.log.describe()}, strength {self.strength:g}"
+        size = plural(len(self.log.decisions()), "row") if self.log.assumed_one_run else self.log.describe()
+        return f"a log of {size}, strength {self.strength:g}"
 
 
 def normal(Q: ArrayLike, scale: ArrayLike) -> Prior:

@@ -201,3 +201,11 @@ def test_actions_that_are_exactly_alike_show_no_gain(seed):
     fit = select(log, Task(0.9, reward=np.full((3, 2), 0.1), terminal=[]), draws=8)
     assert fit.improvement.verdict == "not shown"
     assert fit.value.mean == pytest.approx(1)
+
+
+def test_a_one_step_fit_is_not_certified_on_its_own_rows():
+    frame = trial().drop(columns="episode")
+    fit = select(read_log(frame), Task(horizon=1), draws=8)
+    with pytest.raises(InputError, match="overlaps"):
+        certify(read_log(frame.copy()), Task(horizon=1), fit)
+    assert certify(read_log(trial(seed=1).drop(columns="episode")), Task(horizon=1), fit).value.reason is None
