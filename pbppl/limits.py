@@ -1,6 +1,6 @@
 """The sizes past which pbppl refuses at once, before it allocates anything.
 
-Each needs about 4 to 6 GB. An environment variable raises one, as in ``PBPPL_MAX_STATES=5e6``.
+Most need about 4 to 6 GB. An environment variable raises one, as in ``PBPPL_MAX_STATES=5e6``.
 """
 
 import os
@@ -11,11 +11,12 @@ from pbppl.errors import LimitError, OptionError
 
 @dataclass(frozen=True)
 class Limit:
-    """The most of something that is accepted, unless `variable` is set."""
+    """The most of something that is accepted, unless `variable` is set; and whether memory is the reason."""
 
     things: str
     default: int
     variable: str
+    for_memory: bool = True
 
     @property
     def most(self) -> float:
@@ -31,9 +32,10 @@ class Limit:
         """Refuse a size past the limit. `subject` reads on into the size, as "The task has" does."""
         if size > self.most:
             gigabytes = 5 * size // self.default + 1
+            otherwise = f"With enough memory, about {gigabytes:,} GB," if self.for_memory else "Or else"
             raise LimitError(
-                f"{subject} {size:,} {self.things}, past the limit of {self.most:,.0f}. {mend} With enough memory, "
-                f"about {gigabytes:,} GB, raise the limit in the environment variable {self.variable}."
+                f"{subject} {size:,} {self.things}, past the limit of {self.most:,.0f}. {mend} {otherwise} "
+                f"raise the limit in the environment variable {self.variable}."
             )
 
 
@@ -43,6 +45,9 @@ STATES = Limit("states", 1_000_000, "PBPPL_MAX_STATES")
 PAIRS = Limit("(state, action) pairs", 4_000_000, "PBPPL_MAX_ROWS")
 HORIZON = Limit("steps", 100_000, "PBPPL_MAX_HORIZON")
 TRANSITIONS = Limit("transitions", 50_000_000, "PBPPL_MAX_TRANSITIONS")
+FEATURES = Limit("columns", 1_000, "PBPPL_MAX_FEATURES", for_memory=False)
+FEATURE_CELLS = Limit("cells", 100_000_000, "PBPPL_MAX_FEATURE_CELLS")
+CATEGORIES = Limit("categories", 250, "PBPPL_MAX_CATEGORIES", for_memory=False)
 
 #: The mends that several checks share.
 SPARSER = "Declare the task's `successors`, so that arrays end in K slots in place of S states."

@@ -69,6 +69,7 @@ class Column:
         values: Numbers, flags or dates; or, with codes, Python objects.
         typed: Whether the source has types. If not, text may spell a number.
         separator: What splits the cells of the text file that it is from, which hints at the decimal mark.
+        categorical: Whether the source says that the values are categories, even if they are numbers.
     """
 
     name: str
@@ -77,15 +78,17 @@ class Column:
     origin: Origin
     typed: bool = True
     separator: str = ""
+    categorical: bool = False
 
     @classmethod
     def of(cls, data: Any, name: str, origin: Origin) -> "Column":
         """From a sequence, an array or a pandas column. The rows of a 2-D array are tuples."""
+        categorical = isinstance(getattr(data, "dtype", None), pd.CategoricalDtype)
         if isinstance(data, list | tuple):
             data = objects(map(plain, data))
         elif isinstance(getattr(data, "dtype", None), pd.DatetimeTZDtype):
             data = pd.DatetimeIndex(data).tz_convert(None).to_numpy()
-        elif not isinstance(data, pd.Series) or isinstance(data.dtype, np.dtype):
+        elif not isinstance(data, pd.Series) or isinstance(data.dtype, np.dtype) or data.dtype.kind == "f":
             data = np.asarray(data)
             data = data if data.ndim == 1 else objects(map(plain, data))
         if isinstance(data, np.ndarray) and data.dtype.kind in "biufMm":
@@ -98,7 +101,8 @@ class Column:
         except (TypeError, UnicodeError) as cause:
             raise LogError(f"{origin.name}, column {name!r}: {cause}. Use numbers, text or tuples of them.") from cause
         values = [None if isinstance(value, str) and not value.strip() else plain(value) for value in distinct]
-        return cls(name, objects([*values, None]), (codes % (len(values) + 1)).astype(np.int32), origin)
+        codes = (codes % (len(values) + 1)).astype(np.int32)
+        return cls(name, objects([*values, None]), codes, origin, categorical=categorical)
 
     def __len__(self) -> int:
         return len(self.origin.numbers)
@@ -175,20 +179,27 @@ class Column:
         """Refuse an empty cell."""
         self.refuse(self.is_empty(), "a label")
 
-    def numbers(self, *, optional: bool = False) -> Floats:
+    def numbers(self, *, optional: bool = False, needed: str = "a finite number") -> Floats:
         """The rows as finite numbers. If they are `optional`, an empty cell gives NaN."""
         numbers = self._cells().astype(float, copy=False) if self._is_numeric else self._undoubted(self._parsed())
-        self.refuse(~np.isfinite(numbers) & ~(optional & self.is_empty()), "a finite number")
+        self.refuse(~np.isfinite(numbers) & ~(optional & self.is_empty()), needed)
         return numbers
 
+    def amounts(self, needed: str = "a finite number") -> Floats:
+        """The rows as numbers, or as percentages if all have the sign. An empty cell gives NaN."""
+        bare = self._without_percent()
+        return bare.numbers(optional=True, needed=needed) / (1 if bare is self else 100)
+
+    def spells_numbers(self) -> Bools:
+        """Which of the `distinct` values are numbers or their text, with either decimal mark. Flags are not."""
+        parsed = self._without_percent()._parsed()
+        flags = np.array([isinstance(value, bool) for value in self.distinct], dtype=bool)
+        return (~np.isnan(parsed.numbers) | (parsed.doubtful is not None and parsed.doubtful)) & ~flags
+
     def probabilities(self, needed: Bools | bool) -> Floats:
-        """The rows as numbers above 0 and up to 1, or as percentages if all have the sign. Others may be empty."""
+        """The rows as `amounts` above 0 and up to 1. Those that are not `needed` may be empty."""
         self.refuse(self.is_empty() & needed, "the chance that its action had")
-        if self.values.dtype == object and all(str(value).strip().endswith("%") for value in self.distinct):
-            bare = objects(None if value is None else str(value).strip()[:-1] for value in self.values)
-            chances: Floats = replace(self, values=bare).numbers(optional=True) / 100
-        else:
-            chances = self.numbers(optional=True)
+        chances = self.amounts()
         self.refuse(chances > 1, doubt="a chance is at most 1. Divide percentages by 100, and invert weights")
         self.refuse(chances <= 0, doubt="an action that was taken had a chance above 0. Export it unrounded")
         return chances
@@ -236,6 +247,11 @@ class Column:
 
     def _cells(self) -> NDArray[Any]:
         return self.values if self.codes is None else self.values[self.codes]
+
+    def _without_percent(self) -> "Column":
+        if self.values.dtype != object or not all(str(value).strip().endswith("%") for value in self.distinct):
+            return self
+        return replace(self, values=objects(None if text is None else str(text).strip()[:-1] for text in self.values))
 
     def _parsed(self) -> Parsed:
         """The `distinct` values as numbers, with NaN for what is neither a number nor its text."""

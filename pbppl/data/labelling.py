@@ -127,13 +127,14 @@ def _refuse_continuous(column: Column) -> None:
         example = next(value for value in sample if isinstance(value, float))
         raise LogError(
             f"{column.title}, looks continuous: it has {n:,} different values in {len(column):,} rows, such as "
-            f"{example!r}. States and actions must recur. Bin it first, for example with pandas.cut or pandas.qcut; "
-            "or if these are bins already, number them."
+            f"{example!r}. States and actions must recur. If it is a measurement, name it under `features` in place of "
+            f"`state`: columns={{'features': [{column.name!r}]}}, or --column features=NAMES. "
+            "Bin it if it is an action, for example with pandas.cut; or if these are bins already, number them."
         )
 
 
 def label_warnings(labels: Labels, kind: str) -> Iterator[str]:
-    """Labels of several columns are checked column by column. `kind` is "state" or "action"."""
+    """Labels of several columns are checked column by column. `kind` is a noun, such as "state"."""
     columns: dict[int, dict[Label, None]] = defaultdict(dict)
     for label in () if labels.whole else labels:
         for i, part in enumerate(label) if isinstance(label, tuple) else [(0, label)]:

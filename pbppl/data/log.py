@@ -1,8 +1,10 @@
 """The log of past decisions."""
 
 import hashlib
+from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from pbppl import checks, limits
 from pbppl.data.column import Column, objects
+from pbppl.data.features import category_warnings, rows_of, values_of
 from pbppl.data.labelling import label_warnings
 from pbppl.data.origin import Origin
 from pbppl.data.panel import Panel
@@ -32,6 +35,8 @@ class Log(Records):
 
     Attributes:
         states, actions: The labels that the index arrays point into.
+        features: `None` for a log of labels. Otherwise a data frame with a row for each observation, and columns of
+            floats or categories. `states` then numbers its rows.
         state, action, next_state: (N,) indices, in time order. A terminated step's next state may be −1.
         reward: (N,), or `None` if rewards were not logged.
         terminated: (N,) whether the step ended its episode for good.
@@ -144,7 +149,8 @@ class Log(Records):
     @property
     def warnings(self) -> list[str]:
         """What was assumed in reading it, and labels that look like slips. A fit repeats them."""
-        slips = [*label_warnings(self.states, "state"), *label_warnings(self.actions, "action")]
+        states = label_warnings(self.states, "state") if self.features is None else category_warnings(self.features)
+        slips = [*states, *label_warnings(self.actions, "action")]
         return [*filter(None, [self.selection_bias]), *self.reading_warnings, *slips]
 
     def decisions(self) -> "Log":
@@ -161,18 +167,24 @@ class Log(Records):
         return Log.concatenated([part.transitions(horizon) if isinstance(part, Panel) else part for part in self.parts])
 
     def to_frame(self) -> pd.DataFrame:
-        """The records as a data frame of labels, one row a transition, which `read_log` reads back."""
+        """The records as a data frame, one row a transition, which `read_log` reads back."""
         limits.TRANSITIONS.check(len(self), "The data frame would have", "Use the log's arrays and `count` instead.")
-        columns = {
-            "episode": self.episode,
-            "state": self.states.take(self.state),
-            "action": self.actions.take(self.action),
-            "next_state": pd.Series(objects([*self.states, None])[self.next_state], dtype=object),
-            "reward": self.reward,
-            "terminated": self.terminated,
-            "propensity": self.propensity,
-        }
-        frame = pd.DataFrame({name: column for name, column in columns.items() if column is not None})
+        if self.features is None:
+            before = pd.DataFrame({"state": self.states.take(self.state)})
+            after = pd.DataFrame({"state": objects([*self.states, None])[self.next_state]}, dtype=object)
+        else:
+            before = rows_of(self.features, self.state)
+            after = rows_of(self.features, self.next_state)
+        columns = [
+            ("episode", self.episode),
+            *before.items(),
+            ("action", self.actions.take(self.action)),
+            *after.add_prefix("next_").items(),
+            ("reward", self.reward),
+            ("terminated", self.terminated),
+            ("propensity", self.propensity),
+        ]
+        frame = pd.concat([pd.Series(column, name=name) for name, column in columns if column is not None], axis=1)
         return frame.loc[frame.index.repeat(self.weights)].reset_index(drop=True)
 
     def __add__(self, later: "Log") -> "Log":
@@ -187,6 +199,10 @@ class Log(Records):
             )
         ours = self.state_columns
         theirs = later.state_columns
+        if (self.features is None) != (later.features is None):
+            raise LogError("One log has `features` and the other a `state` of labels. Read both in the same way.")
+        if self.features is not None and sorted(ours) != sorted(theirs):
+            raise LogError(f"One log's features are {ours} and the other's {theirs}. Name the same columns in both.")
         if len(ours) > 1 and ours != theirs and sorted(ours) == sorted(theirs):
             raise LogError(f"One log's state is {ours} and the other's {theirs}. Name the columns in one order.")
         if self.reduced or later.reduced:
@@ -206,8 +222,16 @@ class Log(Records):
 
     def digest(self) -> str:
         """A SHA-256 of the labels and records, whatever they were read from."""
-        digest = hashlib.sha256(ascii([list(map(text, labels)) for labels in (self.states, self.actions)]).encode())
-        for array in (self.state, self.action, self.next_state, self.reward, self.terminated, self.episode, self.count):
+        labels: list[Any] = [self.states, self.actions]
+        steps: Iterable[Any] = (self.state, self.action, self.next_state)
+        if self.features is not None:  # By value, since the observations' order depends on the source.
+            seen = rows_of(self.features, np.concatenate([self.state, self.next_state]))
+            categories = [seen[name].cat.categories for name in seen.select_dtypes("category")]
+            labels = [seen.columns, *categories, self.actions]
+            # Adding 0 makes one number of 0 and −0, and no feature is infinite.
+            steps = chain([self.action], (np.nan_to_num(values_of(seen[name]), nan=np.inf) + 0 for name in seen))
+        digest = hashlib.sha256(ascii([list(map(text, group)) for group in labels]).encode())
+        for array in chain(steps, (self.reward, self.terminated, self.episode, self.count)):
             digest.update(b"none" if array is None else np.asarray(array, dtype="<f8").tobytes())
         if self.propensity is not None:
             digest.update(np.asarray(self.propensity, dtype="<f8").tobytes())
@@ -224,7 +248,10 @@ class Log(Records):
         return [self.describe(), *(f"{plural(n, 'more row')} {reason}" for reason, n in self.skipped.items())]
 
     def __repr__(self) -> str:
-        parts = [self.describe(), plural(len(self.states), "state"), plural(len(self.actions), "action")]
+        states = (
+            plural(len(self.states), "state") if self.features is None else plural(self.features.shape[1], "feature")
+        )
+        parts = [self.describe(), states, plural(len(self.actions), "action")]
         parts += ["with rewards"] * (self.reward is not None)
         parts += [f"{plural(n, 'row')} {reason}" for reason, n in self.skipped.items()]
         return "\n".join([f"<Log: {', '.join(parts)}>", *(f"Warning: {warning}" for warning in self.warnings)])

@@ -11,12 +11,15 @@ from pbppl.arrays import Bools, Ints
 from pbppl.data.censoring import Timeline, ages, common_breaks, end_together
 from pbppl.data.column import Times, objects
 from pbppl.data.dates import DAY
-from pbppl.data.labelling import by_appearance, identifiers, label_indices, state_indices
+from pbppl.data.labelling import by_appearance, identifiers, label_indices
 from pbppl.data.records import UNRECORDED, Records, added
 from pbppl.data.rows import Rows
 from pbppl.data.transitions import time_order
 from pbppl.errors import LogError
 from pbppl.labels import key, plain, plural
+
+#: A feature recurs if its values fill this many rows each, on average.
+_RECURS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +46,7 @@ class Panel:
     @classmethod
     def of(cls, source: Rows, last: str) -> "Panel":
         roles = source.roles
-        for column in roles["state"]:
-            column.require_values()
-        states, (state,) = state_indices(roles["state"])
+        states, (state,), features, warnings = source.states()
         actions, (action,) = label_indices(*roles["action"])
         episode, names = source.episodes()
         # Rows are counted before filtering, so that one filtered out leaves a gap.
@@ -66,13 +67,14 @@ class Panel:
             count=None,
             origins=(source.origin,),
             skipped=source.skipped,
-            reading_warnings=source.warnings + times.warnings,
+            reading_warnings=source.warnings + warnings + times.warnings,
             state_columns=tuple(column.name for column in roles["state"]),
             action_column=roles["action"][0].name,
             propensity=source.propensities(needed=(action >= 0) & (reward is None or ~np.isnan(reward))),
             named_episodes="episode" in roles,
             assumed_one_run=not ({"episode", "time"} & roles.keys() or terminated.any() or truncated.any()),
             selection_bias=source.selection_bias,
+            features=features,
         )
         columns = roles["action"][0].name, roles["reward"][0].name if "reward" in roles else ""
         return cls(rows, names, times, "time" in roles, truncated, resumed, last, columns)
@@ -232,18 +234,28 @@ class Panel:
         """What is wrong if `last` takes for endings the rows at which observation stops."""
         if not ends.any():
             return None
-        pair = (self.rows.state.astype(np.int64) * (len(self.rows.actions) + 1) + self.rows.action)[timeline.order]
+        width = len(self.rows.actions) + 1
+        pairs = [(state.astype(np.int64) * width + self.rows.action)[timeline.order] for state in self._groupings()]
         for rows, place, mend in (
             (timeline.last_period & (age >= 0), "at the log's last time", "use last='churn'"),
             (age == age.max(), f"after {plural(age.max() + 1, 'step')}", "mark those rows in a column `truncated`"),
         ):
-            if (rows & ends).any() and end_together(rows, terminated, pair):
+            if (rows & ends).any() and all(end_together(rows, terminated, pair) for pair in pairs):
                 return (
                     f"With last={self.last!r}, all {plural(rows.sum(), 'episode')} still there {place} end at once, "
                     f"which their states don't explain and which biases the log. If observation merely stops there, "
                     f"{mend}. If they do end then, make the step part of the state."
                 )
         return None
+
+    def _groupings(self) -> list[Ints]:
+        """Ways to group rows of like states. Observations don't recur, so each feature that does gives one way."""
+        features = self.rows.features
+        if features is None:
+            return [self.rows.state]
+        codes = (pd.factorize(features[name], use_na_sentinel=False)[0] for name in features)
+        recurring = [code[self.rows.state] for code in codes if code.max() < len(features) / _RECURS]
+        return [np.zeros_like(self.rows.state), *recurring]
 
     def _lost_steps(self, timeline: Timeline, lost: Bools, stops: Bools, terminated: Bools) -> str | None:
         """What is wrong if the rows that lack a next state may do so because of their outcome."""

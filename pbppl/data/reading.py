@@ -39,7 +39,8 @@ def read_log(
             and `time` to your columns' names. `state` and `next_state` may be lists of columns.
             Without a next state, the episode's next row supplies it, and a gap in time splits
             the episode. `None` ignores a column that happens to have a role's name. The role `propensity`,
-            the chance that the logged action had, is read only if it is named.
+            the chance that the logged action had, is read only if it is named. So is `features`, a list of
+            columns of numbers and categories in place of `state`, whose next values are the columns ``next_<name>``.
         where: Maps a column to the value, or the values, to keep. A filter on an outcome voids the guarantees.
         last: Without a next state, what an episode's final row is: ``"truncated"`` (unused, and counted),
             ``"terminated"``, or ``"churn"``, which is terminated unless it falls on the log's last time.
@@ -70,7 +71,7 @@ def read_log(
             f"The propensities are not used, since they are not the actions' chances among the rows that a filter on "
             f"{chosen[0]!r} keeps. To use them, drop that filter.",
         )
-    if "next_state" in request.roles and isinstance(table, PartitionedTable):
+    if "next_state" in request.roles and isinstance(table, PartitionedTable) and not request.measured:
         warnings += (NO_PROPENSITIES,) if "propensity" in request.roles else ()
         return replace(Log.of(_reduced(table, request)), reading_warnings=warnings)
     rows = Rows.of(table, request)

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from pbppl.arrays import Bools, Floats, Ints
 from pbppl.data.column import present
+from pbppl.data.features import rows_of, stacked
 from pbppl.data.origin import Origin
 from pbppl.labels import Labels
 
@@ -53,6 +55,7 @@ class Records:
     named_episodes: bool = True
     assumed_one_run: bool = False
     selection_bias: str | None = None
+    features: pd.DataFrame | None = None
 
     @classmethod
     def of(cls, records: "Records") -> Self:
@@ -62,15 +65,20 @@ class Records:
     @classmethod
     def concatenated(cls, parts: Sequence["Records"]) -> Self:
         """Records of one kind, end to end. Their episodes stay apart."""
-        states = Labels.ordered(*(part.states for part in parts))
+        frames = [part.features for part in parts if part.features is not None]
+        features = stacked(frames) if frames else None
+        states = Labels.ordered(*(part.states for part in parts)) if features is None else Labels(features.index)
         actions = Labels.ordered(*(part.actions for part in parts))
         if parts[0].fixed_sizes:  # Counts meet a task by position, so their labels must keep their order.
             states = Labels(dict.fromkeys(label for part in parts for label in part.states))
             actions = Labels(dict.fromkeys(label for part in parts for label in part.actions))
         aligned = []
         episodes = 0
+        observations = 0
         for part in parts:
-            part = part._relabelled(states, actions)
+            moved = states.find_all(part.states) if features is None else observations + np.arange(len(part.states))
+            observations += len(part.states)
+            part = part._relabelled(states, moved, actions)
             if part.episode is not None:
                 episode = part.episode + episodes
                 episodes = int(episode.max(initial=episodes - 1)) + 1
@@ -83,6 +91,7 @@ class Records:
         return replace(
             cls.of(aligned[0]),
             **arrays,
+            features=features,
             origins=tuple(origin for part in parts for origin in part.origins),
             skipped=added(*(part.skipped for part in parts)),
             reading_warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.reading_warnings)),
@@ -104,7 +113,7 @@ class Records:
 
     def next_state_in(self, states: Labels) -> Ints:
         """`next_state` as indices into other labels; −1 where unrecorded or not among them."""
-        return _reindexed(self.next_state, self.states, states)
+        return _reindexed(self.next_state, states.find_all(self.states))
 
     def place(self, record: int) -> str:
         """Where a record stands in its source."""
@@ -133,14 +142,16 @@ class Records:
         return replace(self, origins=tuple(origins), **arrays)
 
     def pruned(self) -> Self:
-        """Without the labels that no record uses. A log from an array of counts keeps its shape."""
+        """Without the labels and observations that no record uses. A log from an array of counts keeps its shape."""
         if self.fixed_sizes:
             return self
         S = len(self.states)
         seen = present(self.state, S) | present(self.next_state, S + 1)[:S]
-        states = Labels(self.states.take(np.flatnonzero(seen)))
+        kept = np.flatnonzero(seen)
+        features = None if self.features is None else rows_of(self.features, kept)
+        states = Labels(self.states.take(kept) if features is None else features.index)
         actions = Labels(self.actions.take(np.flatnonzero(present(self.action, len(self.actions)))))
-        return self._relabelled(states, actions)
+        return replace(self._relabelled(states, np.cumsum(seen) - 1, actions), features=features)
 
     def decisions(self) -> "Records":
         """Each record as a decision on its own, which ends at once. Only an episode that was named holds several."""
@@ -154,14 +165,15 @@ class Records:
             assumed_one_run=False,
         ).pruned()
 
-    def _relabelled(self, states: Labels, actions: Labels) -> Self:
+    def _relabelled(self, states: Labels, moved: Ints, actions: Labels) -> Self:
+        """With other labels. `moved` is each present state's index among the new ones."""
         return replace(
             self,
             states=states,
             actions=actions,
-            state=_reindexed(self.state, self.states, states),
-            action=_reindexed(self.action, self.actions, actions),
-            next_state=self.next_state_in(states),
+            state=_reindexed(self.state, moved),
+            action=_reindexed(self.action, actions.find_all(self.actions)),
+            next_state=_reindexed(self.next_state, moved),
         )
 
 
@@ -170,6 +182,6 @@ def added(*skipped: Mapping[str, int]) -> dict[str, int]:
     return dict(sum(map(Counter, skipped), Counter[str]()))
 
 
-def _reindexed(indices: Ints, old: Labels, new: Labels) -> Ints:
-    """The same labels as indices into other ones. −1 stays −1."""
-    return np.append(new.find_all(old), -1).astype(np.int32)[indices]
+def _reindexed(indices: Ints, moved: Ints) -> Ints:
+    """Where each index has moved. −1 stays −1."""
+    return np.append(moved, -1).astype(np.int32)[indices]

@@ -5,14 +5,17 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from pbppl import limits
 from pbppl.arrays import Bools, Floats, Ints
 from pbppl.data.column import Column, Times
-from pbppl.data.labelling import identifiers
+from pbppl.data.features import observations
+from pbppl.data.labelling import identifiers, state_indices
 from pbppl.data.origin import Origin
 from pbppl.data.records import added
 from pbppl.data.sources import Table
@@ -23,18 +26,23 @@ Roles = dict[str, list[Column]]
 
 #: These take the column of their own name unless they are given another. The rest are read only when named.
 _BY_NAME = ("state", "action", "next_state", "reward", "terminated", "truncated", "episode", "time")
-ROLES = (*_BY_NAME, "propensity")
+ROLES = (*_BY_NAME, "propensity", "features")
 #: What Gymnasium, Minari and D4RL call the flags. To miss one would count the steps after an ending.
 _ALSO_CALLED = {"terminated": ("terminations", "terminals"), "truncated": ("truncations", "timeouts")}
 
 
 @dataclass(frozen=True)
 class Request:
-    """The names of each role's columns, none for a role that is off; the values to keep; and how dates are written."""
+    """The names of each role's columns, none for a role that is off; the values to keep; and how dates are written.
+
+    Attributes:
+        measured: Whether the columns of `state` and `next_state` are features. `on` moves them to those roles.
+    """
 
     roles: Mapping[str, Sequence[str]]
     filters: Mapping[str, Sequence[Any]]
     date_format: str | None = None
+    measured: bool = False
 
     @classmethod
     def of(cls, columns: Any, where: Any, date_format: str | None = None) -> "Request":
@@ -51,16 +59,20 @@ class Request:
                     f"Its keys are {', '.join(ROLES)}, and its values are your columns' names."
                 )
             given = [] if names is None else names if isinstance(names, list | tuple) else [names]
-            if not given and role in ("state", "action"):
-                raise LogError(f"columns gives no name for {role}, which every log needs. Name its column.")
-            if len(given) > 1 and role not in ("state", "next_state"):
+            if len(given) > 1 and role not in ("state", "next_state", "features"):
                 raise LogError(f"columns gives {len(given)} names for {role}. Only a state may span several.")
             roles[role] = [str(name) for name in given]
+        measured = bool(roles.get("features"))
+        if measured and roles.get("state"):
+            raise LogError("columns names both `state` and `features`. List all of those columns under one of them.")
+        for role in ("features" if measured else "state", "action"):
+            if roles.get(role) == []:
+                raise LogError(f"columns gives no name for {role}, which every log needs. Name its column.")
         filters = {
             str(name): [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
             for name, values in (where or {}).items()
         }
-        return cls(roles, filters, date_format)
+        return cls(roles, filters, date_format, measured)
 
     @property
     def expected(self) -> list[str]:
@@ -74,14 +86,19 @@ class Request:
 
     @property
     def numeric(self) -> list[str]:
-        """The columns that are read as amounts, and as nothing else."""
+        """The columns that may be read as amounts, and are read as nothing else."""
         uses = Counter([*(name for names in self.roles.values() for name in names), *self.filters])
-        return [name for role in ("reward", "propensity") for name in self.roles.get(role, ()) if uses[name] == 1]
+        roles = ("reward", "propensity", *(("state", "next_state") if self.measured else ()))
+        return [name for role in roles for name in self.roles.get(role, ()) if uses[name] == 1]
 
     def on(self, table: Table) -> "Request":
         """With the header's own names, and only the roles that have any. A role left out takes its namesake."""
         given = dict(self.roles)
-        if "state" in table.roles:  # The source pairs each part of the state with its next value.
+        if self.measured:
+            given["state"] = _feature_names(table, given.pop("features"))
+            if "next_state" not in given:
+                given["next_state"] = _next_names(table, given["state"])
+        elif "state" in table.roles:  # The source pairs each part of the state with its next value.
             pairs = dict(zip(table.roles["state"], table.roles["next_state"], strict=True))
             state = given.setdefault("state", list(pairs))
             given.setdefault("next_state", [pairs.get(table.require(name, "for state"), name) for name in state])
@@ -91,7 +108,8 @@ class Request:
         roles = {role: names for role, names in roles.items() if names}
         if len(roles.get("next_state", roles["state"])) != len(roles["state"]):
             raise LogError(
-                f"state spans {roles['state']} but next_state spans {roles['next_state']}. "
+                f"{'features' if self.measured else 'state'} spans {roles['state']} but next_state spans "
+                f"{roles['next_state']}. "
                 "Give both the same number of columns."
             )
         filters = {table.require(name, "to filter on"): kept for name, kept in self.filters.items()}
@@ -125,6 +143,26 @@ class Request:
         )
 
 
+def _feature_names(table: Table, given: Sequence[str]) -> list[str]:
+    names = [table.require(part, "for features") for name in given for part in table.groups.get(name, [name])]
+    limits.FEATURES.check(len(names), "`features` names", "Name fewer.")
+    if repeated := Labels(names).repeated():
+        raise LogError(f"`features` names the column {repeated[0]!r} twice. Name it once.")
+    return names
+
+
+def _next_names(table: Table, features: Sequence[str]) -> list[str]:
+    """The columns next_<name>, if the table has any."""
+    names = [f"next_{name}" for name in features]
+    if not (found := [name for name in names if set(table.matching(name)) - set(features)]):
+        return []
+    mend = (
+        "Add it. Or list each feature's next column as `next_state`, where one that never changes may stand for "
+        "itself. Or turn `next_state` off in `columns`, to take the episode's next row."
+    )
+    return [table.require(name, f"to go with {found[0]!r}", mend) for name in names]
+
+
 def _namesake(table: Table, role: str, roles: Mapping[str, Sequence[str]]) -> list[str]:
     taken = {name for names in roles.values() for name in names}
     if role == "next_state" and len(roles["state"]) > 1:
@@ -137,6 +175,15 @@ def _namesake(table: Table, role: str, roles: Mapping[str, Sequence[str]]) -> li
     return []
 
 
+class States(NamedTuple):
+    """The states, and each row's index into them for each role. Those of features are its rows' numbers."""
+
+    labels: Labels
+    indices: list[Ints]
+    features: pd.DataFrame | None = None
+    warnings: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """The columns of each role.
@@ -145,6 +192,7 @@ class Rows:
         unfiltered, kept: The rows before filtering and a mask of those kept, if a filter removed any.
         why_empty: Why no row is left, if none is.
         selection_bias: As for `Records`.
+        measured: As for `Request`.
     """
 
     roles: Roles
@@ -155,9 +203,12 @@ class Rows:
     kept: Bools | None = None
     why_empty: str = ""
     selection_bias: str | None = None
+    measured: bool = False
 
     @classmethod
     def of(cls, table: Table, request: Request) -> "Rows":
+        if request.measured:
+            table.features = len(request.roles["state"]) + len(request.roles.get("next_state", ()))
         read = table.read(request.names, request.numeric)
         roles = {role: [read[name] for name in names] for role, names in request.roles.items()}
         empty = empty_rows(list(read.values()))
@@ -177,6 +228,7 @@ class Rows:
         if not why_empty:
             _refuse_totals(roles)
         rows = cls(_take(roles, kept), skipped, table.warnings, request.date_format, why_empty=why_empty)
+        rows = replace(rows, measured=request.measured)
         return (
             rows if kept.all() else replace(rows, unfiltered=roles, kept=kept, selection_bias=request.selection_bias())
         )
@@ -184,6 +236,17 @@ class Rows:
     @property
     def origin(self) -> Origin:
         return self.roles["action"][0].origin
+
+    def states(self) -> States:
+        """From `state`, and from `next_state` if that is read."""
+        groups = [self.roles[role] for role in ("state", "next_state") if role in self.roles]
+        if not self.measured:
+            for column in groups[0]:
+                column.require_values()
+            return States(*state_indices(*groups))
+        features, warnings = observations(*groups)
+        indices = np.split(np.arange(len(features), dtype=np.int32), len(groups))
+        return States(Labels(features.index), list(indices), features, warnings)
 
     def flags(self, role: str) -> Bools:
         return self.roles[role][0].flags() if role in self.roles else np.zeros(len(self.origin.numbers), dtype=bool)

@@ -106,7 +106,8 @@ def _sorted_by(log: Log, episode: Ints) -> str | None:
         keys["return"] = sum_by(episode, log.reward, 0).round(9)
     last = len(episode) - 1 - np.unique(episode[::-1], return_index=True)[1]
     keys["how they ended"] = 1.0 * log.terminated[last]
-    keys["their last state"] = 1.0 * log.next_state[last]
+    if log.features is None:
+        keys["their last state"] = 1.0 * log.next_state[last]
     for name, key in keys.items():
         ties = np.unique(key, return_counts=True)[1]
         surprise = gammaln(len(key) + 1) - gammaln(ties + 1).sum()

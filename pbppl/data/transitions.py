@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pbppl.arrays import Ints
+from pbppl.arrays import Bools, Ints
 from pbppl.data.column import Times
-from pbppl.data.labelling import by_appearance, label_indices, state_indices
-from pbppl.data.records import Records
+from pbppl.data.features import equal_rows
+from pbppl.data.labelling import by_appearance, label_indices
+from pbppl.data.records import UNRECORDED, Records
 from pbppl.data.rows import Rows, empty_rows
 from pbppl.errors import LogError
 
@@ -21,14 +22,10 @@ _YEAR = 1900
 def from_transitions(rows: Rows) -> Records:
     """Without `episode`, one begins after a terminated or truncated row, and wherever the states don't link up."""
     roles = rows.roles
-    for column in (*roles["state"], *roles["action"]):
-        column.require_values()
+    states, (state, next_state), features, warnings = rows.states()
+    roles["action"][0].require_values()
     terminated = rows.flags("terminated")
-    # Only a terminated step may leave its next state out, and then all of it.
-    excused = terminated & empty_rows(roles["next_state"])
-    for column in roles["next_state"]:
-        column.refuse(column.is_empty() & ~excused, "a label")
-    states, (state, next_state) = state_indices(roles["state"], roles["next_state"])
+    unrecorded = _unrecorded(rows, terminated)
     actions, (action,) = label_indices(*roles["action"])
     episode, names = rows.episodes()
     times = rows.times()
@@ -37,19 +34,20 @@ def from_transitions(rows: Rows) -> Records:
         actions=actions,
         state=state,
         action=action,
-        next_state=next_state,
+        next_state=np.where(unrecorded, UNRECORDED, next_state) if rows.measured else next_state,
         reward=roles["reward"][0].numbers() if "reward" in roles else None,
         terminated=terminated,
         episode=episode,
         count=None,
         origins=(rows.origin,),
         skipped=rows.skipped,
-        reading_warnings=rows.warnings + (times.warnings if times else ()),
+        reading_warnings=rows.warnings + warnings + (times.warnings if times else ()),
         state_columns=tuple(column.name for column in roles["state"]),
         action_column=roles["action"][0].name,
         propensity=rows.propensities(needed=True),
         named_episodes="episode" in roles,
         selection_bias=rows.selection_bias,
+        features=features,
     )
     over = terminated | rows.flags("truncated")
     if times:
@@ -58,10 +56,41 @@ def from_transitions(rows: Rows) -> Records:
             order = order[np.argsort(times.values[order], kind="stable")]
         records = replace(records.take(order), episode=by_appearance(episode[order])[0])
         over = over[order]
+    records = _sharing_observations(records, over)
     if "episode" in roles:
         return records
     begins = over[:-1] | (records.state[1:] != records.next_state[:-1])
     return replace(records, episode=np.cumsum(np.append(False, begins), dtype=np.int32))
+
+
+def _unrecorded(rows: Rows, terminated: Bools) -> Bools:
+    """Only a terminated step may leave its next state out, and then all of it."""
+    columns = rows.roles["next_state"]
+    empty = empty_rows(columns)
+    if not rows.measured:
+        for column in columns:
+            column.refuse(column.is_empty() & ~(terminated & empty), "a label")
+    elif not empty_rows(rows.roles["state"]).any():  # Otherwise, it is usual for an observation to be all missing.
+        doubt = (
+            "a step that is not terminated needs some next value. Remove that row, or turn `next_state` off in "
+            "`columns`, to take the episode's next row"
+        )
+        columns[0].refuse(empty & ~terminated, doubt=doubt)
+    return terminated & empty
+
+
+def _sharing_observations(records: Records, over: Bools) -> Records:
+    """Where a step's next features are those of the episode's next step, they are one observation."""
+    if records.features is None or records.episode is None:
+        return records
+    order = np.argsort(records.episode, kind="stable")
+    goes_on = (np.diff(records.episode[order]) == 0) & ~over[order[:-1]]
+    step = order[:-1][goes_on]
+    following = records.state[order[1:][goes_on]]
+    same = equal_rows(records.features, records.next_state[step], following)
+    next_state = records.next_state.copy()
+    next_state[step[same]] = following[same]
+    return replace(records, next_state=next_state).pruned()
 
 
 def time_order(episode: Ints, names: NDArray[Any], times: Times, place: Callable[[int], str]) -> tuple[Ints, bool]:

@@ -185,7 +185,8 @@ class DelimitedTable(Table):
 
 def _plain_numbers(cells: pa.Array) -> pa.Array | None:
     with suppress(pa.ArrowInvalid):
-        if pc.all(pc.is_finite(numbers := cells.cast(pa.float64()))).as_py():
+        numbers = pc.if_else(pc.equal(cells, ""), None, cells).cast(pa.float64())
+        if pc.all(pc.is_finite(numbers), min_count=0).as_py():
             return numbers
     return None
 

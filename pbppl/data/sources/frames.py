@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pandas as pd
 import pyarrow as pa
@@ -81,7 +82,7 @@ def _built(arrays: Iterable[pa.Array], field: pa.Field, origin: Origin) -> Colum
     builder = Builder(field.type, len(origin.numbers))
     for cells in arrays:
         builder.add(cells)
-    return builder.column(field.name, origin)
+    return replace(builder.column(field.name, origin), categorical=pa.types.is_dictionary(field.type))
 
 
 @contextmanager

@@ -55,6 +55,7 @@ class JsonTable(Table):
         return LogError(f"{self.name}, {place}: {what}. Write one JSON object on each line.")
 
     def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
+        self.check_length(len(self.origin.numbers))
         columns = {}
         for name in names:
             cells = self.cells[name] + [None] * (len(self.origin.numbers) - len(self.cells[name]))

@@ -2,19 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pbppl import limits
 from pbppl.data.column import Column, objects
 from pbppl.data.origin import Origin
 from pbppl.data.sources.table import Table
 from pbppl.errors import LogError, MissingExtra
 
-#: An observation of more numbers than this is an image or a sensor reading.
-_MOST_PARTS = 64
+#: The spaces whose values are categories.
+_DISCRETE = ("Discrete", "MultiDiscrete", "MultiBinary")
 
 
 def minari_folder(path: Path) -> Any:
@@ -39,15 +41,16 @@ class MinariTable(Table):
         super().__init__(f"the Minari dataset {dataset.id}", ())
         self.check_length(int(dataset.total_steps))
         self.runs: dict[str, list[NDArray[Any]]] = defaultdict(list)
+        self.categorical: set[str] = set()
         names: list[str] = []
         for number, episode in enumerate(dataset.iterate_episodes()):
             steps = len(episode.rewards)
-            parts = dict(self._parts(episode.observations, "state"))
+            parts = dict(self._parts(episode.observations, dataset.observation_space, "state"))
             if any(len(part) != steps + 1 for part in parts.values()):
                 raise LogError(
                     f"{self.name}, episode {episode.id}: {steps} steps need {steps + 1} observations. Record the last."
                 )
-            actions = [part for _, part in self._parts(episode.actions, "action")]
+            actions = [part for _, part in self._parts(episode.actions, dataset.action_space, "action")]
             columns = {name: part[:-1] for name, part in parts.items()}
             columns |= {f"next_{name}": part[1:] for name, part in parts.items()}
             columns |= {
@@ -64,23 +67,26 @@ class MinariTable(Table):
             raise LogError(f"The log is empty: {self.name} has no episodes. Give at least one.")
         self.header = list(self.runs)
         self.roles = {"state": names, "next_state": [f"next_{name}" for name in names]}
+        self.groups.setdefault("observations", names)
 
-    def _parts(self, value: Any, name: str) -> Iterator[tuple[str, NDArray[Any]]]:
+    def _parts(self, value: Any, space: Any, name: str) -> Iterator[tuple[str, NDArray[Any]]]:
         if isinstance(value, Mapping):
             for part in sorted(value):
-                yield from self._parts(value[part], part if name == "state" else f"{name}.{part}")
+                yield from self._parts(value[part], space[part], part if name == "state" else f"{name}.{part}")
         elif isinstance(value, tuple):
             for i, part in enumerate(value):
-                yield from self._parts(part, f"{name}_{i}")
+                yield from self._parts(part, space[i], f"{name}_{i}")
         else:
             flat = np.asarray(value).reshape(len(value), -1)
-            if flat.shape[1] > _MOST_PARTS:
-                raise LogError(
-                    f"{self.name} has {flat.shape[1]:,} numbers in each {name}. States and actions must recur. "
-                    "Bin them into a few labels, and use Log.from_arrays."
-                )
-            yield from ((name if flat.shape[1] == 1 else f"{name}_{i}", part) for i, part in enumerate(flat.T))
+            width = flat.shape[1]
+            limits.FEATURES.check(width, f"Each {name} of {self.name} makes", "Sum it up in a few, in a data frame.")
+            self.groups[name] = [name] if width == 1 else [f"{name}_{i}" for i in range(width)]
+            if type(space).__name__ in _DISCRETE:
+                self.categorical.update(self.groups[name])
+            yield from zip(self.groups[name], flat.T, strict=True)
 
     def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
         origin = Origin(self.name, "step", range(sum(map(len, self.runs["reward"]))))
-        return {name: Column.of(np.concatenate(self.runs[name]), name, origin) for name in names}
+        self.check_length(len(origin.numbers))
+        columns = {name: Column.of(np.concatenate(self.runs[name]), name, origin) for name in names}
+        return {name: replace(column, categorical=name in self.categorical) for name, column in columns.items()}

@@ -20,6 +20,8 @@ class Table(ABC):
 
     Attributes:
         roles: The columns that play each role, if the source itself says.
+        groups: Names that stand for several columns of features.
+        features: How many of the columns to be read are features, which lowers the limit on rows.
         skipped: How many rows were passed over, by reason.
         warnings: What had to be assumed, each with its mend.
     """
@@ -28,6 +30,8 @@ class Table(ABC):
         self.name = name
         self.header = [str(column) for column in header]
         self.roles: Mapping[str, Sequence[str]] = {}
+        self.groups: dict[str, list[str]] = {}
+        self.features = 0
         self.skipped: dict[str, int] = {}
         self.warnings: tuple[str, ...] = ()
 
@@ -36,7 +40,9 @@ class Table(ABC):
         """These columns, each named once in the header. Of the `numeric` ones, the spelling does not matter."""
 
     def check_length(self, rows: int) -> None:
-        limits.TRANSITIONS.check(rows, f"{self.name} has at least", limits.AS_COUNTS)
+        fewer = "Read fewer rows or features."
+        limits.FEATURE_CELLS.check(rows * self.features, f"The features of {self.name} have", fewer)
+        limits.TRANSITIONS.check(rows, f"{self.name} has at least", fewer if self.features else limits.AS_COUNTS)
 
     def matching(self, name: str) -> list[str]:
         """The header names equal to `name`, or failing that, equal but for case and separators."""
