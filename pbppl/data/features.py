@@ -1,7 +1,8 @@
 """Features: a data frame with one row an observation, whose columns are numbers or categories."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,10 @@ from pbppl.data.sources import open_table
 from pbppl.errors import LogError
 from pbppl.labels import Label, Labels, key, listing, plain
 
-#: How programs write a missing number. A dash or "none" may mean 0.
-_NO_NUMBER = r"(?i)^\s*(na|#?n/a|nan|null|<na>|\\n)\s*$"
+#: How programs write a missing number or flag. A dash or "none" may mean 0.
+_MARKER = r"(?i)^\s*(na|#?n/a|nan|null|<na>|\\n)\s*$"
 _DATE = r"^\s*(\d{4}([-/.]\d\d?){2}|(\d\d?[-/.]){2}(\d{4}|\d\d))($|[ T])"
-_FLAGS = {"true": True, "false": False}
+_FLAGS: dict[Hashable, Label] = {"true": True, "false": False}
 #: More categories than this, none of which recurs, are names.
 _FEW = 20
 
@@ -40,20 +41,20 @@ def read_features(source: Any, like: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, index=source.index if isinstance(source, pd.DataFrame) else None)
 
 
-def observations(*groups: Sequence[Column]) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """The rows of each group of columns, one group below another, under the first's names; and what was assumed."""
+def observations(names: Sequence[str], *groups: Sequence[Column]) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """The rows of each group of columns, one group below another, under these names; and what was assumed."""
     features: dict[str, Any] = {}
     warnings: list[str] = []
-    for columns in zip(*groups, strict=True):
+    for name, *columns in zip(names, *groups, strict=True):
         for column in columns:
             _refuse_structure(column)
         first = columns[0]
         if _are_numbers(columns):
-            features[first.name] = np.concatenate([_numbers(column) for column in columns])
+            features[name] = np.concatenate([_numbers(column) for column in columns])
             continue
         mend = "If it is an id, leave it out, or name it as `episode`. If it is an amount, remove its units."
         limits.CATEGORIES.check(max(len(column.held) for column in columns), f"{first.title}, has", mend)
-        features[first.name] = _categories(columns, Labels())
+        features[name] = _categories(columns, Labels())
         warnings += _doubts(first)
     return pd.DataFrame(features), tuple(warnings)
 
@@ -132,7 +133,9 @@ def _without_markers(column: Column) -> Column:
     """With NA and the like as empty cells."""
     if column.values.dtype != object:
         return column
-    return replace(column, values=np.where(matching(arrow_text(column.values), _NO_NUMBER), None, column.values))
+    values = column.values.copy()
+    values[matching(arrow_text(values), _MARKER)] = None
+    return replace(column, values=values)
 
 
 def _numbers(column: Column) -> Floats:
@@ -141,7 +144,7 @@ def _numbers(column: Column) -> Floats:
 
 
 def _are_numbers(columns: Sequence[Column]) -> bool:
-    """They are if most rows or most different values are. Text that only holds digits is text where there are types."""
+    """They are if most rows or most different values are. Where there are types, whole numbers as text are codes."""
     if any(column.categorical or column.values.dtype == bool for column in columns):
         return False
     column = next((column for column in columns if not column.is_empty().all()), None)
@@ -150,18 +153,20 @@ def _are_numbers(columns: Sequence[Column]) -> bool:
     column = _without_markers(column)
     numeric = column.spells_numbers()
     if numeric.all():
-        return not (column.typed and len(numeric) and all(isinstance(value, str) for value in column.distinct))
+        codes = (isinstance(value, str) and value.strip().isdigit() for value in column.distinct)
+        return not (column.typed and len(numeric) and all(codes))
     return bool(numeric.mean() > 0.5 or column.by_row(numeric, False).sum() > (~column.is_empty()).sum() / 2)
 
 
 def _categories(columns: Sequence[Column], known: Labels) -> pd.Categorical:
     """A value is a `known` category that it prints as, or failing that, one that it spells in another way."""
-    values = [plain(value) for column in columns for value in column.distinct]
-    if not known and all(match_key(value) in _FLAGS for value in values):
-        values = [_FLAGS[str(match_key(value))] for value in values]
     spellings = {match_key(label): label for label in known}
-    if known and all(isinstance(label, bool) for label in known):
+    unmarked = [_without_markers(column) for column in columns]
+    words = {match_key(value) for value in known or chain(*(column.distinct for column in unmarked))}
+    if words and words <= _FLAGS.keys():
+        columns = unmarked
         spellings = {**_FLAGS, "1": True, "0": False}
+    values = [plain(value) for column in columns for value in column.distinct]
     printed = {key(label): label for label in known}
     values = [printed.get(key(value), spellings.get(match_key(value), value)) for value in values]
     labels = Labels([*known, *(label for label in Labels.ordered(values) if key(label) not in printed)])

@@ -71,7 +71,7 @@ def read_log(
             f"The propensities are not used, since they are not the actions' chances among the rows that a filter on "
             f"{chosen[0]!r} keeps. To use them, drop that filter.",
         )
-    if "next_state" in request.roles and isinstance(table, PartitionedTable) and not request.measured:
+    if "next_state" in request.roles and isinstance(table, PartitionedTable) and not request.features:
         warnings += (NO_PROPENSITIES,) if "propensity" in request.roles else ()
         return replace(Log.of(_reduced(table, request)), reading_warnings=warnings)
     rows = Rows.of(table, request)

@@ -36,13 +36,13 @@ class Request:
     """The names of each role's columns, none for a role that is off; the values to keep; and how dates are written.
 
     Attributes:
-        measured: Whether the columns of `state` and `next_state` are features. `on` moves them to those roles.
+        features: The features' names as they were asked for, if any. `on` makes their columns those of `state`.
     """
 
     roles: Mapping[str, Sequence[str]]
     filters: Mapping[str, Sequence[Any]]
     date_format: str | None = None
-    measured: bool = False
+    features: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, columns: Any, where: Any, date_format: str | None = None) -> "Request":
@@ -62,17 +62,17 @@ class Request:
             if len(given) > 1 and role not in ("state", "next_state", "features"):
                 raise LogError(f"columns gives {len(given)} names for {role}. Only a state may span several.")
             roles[role] = [str(name) for name in given]
-        measured = bool(roles.get("features"))
-        if measured and roles.get("state"):
+        features = tuple(roles.get("features", ()))
+        if features and roles.get("state"):
             raise LogError("columns names both `state` and `features`. List all of those columns under one of them.")
-        for role in ("features" if measured else "state", "action"):
+        for role in ("features" if features else "state", "action"):
             if roles.get(role) == []:
                 raise LogError(f"columns gives no name for {role}, which every log needs. Name its column.")
         filters = {
             str(name): [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
             for name, values in (where or {}).items()
         }
-        return cls(roles, filters, date_format, measured)
+        return cls(roles, filters, date_format, features)
 
     @property
     def expected(self) -> list[str]:
@@ -88,16 +88,17 @@ class Request:
     def numeric(self) -> list[str]:
         """The columns that may be read as amounts, and are read as nothing else."""
         uses = Counter([*(name for names in self.roles.values() for name in names), *self.filters])
-        roles = ("reward", "propensity", *(("state", "next_state") if self.measured else ()))
+        roles = ("reward", "propensity", *(("state", "next_state") if self.features else ()))
         return [name for role in roles for name in self.roles.get(role, ()) if uses[name] == 1]
 
     def on(self, table: Table) -> "Request":
         """With the header's own names, and only the roles that have any. A role left out takes its namesake."""
         given = dict(self.roles)
-        if self.measured:
-            given["state"] = _feature_names(table, given.pop("features"))
+        features = tuple(part for name in given.pop("features", ()) for part in table.groups.get(name, [name]))
+        if features:
+            given["state"] = _feature_columns(table, features)
             if "next_state" not in given:
-                given["next_state"] = _next_names(table, given["state"])
+                given["next_state"] = _next_columns(table, given["state"])
         elif "state" in table.roles:  # The source pairs each part of the state with its next value.
             pairs = dict(zip(table.roles["state"], table.roles["next_state"], strict=True))
             state = given.setdefault("state", list(pairs))
@@ -108,12 +109,12 @@ class Request:
         roles = {role: names for role, names in roles.items() if names}
         if len(roles.get("next_state", roles["state"])) != len(roles["state"]):
             raise LogError(
-                f"{'features' if self.measured else 'state'} spans {roles['state']} but next_state spans "
+                f"{'features' if features else 'state'} spans {roles['state']} but next_state spans "
                 f"{roles['next_state']}. "
                 "Give both the same number of columns."
             )
         filters = {table.require(name, "to filter on"): kept for name, kept in self.filters.items()}
-        return replace(self, roles=roles, filters=filters)
+        return replace(self, roles=roles, filters=filters, features=features)
 
     def without(self, *roles: str) -> "Request":
         return replace(self, roles={role: names for role, names in self.roles.items() if role not in roles})
@@ -143,15 +144,15 @@ class Request:
         )
 
 
-def _feature_names(table: Table, given: Sequence[str]) -> list[str]:
-    names = [table.require(part, "for features") for name in given for part in table.groups.get(name, [name])]
+def _feature_columns(table: Table, features: Sequence[str]) -> list[str]:
+    names = [table.require(name, "for features") for name in features]
     limits.FEATURES.check(len(names), "`features` names", "Name fewer.")
     if repeated := Labels(names).repeated():
         raise LogError(f"`features` names the column {repeated[0]!r} twice. Name it once.")
     return names
 
 
-def _next_names(table: Table, features: Sequence[str]) -> list[str]:
+def _next_columns(table: Table, features: Sequence[str]) -> list[str]:
     """The columns next_<name>, if the table has any."""
     names = [f"next_{name}" for name in features]
     if not (found := [name for name in names if set(table.matching(name)) - set(features)]):
@@ -192,7 +193,7 @@ class Rows:
         unfiltered, kept: The rows before filtering and a mask of those kept, if a filter removed any.
         why_empty: Why no row is left, if none is.
         selection_bias: As for `Records`.
-        measured: As for `Request`.
+        features: As for `Request`.
     """
 
     roles: Roles
@@ -203,11 +204,11 @@ class Rows:
     kept: Bools | None = None
     why_empty: str = ""
     selection_bias: str | None = None
-    measured: bool = False
+    features: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, table: Table, request: Request) -> "Rows":
-        if request.measured:
+        if request.features:
             table.features = len(request.roles["state"]) + len(request.roles.get("next_state", ()))
         read = table.read(request.names, request.numeric)
         roles = {role: [read[name] for name in names] for role, names in request.roles.items()}
@@ -228,7 +229,7 @@ class Rows:
         if not why_empty:
             _refuse_totals(roles)
         rows = cls(_take(roles, kept), skipped, table.warnings, request.date_format, why_empty=why_empty)
-        rows = replace(rows, measured=request.measured)
+        rows = replace(rows, features=request.features)
         return (
             rows if kept.all() else replace(rows, unfiltered=roles, kept=kept, selection_bias=request.selection_bias())
         )
@@ -237,14 +238,18 @@ class Rows:
     def origin(self) -> Origin:
         return self.roles["action"][0].origin
 
+    @property
+    def state_columns(self) -> tuple[str, ...]:
+        return self.features or tuple(column.name for column in self.roles["state"])
+
     def states(self) -> States:
         """From `state`, and from `next_state` if that is read."""
         groups = [self.roles[role] for role in ("state", "next_state") if role in self.roles]
-        if not self.measured:
+        if not self.features:
             for column in groups[0]:
                 column.require_values()
             return States(*state_indices(*groups))
-        features, warnings = observations(*groups)
+        features, warnings = observations(self.features, *groups)
         indices = np.split(np.arange(len(features), dtype=np.int32), len(groups))
         return States(Labels(features.index), list(indices), features, warnings)
 

@@ -34,7 +34,7 @@ def from_transitions(rows: Rows) -> Records:
         actions=actions,
         state=state,
         action=action,
-        next_state=np.where(unrecorded, UNRECORDED, next_state) if rows.measured else next_state,
+        next_state=np.where(unrecorded, UNRECORDED, next_state) if rows.features else next_state,
         reward=roles["reward"][0].numbers() if "reward" in roles else None,
         terminated=terminated,
         episode=episode,
@@ -42,8 +42,8 @@ def from_transitions(rows: Rows) -> Records:
         origins=(rows.origin,),
         skipped=rows.skipped,
         reading_warnings=rows.warnings + warnings + (times.warnings if times else ()),
-        state_columns=tuple(column.name for column in roles["state"]),
         action_column=roles["action"][0].name,
+        state_columns=rows.state_columns,
         propensity=rows.propensities(needed=True),
         named_episodes="episode" in roles,
         selection_bias=rows.selection_bias,
@@ -67,7 +67,7 @@ def _unrecorded(rows: Rows, terminated: Bools) -> Bools:
     """Only a terminated step may leave its next state out, and then all of it."""
     columns = rows.roles["next_state"]
     empty = empty_rows(columns)
-    if not rows.measured:
+    if not rows.features:
         for column in columns:
             column.refuse(column.is_empty() & ~(terminated & empty), "a label")
     elif not empty_rows(rows.roles["state"]).any():  # Otherwise, it is usual for an observation to be all missing.

@@ -78,6 +78,7 @@ def test_the_next_row_gives_the_next_features():
         == "<Log: 3 transitions in 2 episodes, 3 features, 2 actions, with rewards, 2 rows with no next state>"
     )
     assert read_log(VISITS, columns={"state": "smoker"}).features is None
+    assert read_log(VISITS.rename(columns=str.upper), **HOW).digest() == log.digest()
 
 
 @pytest.mark.parametrize(
@@ -124,7 +125,7 @@ def test_a_run_goes_on_where_the_features_link_up():
         (["1.234,5", "(2)", "3 €"], ";", [1234.5, -2, 3]),
         (["12%", "", "50.5%"], ",", [0.12, None, 0.505]),
         (["", ""], ",", [None, None]),
-        (["TRUE", "false", ""], ",", [True, False, None]),
+        (["TRUE", "false", "", "NA"], ",", [True, False, None, None]),
         (["NA", "EU", "7"], ",", ["NA", "EU", "7"]),
     ],
 )
@@ -140,6 +141,7 @@ def test_types_say_what_is_a_category():
         log = read_log(source, columns={"features": "x"})
         assert (log.features.x.cat.categories.tolist(), log.warnings) == ([4, 30], [])
     assert "numbers as text" in feature(["1", "2"]).warnings[0]
+    assert feature(["1.5", "2"]).features.x.tolist() == [1.5, 2]
     assert "as an id does" in feature([f"c{i}" for i in range(30)]).warnings[0]
     assert "differ only in case" in feature(["Male", "male"]).warnings[0]
 
