@@ -34,6 +34,10 @@ class OptionError(InputError):
     """An option has a value, or is in a combination, that makes no sense."""
 
 
+class WrongSpace(InputError, AttributeError):
+    """A member of a fit is for a table of states and the fit is on measurements, or the other way round."""
+
+
 class LimitError(InputError):
     """The problem is too large for the memory that pbppl allows itself."""
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pbppl import checks
+from pbppl.api import measured
 from pbppl.data import Log
 from pbppl.errors import PolicyError
 from pbppl.evaluation.estimates import Estimate, Improvement
@@ -16,7 +17,7 @@ from pbppl.guarantees.certifier import Certifier
 from pbppl.guarantees.checks import check_log
 from pbppl.guarantees.weighting import weighting_warnings
 from pbppl.labels import Labels, plain, plural
-from pbppl.options import check_delta
+from pbppl.options import Options, check_delta
 from pbppl.problem import pair_probabilities
 from pbppl.problem.endings import as_task_sees
 from pbppl.problem.layout import rewards_only
@@ -67,6 +68,10 @@ def certify(
     """
     delta = check_delta(delta)
     seed = checks.count(seed, "seed", least=0)
+    if measured.has_features(log):
+        options = Options(baseline=baseline, logger=logger, delta=delta, split=split, seed=seed)
+        guarantee, value, gain = measured.certify(log, task, policy, options)
+        return Certificate(**vars(guarantee), value=value, improvement=gain)
     labelled = by_label(policy)
     shape = _array_shape(labelled, task)
     study = Study.of(log, _with_policy_labels(task, log, labelled), split=split, seed=seed, shape=shape, logger=logger)

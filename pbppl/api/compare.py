@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from pbppl.api import measured
 from pbppl.api.select import study_for
 from pbppl.data import Log
 from pbppl.errors import InputError, OptionError, PriorError
@@ -39,8 +40,8 @@ def compare(
     """Fit each prior, and none, to one log, and rank them.
 
     All share one task and one split. Each verdict and guarantee is at δ divided by the number of entries, so the
-    winner's hold at δ. Evidence ranks them, unless one is on `Q`: then cross-validated value does.
-    A prior that fails is reported in the table, and the others go on.
+    winner's hold at δ. Evidence ranks them, unless one is on `Q` or the log has features: then cross-validated
+    value does. A prior that fails is reported in the table, and the others go on.
 
     Args:
         priors: NumPyro models by name.
@@ -56,6 +57,8 @@ def compare(
     settings = _checked(priors, options)
     check_executor(executor)
     errors: dict[str, str] = {}
+    space: Any = (measured.study_for, measured.entry) if measured.has_features(log) else (study_for, _entry)
+    study_of, entry = space
 
     def each(jobs: Mapping[str, Callable[[], Any]], on: Executor | None) -> dict[str, Any]:
         results = {}
@@ -71,19 +74,19 @@ def compare(
     def admitted(name: str) -> Prior | None:
         model = None if (given := priors.get(name)) is None else as_prior(given)
         if model is not None:
-            study_for(log, task, [model], replace(settings, holdout=0.0, safe=False))
+            study_of(log, task, [model], replace(settings, holdout=0.0, safe=False))
         return model
 
     models = each({name: partial(admitted, name) for name in (NO_PRIOR, *priors)}, None)
-    study = study_for(log, task, [model for model in models.values() if model], settings)
+    study = study_of(log, task, [model for model in models.values() if model], settings)
     # Forcing a sampler is about the priors, and the entry without one stays exact.
     own = {name: settings if model else replace(settings, engine="auto") for name, model in models.items()}
     rivals = max(len({NO_PRIOR, *priors}), 2)
-    entries = each({name: partial(_entry, study, models[name], own[name], rivals) for name in models}, executor)
+    entries = each({name: partial(entry, study, models[name], own[name], rivals) for name in models}, executor)
     fits = {name: fit for name, (fit, _) in entries.items()}
     table = pd.DataFrame.from_dict({name: row for name, (_, row) in entries.items()}, orient="index")
-    rank = "objective"
-    if len({fit._assessment.belief.site for fit in fits.values()}) > 1:
+    rank = "cv_value" if "cv_value" in table else "objective"
+    if rank == "objective" and len({fit._assessment.belief.site for fit in fits.values()}) > 1:
         values = each({name: partial(cross_validated_value, study, models[name], own[name]) for name in fits}, executor)
         table = table.loc[list(values)].assign(cv_value=list(values.values()))
         rank = "cv_value"
@@ -119,11 +122,11 @@ def _checked(priors: Any, options: dict[str, Any]) -> Options:
 def _completed(table: pd.DataFrame, fits: Mapping[str, Fit], errors: Mapping[str, str], bound: str) -> pd.DataFrame:
     """Add the columns that relate each entry to the best, and a row for each failure."""
     objective = table["objective"].to_numpy()
-    best = fits[table.index[0]].policy
+    best = fits[table.index[0]]._decisions
     comparable = "cv_value" not in table and np.isfinite(objective[0])
     table.insert(1, "behind", objective[0] - objective if comparable else np.nan)
     table.insert(2, "weight", softmax(objective) if comparable and bound == "evidence" else np.nan)
-    table["agreement"] = [(fits[name].policy == best)[best >= 0].mean() for name in table.index]
+    table["agreement"] = [(fits[name]._decisions == best)[best >= 0].mean() for name in table.index]
     table = table.reindex([*table.index, *errors]).rename_axis("prior")
     table["error"] = [errors.get(name, "") for name in table.index]
     return table

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
+from pbppl.api import measured
 from pbppl.bounds import Bound
 from pbppl.data import Log
 from pbppl.evaluation.assessment import assess
@@ -44,7 +45,7 @@ def select(
         log: The past decisions.
         task: What is known for certain.
         prior: A NumPyro model with a site `T`, `R`, both, or `Q`, fixed without this log. It takes no argument,
-            or the resolved task.
+            or the resolved task. For measurements it takes `features`, or is one of the ready-made priors.
         bound: ``"evidence"``; ``"paper"`` for Theorem 2 or 3, by the site, of Fard and Pineau (2010); or your
             own `Bound`.
         lam: ``"local"`` gives each pair its own trust λ, ``"global"`` chooses one for all, and a number
@@ -79,6 +80,8 @@ def select(
     options = Options(bound, lam, caution, baseline, delta, holdout, split, engine, draws, k, c, seed, logger, safe)
     check_executor(executor)
     model = None if prior is None else as_prior(prior)
+    if measured.has_features(log):
+        return measured.select(log, task, model, options, executor)
     study = study_for(log, task, [model] if model else [], options)
     learned = learn(study.problem, model, options)
     options.refuse_unused_constant(learned.posterior.belief.site)

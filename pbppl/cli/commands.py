@@ -1,4 +1,4 @@
-"""`pbppl select`, `pbppl certify` and `pbppl report`."""
+"""`pbppl select`, `pbppl certify`, `pbppl act` and `pbppl report`."""
 
 import argparse
 import json
@@ -7,9 +7,10 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from pbppl.api import certify, compare, select
-from pbppl.cli.inputs import load_job, load_options, load_priors
+from pbppl.cli.inputs import load_job, load_options, load_priors, saved_fit
 from pbppl.cli.outputs import Folder, estimate_json, guarantee_json, open_folder, show, write_files
-from pbppl.results import load
+from pbppl.cli.policy_file import as_csv
+from pbppl.results.comparison import opened
 from pbppl.results.formatting import estimate_lines, guarantee_text
 from pbppl.results.summary import laid_out
 
@@ -48,8 +49,15 @@ def run_certify(arguments: argparse.Namespace) -> None:
     print(laid_out([*lines, *(("Warning", warning) for warning in guarantee.warnings)]))
 
 
+def run_act(arguments: argparse.Namespace) -> None:
+    step = int(arguments.step) if arguments.step.isdecimal() else arguments.step
+    with redirect_stdout(sys.stderr):
+        actions = saved_fit(arguments.saved, arguments.prior).act(arguments.rows, step, details=True)
+    print(as_csv(actions), end="")
+
+
 def run_report(arguments: argparse.Namespace) -> None:
-    result = load(arguments.saved)
+    result = opened(arguments.saved)
     folder = Folder(arguments.out or str(Path(arguments.saved).parent), ["report.html"])
     folder.write({"report.html": result._page()})
     print(folder.path / "report.html")

@@ -16,8 +16,9 @@ from pbppl.cli.policy_file import read_policy
 from pbppl.cli.task_file import read_task
 from pbppl.data import Log, read_log
 from pbppl.data.rows import Request
-from pbppl.errors import InputError, OptionError, PriorError, TaskError
+from pbppl.errors import InputError, OptionError, PolicyError, PriorError, TaskError
 from pbppl.labels import listing
+from pbppl.results import Comparison, Fit, load
 from pbppl.task import Task
 
 
@@ -41,7 +42,13 @@ class Job:
             date_format=self.date_format,
         )
 
+    @property
+    def has_features(self) -> bool:
+        return bool(self.columns.get("features"))
+
     def policy(self, path: str) -> Any:
+        if self.has_features:
+            return _python_object(path, "The policy", PolicyError) if _is_python(path) else saved_fit(path, [])
         return read_policy(path, Request.of(self.columns, None).roles.get("state", ()), self.task.horizon)
 
 
@@ -76,13 +83,19 @@ def load_priors(arguments: argparse.Namespace, job: Job) -> dict[str, Callable[.
         raise OptionError(
             "--strength and --prior-where apply to a prior that is a log. Give --prior LOG, or drop them."
         )
-    strength = 10.0 if arguments.strength is None else arguments.strength
+    strength = 10.0 if arguments.strength is None and not job.has_features else arguments.strength
     return {
         spec: priors.from_log(job.read(spec, arguments.prior_where, "--prior-where"), strength)
         if spec in logs
         else _python_object(spec, "--prior", PriorError)
         for spec in arguments.prior
     }
+
+
+def saved_fit(path: str, specs: list[str]) -> Fit:
+    """With the priors' functions that it needs. Of a comparison, the winner."""
+    result = load(path, prior=[_python_object(spec, "--prior", PriorError) for spec in specs])
+    return result[result.best] if isinstance(result, Comparison) else result
 
 
 def load_options(arguments: argparse.Namespace, job: Job, function: Callable[..., Any]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from pbppl.labels import Label, text
 from pbppl.problem.policies import by_label
 from pbppl.results import Comparison, Fit
 from pbppl.results.changes import count_changes
+from pbppl.results.measured_fit import MeasuredFit
 from pbppl.results.storage.container import write_atomically
 
 #: Holds a digest of each file that pbppl wrote to a folder, so that it replaces only those.
@@ -30,7 +31,7 @@ def as_json(fit: Fit) -> dict[str, Any]:
         "improvement": estimate_json(fit.improvement),
         "value": estimate_json(fit.value) | {"posterior": estimate_json(fit.evaluate())},
         "guarantee": guarantee_json(fit.guarantee),
-        "policy": _json_policy(by_label(fit)),
+        "policy": _json_rules(fit) if isinstance(fit, MeasuredFit) else _json_policy(by_label(fit)),
         "safe": _safe_json(fit._assessment),
         "lam": fit.lam,
         "engine": fit.engine,
@@ -57,6 +58,17 @@ def estimate_json(estimate: Estimate | Improvement | None) -> Any:
     if "posterior" in fields:
         fields["posterior"] = estimate_json(fields["posterior"])
     return fields | {"interval": [_finite(end) for end in estimate.interval]}
+
+
+def _json_rules(fit: MeasuredFit) -> dict[str, Any]:
+    """Measurements have no list of states, so this sums the policy up."""
+    rules = fit.rules()
+    return {
+        "relevance": fit.relevance.to_dict(),
+        "rules": [rule | {"action": _json_label(rule["action"])} for rule in rules.table().to_dict("records")],
+        "agreement": rules.agreement,
+        "improvement": estimate_json(rules.improvement),
+    }
 
 
 def _json_policy(policy: Any) -> Any:

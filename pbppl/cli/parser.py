@@ -52,6 +52,15 @@ def build_parser() -> argparse.ArgumentParser:
     _guarantee_flags(command.add_argument_group("the guarantee", argument_default=argparse.SUPPRESS).add_argument)
     command.add_argument("--json", action="store_true", help="print one JSON object in place of the summary")
 
+    command = parsers.add_parser("act", help="print a saved fit's action for each row, as CSV", allow_abbrev=False)
+    command.set_defaults(run=commands.run_act)
+    command.add_argument("saved", metavar="SAVED", help="a file from .save, or the fit.nc of --out")
+    command.add_argument("rows", metavar="ROWS", help="today's rows, in any form that a log may have")
+    command.add_argument("--step", default="0", help="with a horizon, the decisions so far: a number or a column")
+    command.add_argument(
+        "--prior", action="append", default=[], metavar="SPEC", help="file.py:function, if the fit asks for its prior"
+    )
+
     command = parsers.add_parser("report", help="write the report of a saved result", allow_abbrev=False)
     command.set_defaults(run=commands.run_report)
     command.add_argument("saved", metavar="SAVED", help="a file from .save, or the fit.nc of --out")

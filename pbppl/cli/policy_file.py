@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import pandas as pd
+
 from pbppl.cli.array_files import axis_columns
 from pbppl.data.labelling import labels_like
 from pbppl.data.rows import filled_columns
@@ -15,14 +17,20 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
 def policy_csv(fit: Fit) -> bytes:
-    """The policy table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return as_csv(fit.policy_table()).encode()
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def cell(label: Label) -> str:
         return "'" * (isinstance(label, str) and label.startswith(_FORMULA_STARTS)) + text(label)
 
-    table = fit.policy_table()
-    table[["state", "action"]] = table[["state", "action"]].map(cell)
-    return table.to_csv(index=False).encode()
+    columns = [
+        column if pd.api.types.is_numeric_dtype(column) else column.astype(object).map(cell, na_action="ignore")
+        for _, column in table.items()
+    ]
+    return pd.concat(columns, axis=1).rename(columns=cell).to_csv(index=False, lineterminator="\n")
 
 
 def read_policy(path: str, state_columns: Sequence[str], horizon: int | None) -> Any:

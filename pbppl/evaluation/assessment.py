@@ -144,12 +144,11 @@ class Assessment:
             "safe": self.options.safe or None,
             "logger": self.study.logger and "given",
         }
-        versions = ", ".join(f"{name} {version(name)}" for name in ("pbppl", "numpy", "scipy", "jax", "numpyro"))
         return {
             "Log": ", ".join(dict.fromkeys(origin.name for origin in self.study.source.origins)),
             "SHA-256 of its transitions": self.study.source.digest(),
             "Options": ", ".join(f"{name}={value!r}" for name, value in used.items() if value is not None),
-            "Versions": f"{versions}, Python {platform.python_version()}",
+            "Versions": versions(),
         }
 
     @cached_property
@@ -307,6 +306,11 @@ class Assessment:
         visited = self.problem.pooled_visits > 0
         trust = self.belief.trust[visited if visited.any() else slice(None)]
         return float(np.clip(trust.mean(), trust.min(), trust.max()))
+
+
+def versions() -> str:
+    packages = ", ".join(f"{name} {version(name)}" for name in ("pbppl", "numpy", "scipy", "jax", "numpyro"))
+    return f"{packages}, Python {platform.python_version()}"
 
 
 def assess(

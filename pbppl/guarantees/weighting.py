@@ -15,7 +15,7 @@ from pbppl.problem.study import Study
 #: At least this share of the decisions, and this many, only plan the bet on the rest.
 PILOT = (0.03, 10)
 #: What the guesses at the rewards may cost one return, in ranges of the reward. One is chosen from earlier decisions.
-_ALLOWANCES = (0.0, 1.0, 4.0, 16.0, 64.0, 1024.0)
+ALLOWANCES = (0.0, 1.0, 4.0, 16.0, 64.0, 1024.0)
 #: The most earlier decisions on which that choice is tried.
 _TRIED = 5000
 
@@ -161,20 +161,20 @@ class Weighting:
 
         def candidate(allowance: float) -> tuple[_Estimator, float, Aim]:
             allowances = np.full(len(seen), allowance)
-            estimator = _estimator(change, offset, reference, means, allowances, declared.reward_range)
+            estimator = estimator_for(change, offset, reference, means, allowances, declared.reward_range)
             # Only the later decisions may tell that a state exists, so it must not lower the floor.
             floor = float(estimator.floor[seen].min(initial=least))
             allowances *= estimator.floor >= floor
-            estimator = _estimator(change, offset, reference, means, allowances, declared.reward_range)
+            estimator = estimator_for(change, offset, reference, means, allowances, declared.reward_range)
             returns = np.append(estimator.returns(tried), floor)
             mean = float(returns[:-1].mean()) if len(tried.state) else 0.0
             se = np.sqrt(np.mean((returns - mean) ** 2) / count) + 1e-9 * declared.width
             return estimator, floor, Aim(count, mean, float(se), max(mean - floor, declared.width / 100))
 
-        return min(map(candidate, _ALLOWANCES), key=lambda each: each[2].se + 2 * each[2].span / count)
+        return min(map(candidate, ALLOWANCES), key=lambda each: each[2].se + 2 * each[2].span / count)
 
 
-def _estimator(
+def estimator_for(
     change: Floats, offset: Floats, reference: Floats, means: Floats, allowance: Floats, rewards: tuple[float, float]
 ) -> _Estimator:
     """Each guess moves from the worst reward towards the mean, as far as the state's allowance lets its weight."""

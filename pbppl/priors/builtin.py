@@ -15,6 +15,7 @@ from pbppl.errors import PriorError
 from pbppl.inference.data import DirichletPrior, NormalPrior, RewardPrior, finite_by_pair
 from pbppl.labels import plural
 from pbppl.priors.base import Prior
+from pbppl.priors.measured import Logged
 from pbppl.problem import Layout, Problem, infer
 from pbppl.problem.endings import as_task_sees
 from pbppl.problem.layout import rewards_only
@@ -31,7 +32,7 @@ def _sample(concentration: Floats) -> Any:
     return numpyro.sample("T", dist.Dirichlet(concentration, validate_args=False))  # Validation rejects zeros.
 
 
-def _strength(strength: float) -> float:
+def _strength(strength: float | None) -> float:
     return checks.number(strength, "strength", "a positive number of pseudo-counts", lambda s: s > 0, PriorError)
 
 
@@ -80,12 +81,14 @@ class _Dirichlet(Prior):
         return f"Dirichlet of shape {self.T.shape}, strength {self.strength:g}"
 
 
-def from_log(log: Log, strength: float) -> Prior:
+def from_log(log: Log, strength: float | None = None) -> Prior:
     """A prior from another log: each pair that it visits is worth `strength` visits, split as it saw them.
 
     Unless the task declares them, it carries that log's mean rewards too, pooled, and worth no more visits than
     stand behind them. It says nothing about the other pairs. The two logs are aligned by label, and must not
     overlap.
+
+    A log of measurements takes no `strength`: it gives the Q-values learned from it, and the evidence weighs them.
 
     Example:
         >>> from_log(Log.from_counts([[[3, 1]], [[0, 4]]]), strength=10)
@@ -93,6 +96,10 @@ def from_log(log: Log, strength: float) -> Prior:
     """
     if not isinstance(log, Log):
         raise PriorError(f"from_log needs a pbppl.Log, but got a {type(log).__name__}. Make one with read_log.")
+    if log.features is not None:
+        if strength is not None:
+            raise PriorError("A log of measurements takes no `strength`, as the evidence weighs it. Leave that out.")
+        return Logged(log)
     return _FromLog(log, _strength(strength))
 
 

@@ -69,6 +69,8 @@ def logged_frequencies(layout: Layout, visits: Floats) -> Floats:
 def by_label(policy: Any) -> Any:
     """A fit's policy as a mapping of labels, or a list of one for each step. Any other policy as it is."""
     task = getattr(policy, "task", None)
+    if isinstance(task, Task) and not task.states:
+        raise PolicyError("This policy is for measurements. Use it on a log that was read with the same `features`.")
     if not (isinstance(task, Task) and task.states and task.actions):
         return policy
     table = policy.probabilities

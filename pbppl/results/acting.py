@@ -34,7 +34,7 @@ def actions_for(
     codes, labels = pd.factorize(objects(labels_like([read[name] for name in names], layout.states)))
     state = np.append(layout.states.find_all(labels), -1)[codes]
 
-    steps = _steps(read[step_column[0]] if step_column else step, layout.task.horizon)
+    steps = steps_from(read[step_column[0]] if step_column else step, layout.task.horizon)
     rng = np.random.default_rng(None if seed is None else checks.count(seed, "seed", least=0))
     pair = _drawn(layout, np.atleast_2d(assessment.policy), np.broadcast_to(steps, len(state)), state, rng)
 
@@ -59,7 +59,7 @@ def _drawn(layout: Layout, policy: Floats, step: Ints, state: Ints, rng: np.rand
     return np.where((state >= 0) & (first <= last), pairs[np.minimum(entry, last)], -1)
 
 
-def _steps(step: Any, horizon: int | None) -> Ints | int:
+def steps_from(step: Any, horizon: int | None) -> Ints | int:
     """Each row's step, from a number or a column. With no horizon, the policy is the same at every step."""
     rule = "a whole number from 0" + (f" to {horizon - 1}" if horizon else "")
     if not isinstance(step, Column):

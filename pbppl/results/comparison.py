@@ -9,9 +9,12 @@ import pandas as pd
 from pbppl.errors import PriorError
 from pbppl.evaluation.assessment import Assessment
 from pbppl.labels import listing
+from pbppl.priors.measured import Values
 from pbppl.results import plots
 from pbppl.results.fit import Fit
 from pbppl.results.formatting import printable
+from pbppl.results.measured_fit import MeasuredFit
+from pbppl.results.measurements import storage
 from pbppl.results.ranking import ranking_note, ranking_rows
 from pbppl.results.report import render
 from pbppl.results.storage import container, format1, format2
@@ -84,16 +87,15 @@ class Comparison:
         write_atomically(path, self._packed())
 
     def _page(self, subject: str = "") -> bytes:
-        return render.page(self._assessments, self._table, subject)
+        return self[self.best]._report(self._assessments, self._table, subject)
 
     def _packed(self) -> bytes:
         table = {"names": list(self._table.index), "columns": list(self._table.to_dict("list").items())}
-        return container.pack(
-            {"table": table, "fits": [format2.to_tree(assessment) for assessment in self._assessments.values()]}
-        )
+        return container.pack({"table": table, "fits": [fit._tree() for fit in self._fits.values()]})
 
     def _repr_html_(self) -> str:
-        return render.snippet(self._assessments, self._table)
+        best = self[self.best]
+        return render.snippet(self._assessments, self._table, best._lines(), best.warnings)
 
     def __repr__(self) -> str:
         rows = pd.DataFrame(ranking_rows(self._table, self._assessments)).map(lambda cell: printable(cell, 28))
@@ -104,8 +106,11 @@ class Comparison:
         return f"{rows.to_string(index=False)}\n\n{remarks}\n{self[self.best]}"
 
 
-def load(path: str | os.PathLike[str]) -> Fit | Comparison:
+def load(path: str | os.PathLike[str], *, prior: Any = None) -> Fit | Comparison:
     """Read a `Fit` or a `Comparison` that `.save` wrote. No code in the file is run.
+
+    Args:
+        prior: For a fit on measurements that trusts a function of yours, that function. For a comparison, a list.
 
     Example:
         >>> import pathlib, tempfile, pbppl
@@ -115,11 +120,25 @@ def load(path: str | os.PathLike[str]) -> Fit | Comparison:
         ...     load(pathlib.Path(folder, "fit.nc")).transitions
         150
     """
+    result = opened(path)
+    given = prior if isinstance(prior, list | tuple) else [prior] * (prior is not None)
+    functions = [each.function if isinstance(each, Values) else each for each in given]
+    for fit in result._fits.values() if isinstance(result, Comparison) else [result]:
+        fit._take_prior(functions)
+    return result
+
+
+def _fit(tree: dict[str, Any]) -> Fit:
+    return MeasuredFit(storage.from_tree(tree)) if tree.get("space") == storage.SPACE else Fit(format2.from_tree(tree))
+
+
+def opened(path: str | os.PathLike[str]) -> Fit | Comparison:
+    """A saved result without its priors' functions, which is enough for its report."""
     version, tree = container.unpack(path)
     try:
         if version == 1:
             tree["fits"] = [format1.upgraded(fit) for fit in tree["fits"]]
-        fits = [Fit(format2.from_tree(fit)) for fit in tree["fits"]]
+        fits = [_fit(fit) for fit in tree["fits"]]
         if tree["table"] is None:
             return fits[0]
         names = pd.Index(tree["table"]["names"], name="prior")

@@ -16,31 +16,17 @@ GROUPS = ("posterior", "prior", "sample_stats", "log_likelihood", "posterior_pre
 
 def to_arviz(assessment: Assessment, groups: Collection[str], include_target: bool | None) -> Any:
     """Exact draws are independent, and are dealt into chains so that R-hat is defined."""
-    import arviz
-    import xarray
-
     layout = assessment.problem.layout
     sampling = assessment.posterior.sampling
-    groups = [checks.choice(group, "groups", GROUPS) for group in ([groups] if isinstance(groups, str) else groups)]
+    groups = checked_groups(groups)
     chains = sampling.chains if sampling else next(n for n in (4, 2, 1) if assessment.draws % n == 0)
     labels = {"state": _axis(layout.states), "action": _axis(layout.actions), "next_state": _axis(layout.states)}
 
     def dataset(data: dict[str, Any]) -> Any:
-        attributes = {
-            "inference_library": "pbppl",
-            "inference_library_version": version("pbppl"),
-            "engine": assessment.posterior.engine,
-        }
-        group = xarray.Dataset(data, attrs=attributes)
-        return group.assign_coords({dim: labels.get(str(dim), np.arange(size)) for dim, size in group.sizes.items()})
+        return as_dataset(data, labels, assessment.posterior.engine)
 
     def chained(variables: Variables, n: int = chains) -> Any:
-        return dataset(
-            {
-                name: (["chain", "draw", *dims], draws.reshape(n, len(draws) // n, *draws.shape[1:]).copy())
-                for name, (dims, draws) in variables.items()
-            }
-        )
+        return dataset(as_draws(variables, n))
 
     tree = {}
     if "posterior" in groups:
@@ -67,6 +53,32 @@ def to_arviz(assessment: Assessment, groups: Collection[str], include_target: bo
             "observed_data": dataset({name: ("observation", observed)}).assign_coords(logged),
         }
         tree |= {group: data for group, data in about.items() if group in groups}
+    return in_container(tree)
+
+
+def checked_groups(groups: Collection[str]) -> list[str]:
+    return [checks.choice(group, "groups", GROUPS) for group in ([groups] if isinstance(groups, str) else groups)]
+
+
+def as_draws(variables: Variables, chains: int) -> dict[str, Any]:
+    return {
+        name: (["chain", "draw", *dims], draws.reshape(chains, len(draws) // chains, *draws.shape[1:]).copy())
+        for name, (dims, draws) in variables.items()
+    }
+
+
+def as_dataset(data: dict[str, Any], labels: dict[str, Any], engine: str) -> Any:
+    import xarray
+
+    attributes = {"inference_library": "pbppl", "inference_library_version": version("pbppl"), "engine": engine}
+    group = xarray.Dataset(data, attrs=attributes)
+    return group.assign_coords({dim: labels.get(str(dim), np.arange(size)) for dim, size in group.sizes.items()})
+
+
+def in_container(tree: dict[str, Any]) -> Any:
+    import arviz
+    import xarray
+
     container = xarray.DataTree.from_dict(tree)
     return arviz.from_datatree(container) if hasattr(arviz, "from_datatree") else container
 

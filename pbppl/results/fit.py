@@ -1,7 +1,7 @@
 """`Fit`: what `select` returns."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ import pandas as pd
 
 from pbppl import checks
 from pbppl.arrays import Floats, Ints
+from pbppl.errors import WrongSpace
 from pbppl.evaluation.assessment import Assessment
 from pbppl.evaluation.estimates import Estimate, Improvement
 from pbppl.guarantees import Guarantee
@@ -22,7 +23,7 @@ from pbppl.results.export import GROUPS, to_arviz
 from pbppl.results.report import render
 from pbppl.results.storage import container, format2
 from pbppl.results.storage.container import write_atomically
-from pbppl.results.summary import summary
+from pbppl.results.summary import sections, with_warnings
 from pbppl.results.warnings import all_warnings
 from pbppl.task import Task
 
@@ -195,6 +196,15 @@ class Fit:
         table = actions_for(self._assessment, frame, columns, step, seed)
         return table if details else table["action"]
 
+    @property
+    def relevance(self) -> pd.Series:
+        """For measurements, how much each column matters."""
+        raise WrongSpace("`relevance` is for a log that was read with `features`. Use `policy_table`.")
+
+    def rules(self, depth: int = 3) -> Any:
+        """For measurements, a small decision tree that mimics the policy."""
+        raise WrongSpace("`rules` is for a log that was read with `features`. Use `policy_table`.")
+
     def evaluate(self, policy: Any = None) -> Estimate:
         """The posterior of a policy's value from the start: its `.mean` and central 1 − δ `.interval`.
 
@@ -255,14 +265,32 @@ class Fit:
     def _entries(self) -> dict[str, Assessment]:
         return {self._assessment.prior_name or "no prior": self._assessment}
 
+    @property
+    def _decisions(self) -> Ints:
+        """The actions by which two fits to one log agree or differ."""
+        return self.policy
+
+    def _take_prior(self, functions: Sequence[Callable[..., Any]]) -> None:
+        """A loaded table of actions needs no function."""
+
+    def _lines(self) -> list[tuple[str, str]]:
+        return sections(self._assessment)
+
+    def _report(self, entries: Mapping[str, Any], table: pd.DataFrame | None, subject: str) -> bytes:
+        """The page about this fit, which is the first of the `entries`."""
+        return render.page(entries, table, subject)
+
+    def _tree(self) -> dict[str, Any]:
+        return format2.to_tree(self._assessment)
+
     def _page(self, subject: str = "") -> bytes:
-        return render.page(self._entries, None, subject)
+        return self._report(self._entries, None, subject)
 
     def _packed(self) -> bytes:
-        return container.pack({"table": None, "fits": [format2.to_tree(self._assessment)]})
+        return container.pack({"table": None, "fits": [self._tree()]})
 
     def _repr_html_(self) -> str:
-        return render.snippet(self._entries, None)
+        return render.snippet(self._entries, None, self._lines(), self.warnings)
 
     def __repr__(self) -> str:
-        return summary(self._assessment, self.warnings)
+        return with_warnings(self._lines(), self.warnings)

@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 
 from pbppl.arrays import Floats
+from pbppl.bounds import Score
 from pbppl.evaluation.assessment import Assessment
 from pbppl.evaluation.estimates import Estimate
 from pbppl.labels import Label
 from pbppl.problem import Layout
 from pbppl.results.formatting import printable
 
-_BLUE = "#1f5f9e"
+BLUE = "#1f5f9e"
 _ORANGE = "#d95f02"
 _GREY = "#666666"
 _CENTRED = {"ha": "center", "va": "center"}
 
 
-def _axes(ax: Any, height: float = 3.0) -> Any:
+def axes(ax: Any, height: float = 3.0) -> Any:
     if ax is None:
         import matplotlib.pyplot as plt
 
@@ -43,7 +44,7 @@ def _map(assessment: Assessment, ax: Any, values: Floats, colours: str, title: s
     from matplotlib import colormaps
 
     layout = assessment.problem.layout
-    ax = _axes(ax)
+    ax = axes(ax)
     pairs = layout.to_table(np.ones(layout.n_pairs), np.nan).T
     style = {"aspect": "auto", "interpolation": "none"}
     ax.imshow(pairs, cmap="Greys", vmin=0, vmax=4.5, **style)
@@ -77,7 +78,7 @@ def _policy_by_step(assessment: Assessment, ax: Any) -> Any:
     taken = np.unique(layout.action[pairs[pairs >= 0]])
     shown = np.where(pairs >= 0, np.searchsorted(taken, layout.action[pairs]), np.nan)
     colours = colormaps["cividis"].resampled(max(len(taken), 2))
-    ax = _axes(ax)
+    ax = axes(ax)
     image = ax.imshow(shown, colours, aspect="auto", interpolation="none", vmin=-0.5, vmax=colours.N - 0.5)
     bar = ax.figure.colorbar(image, ax=ax, label="Recommended action", pad=0.02)
     _ticks(bar.ax.yaxis, layout.actions.take(taken), 13)
@@ -105,20 +106,24 @@ def policy(assessment: Assessment, ax: Any) -> Any:
 
 
 def bound(assessment: Assessment, ax: Any) -> Any:
+    local = assessment.learned.score.objective if assessment.lam_option == "local" else None
+    return bound_curve(assessment.curve, local, ax)
+
+
+def bound_curve(curve: Mapping[float, Score], local: float | None, ax: Any) -> Any:
     """Each term is shown less its value at the best λ, since their levels differ by far more than they vary."""
-    ax = _axes(ax)
-    curve = assessment.curve
+    ax = axes(ax)
     terms = np.array([(score.objective, score.empirical) for score in curve.values()])
     terms = np.where(np.isfinite(terms), terms, np.nan)
     if np.isfinite(terms[:, 0]).any():
         objective, empirical = (terms - terms[np.nanargmax(terms[:, 0])]).T
-        ax.plot(objective, "o-", color=_BLUE, label="Bound")
+        ax.plot(objective, "o-", color=BLUE, label="Bound")
         ax.plot(empirical, "--", color=_ORANGE, label="Fit to the log")
         ax.plot(objective - empirical, ":", color=_GREY, label="KL penalty, negated")
-        if assessment.lam_option == "local":
+        if local is not None:
             ax.axhline(
-                assessment.learned.score.objective - np.nanmax(terms[:, 0]),
-                color=_BLUE,
+                local - np.nanmax(terms[:, 0]),
+                color=BLUE,
                 lw=0.8,
                 label="Bound, local trust",
             )
@@ -126,7 +131,7 @@ def bound(assessment: Assessment, ax: Any) -> Any:
     else:
         ax.text(0.5, 0.5, "The bound is −∞ at every λ.", ha="center", transform=ax.transAxes)
     ax.set_xticks(range(len(curve)), [f"{lam:g}" for lam in curve])
-    ax.set(xlabel="Trust λ, the same for all pairs", ylabel="Change from the best λ", xlim=(-0.4, len(curve) - 0.6))
+    ax.set(xlabel="Trust λ, the same everywhere", ylabel="Change from the best λ", xlim=(-0.4, len(curve) - 0.6))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -139,11 +144,11 @@ def forest(entries: Mapping[str, Assessment], ax: Any) -> Any:
     first = next(iter(entries.values()))
     if first.baseline is not None:
         lines.append(("(baseline)", first.baseline_value, None))
-    ax = _axes(ax, forest_height(len(lines)))
+    ax = axes(ax, forest_height(len(lines)))
     ends = [end for _, value, _ in lines for end in (value.mean, *value.interval) if np.isfinite(end)]
     edge = min(ends) - 2 * (np.ptp(ends) or abs(ends[0]) or 1)  # A guarantee further down would squash the intervals.
     for y, (_, value, entry) in enumerate(lines):
-        colour = _GREY if entry is None else _BLUE
+        colour = _GREY if entry is None else BLUE
         if value.reason is None:
             ax.plot(value.interval, [y, y], color=colour, lw=2.5, label="Interval")
             ax.plot(value.mean, y, "o", color=colour, label="Estimate")

@@ -14,7 +14,7 @@ from pbppl.results.formatting import rounded_down
 def ranking_note(table: pd.DataFrame) -> str:
     """What the entries are ranked by."""
     if "cv_value" in table:
-        return "By cross-validated value, since evidence can't rank a prior on Q-values against the others."
+        return "By cross-validated value, since the evidence for Q-values can't be compared between entries."
     if table["weight"].notna().any():
         return "By evidence: how well each prior predicted the log. That says nothing of a policy's value by itself."
     return "By the objective of the chosen bound."

@@ -26,11 +26,11 @@ _WIDTH = 100
 _MOST_WARNINGS = 3
 
 
-def summary(assessment: Assessment, warnings: list[str]) -> str:
+def with_warnings(lines: list[tuple[str, str]], warnings: list[str]) -> str:
     """The sections, and the first few warnings."""
     shown = [printable(warning, 500) for warning in warnings[:_MOST_WARNINGS]]
     shown += [f"{len(warnings) - len(shown)} more are in fit.warnings."] * (len(warnings) > len(shown))
-    return laid_out([*sections(assessment), *(("Warning", warning) for warning in shown)])
+    return laid_out([*lines, *(("Warning", warning) for warning in shown)])
 
 
 def laid_out(lines: list[tuple[str, str]]) -> str:
@@ -59,7 +59,7 @@ def sections(assessment: Assessment) -> list[tuple[str, str]]:
         ("Policy", _columns(assessment) + _policy(assessment)),
         ("Guarantee", guarantee_text(assessment.guarantee, assessment.value)),
         *[("Belief", belief_text(assessment))] * (assessment.held_out is not None),
-        ("Task", f"{_length(assessment.problem.task)}; start {_start(assessment)}{rewards}"),
+        ("Task", f"{task_length(assessment.problem.task)}; start {_start(assessment)}{rewards}"),
         ("Prior", _prior(assessment)),
         *[("Trust", _trust(assessment))] * (assessment.prior_name is not None),
         ("Log", assessment.log_summary),
@@ -147,7 +147,7 @@ def _actions(layout: Layout, pairs: Ints, partial: bool) -> str:
     return f"{commonest}; the policy table lists every state"
 
 
-def _length(task: Task) -> str:
+def task_length(task: Task) -> str:
     discount = f"γ = {task.gamma:.10g}"
     if task.horizon is None:
         return discount

@@ -48,3 +48,9 @@ def test_a_click_as_the_next_state_shows_no_gain_either(data):
     )
     fit = pbppl.select(log, pbppl.Task(1, reward_range=(0, 1), return_range=(0, 1)), draws=40)
     assert fit.improvement.verdict == "not shown"
+
+
+def test_the_trial_shows_no_subgroup(data):
+    fit = load("examples/trial_subgroups.py")["fitted"](data / "ctn0027.csv")
+    assert fit.improvement.verdict == "not shown"
+    assert fit.rules().table()[["condition", "action"]].to_numpy().tolist() == [["always", "methadone"]]

@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -48,17 +48,17 @@ def _ranking(entries: Mapping[str, Assessment], table: pd.DataFrame | None) -> d
     return {"rows": ranking_rows(table, entries), "note": ranking_note(table), "failures": failures}
 
 
-def snippet(entries: Mapping[str, Assessment], table: pd.DataFrame | None) -> str:
+def snippet(
+    entries: Mapping[str, Assessment], table: pd.DataFrame | None, lines: list[tuple[str, str]], warned: list[str]
+) -> str:
     """The printout, for a notebook."""
-    assessment = next(iter(entries.values()))
-    lines = [*sections(assessment), *(("Warning", warning) for warning in all_warnings(assessment))]
+    lines = [*lines, *(("Warning", warning) for warning in warned)]
     return str(_template("snippet.html").render(lines=lines, ranking=_ranking(entries, table)))
 
 
 def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject: str) -> bytes:
     """The report on the first entry. With a `table`, the others are its rivals."""
-    name, best = next(iter(entries.items()))
-    gain = best.improvement
+    best = next(iter(entries.values()))
     changes, changed = changed_decisions(best, 8)
     postponed, waiting = postponed_decisions(best, 8)
     priors = {name: assessment for name, assessment in entries.items() if assessment.prior_name is not None}
@@ -70,31 +70,56 @@ def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject:
         ("How often each action was tried", partial(plots.coverage, best)),
         *[("The bound against trust, and its two terms", partial(plots.bound, best))] * (best.prior_name is not None),
     ]
-    html = _template("report.html").render(
-        subject=subject,
-        verdict=gain.verdict if gain else None,
-        meaning=_meaning(best),
-        cards=_cards(best),
-        winner=None if table is None else name,
-        lines=dict(sections(best)),
+    return filled(
+        "report.html",
+        entries,
+        table,
+        subject,
+        sections(best),
+        all_warnings(best),
+        figures,
         changes=changes,
         changed=changed,
         postponed=postponed,
         waiting=waiting,
         decisions=int((~best.problem.layout.terminal).sum()),
-        warnings=all_warnings(best),
-        plain_assumptions=_PLAIN_ASSUMPTIONS,
-        ranking=_ranking(entries, table),
-        forest=_picture(partial(plots.forest, entries), plots.forest_height(len(entries) + 1)),
         priors=[
             (name, worst_pairs(assessment, 5), _picture(partial(plots.trust, assessment)))
             for name, assessment in priors.items()
         ],
-        figures=[(title, _picture(draw)) for title, draw in figures],
         checks=[_check_row(check.name, check.p_value, check.warning) for check in best.checks],
         samplers=[_sampler_row(name, assessment) for name, assessment in entries.items()],
+    )
+
+
+def filled(
+    template: str,
+    entries: Mapping[str, Assessment],
+    table: pd.DataFrame | None,
+    subject: str,
+    lines: list[tuple[str, str]],
+    warned: list[str],
+    figures: Sequence[tuple[str, Callable[[Any], Any]]],
+    **own: Any,
+) -> bytes:
+    """A report with what every state space has, and with the first entry's `own`."""
+    name, best = next(iter(entries.items()))
+    gain = best.improvement
+    html = _template(template).render(
+        subject=subject,
+        verdict=gain.verdict if gain else None,
+        meaning=_meaning(best),
+        cards=_cards(best),
+        winner=None if table is None else name,
+        lines=dict(lines),
+        warnings=warned,
+        plain_assumptions=_PLAIN_ASSUMPTIONS,
+        ranking=_ranking(entries, table),
+        forest=_picture(partial(plots.forest, entries), plots.forest_height(len(entries) + 1)),
+        figures=[(title, _picture(draw)) for title, draw in figures],
         guarantee=best.guarantee,
         provenance=best.provenance,
+        **own,
     )
     return str(html).encode(errors="backslashreplace")
 

@@ -1,0 +1,1 @@
+"""What is shown and stored of a fit on measurements."""

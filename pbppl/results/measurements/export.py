@@ -1,0 +1,37 @@
+"""The draws of a fit on measurements, as ArviZ's groups."""
+
+from typing import Any
+
+import numpy as np
+from scipy.stats import norm
+
+from pbppl.measurements.assessment import Assessment
+from pbppl.posterior.base import Variables
+from pbppl.results.export import as_dataset, as_draws, in_container
+
+
+def to_arviz(assessment: Assessment, groups: list[str]) -> Any:
+    """The observations are the Bellman targets of up to 1,000 steps. With one step, those are the rewards."""
+    draws = assessment.draws
+    count = len(draws.J)
+    chains = next(n for n in (4, 2, 1) if count % n == 0)
+    noise = assessment.learned.policy.posteriors[0].noise
+    model = assessment.prior.model if assessment.prior else None
+    rng = np.random.default_rng([assessment.options.seed, 11])
+    name = "reward" if assessment.steps.task.horizon == 1 else "target"
+
+    def sites(values: dict[str, Any]) -> Variables:
+        return {site: ([f"{site}_dim_{j}" for j in range(each.ndim - 1)], each) for site, each in values.items()}
+
+    variables: dict[str, Variables] = {
+        "posterior": {"J": ([], draws.J)} | sites(model.posterior(draws.beta) if model else {}),
+        "prior": sites(model.latents if model else {}),
+        "sample_stats": {"diverging": ([], np.zeros(count, dtype=bool))},
+        "log_likelihood": {name: (["observation"], norm.logpdf(draws.targets, draws.means, noise))},
+        "posterior_predictive": {name: (["observation"], rng.normal(draws.means, noise))},
+    }
+    data = {group: as_draws(each, 1 if group == "prior" else chains) for group, each in variables.items() if each}
+    data["observed_data"] = {name: ("observation", draws.targets)}
+    return in_container(
+        {group: as_dataset(each, {}, "gaussian process") for group, each in data.items() if group in groups}
+    )

@@ -1,0 +1,94 @@
+"""`Rules`: a policy that people can read."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from pbppl.data import read_features
+from pbppl.data.column import objects
+from pbppl.data.sources import open_table
+from pbppl.evaluation.estimates import Estimate, Improvement
+from pbppl.labels import percent
+from pbppl.measurements.assessment import Assessment
+from pbppl.measurements.rules import Tree
+from pbppl.measurements.steps import Steps
+from pbppl.results.acting import steps_from
+from pbppl.results.formatting import estimate_lines, printable
+from pbppl.results.summary import laid_out
+from pbppl.task import Task
+
+
+def rows_and_stages(steps: Steps, source: Any, step: int | str) -> tuple[pd.DataFrame, Any]:
+    """Today's rows with the log's columns, and each one's stage."""
+    source = source.to_frame(source.name or steps.frame.columns[0]) if isinstance(source, pd.Series) else source
+    given: Any = step
+    if isinstance(step, str):
+        table = open_table(source, [step])
+        name = table.require(step, "for the step", "Give step= that column's name.")
+        given = table.read([name])[name]
+    return read_features(source, steps.frame), steps_from(given, steps.task.horizon)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rules:
+    """A small decision tree that mimics a fit's policy. It is a policy too, with its own estimates.
+
+    Attributes:
+        agreement: The share of the logged rows in which it chooses as the fit does.
+        value, improvement: As for a fit, from steps that chose neither the policy nor the tree.
+    """
+
+    _assessment: Assessment
+    _tree: Tree
+    agreement: float
+    value: Estimate
+    improvement: Improvement | None
+
+    @classmethod
+    def of(cls, assessment: Assessment, depth: int) -> "Rules":
+        steps = assessment.steps
+        tree, held_out = assessment.rules(depth)
+        agreement = float((tree.choose(steps.frame.iloc[steps.state], steps.stage) == assessment.decisions).mean())
+        judge = assessment.judge
+        return cls(assessment, tree, agreement, judge.value(held_out), judge.improvement(held_out, None))
+
+    @property
+    def task(self) -> Task:
+        return self._assessment.steps.task
+
+    def table(self) -> pd.DataFrame:
+        """One row a rule: its `condition`, its `action`, and the `share` of the logged rows that it covers."""
+        steps = self._assessment.steps
+        leaves = list(self._tree.leaves())
+        covered = pd.Series(self._tree.leaf(steps.frame.iloc[steps.state], steps.stage)).value_counts(normalize=True)
+        return pd.DataFrame(
+            {
+                "condition": [" and ".join(conditions) or "always" for conditions, _ in leaves],
+                "action": objects((self.task.actions or ())[action] for _, action in leaves),
+                "share": covered.reindex(range(len(leaves)), fill_value=0.0),
+            }
+        )
+
+    def act(self, frame: Any, step: int | str = 0) -> pd.Series:
+        """The action for each row, as `Fit.act` gives it."""
+        rows, stage = rows_and_stages(self._assessment.steps, frame, step)
+        actions = objects(self.task.actions or ())[self._tree.choose(rows, stage)]
+        return pd.Series(actions, rows.index, dtype=object, name="action")
+
+    def lines(self) -> list[tuple[str, str]]:
+        """How good the rules are, by title."""
+        lines = estimate_lines(self.value, self.improvement, self._assessment.options.delta)
+        agreement = f"with the fit in {percent(self.agreement)} of the logged rows"
+        if gaps := self._tree.gaps():
+            agreement += ". Where a number is missing, these stand in: " + ", ".join(gaps)
+        return [*lines, ("Agrees", agreement)]
+
+    def __repr__(self) -> str:
+        table = self.table()
+        table["condition"] = [printable(condition, 300) for condition in table["condition"]]
+        rules = [
+            f"{printable(action):>12}  {percent(share):>4}  {'if ' * (condition != 'always')}{condition}"
+            for condition, action, share in table.itertuples(index=False)
+        ]
+        return "\n".join([f"{'Action':>12}  Rows", *rules, "", laid_out(self.lines())])
