@@ -91,7 +91,7 @@ def prior_from_the_same_log(seed: int) -> Trial:
     return Trial(*(selected(log, task, lambda fit: 0.5, seed, prior, lam=1, holdout=0.5) for prior in beliefs))
 
 
-def logger_that_learns(seed: int) -> Trial:
+def _learning_log(seed: int) -> Log:
     """Q-learning, which explores less and less."""
     domain, rng = small(seed), np.random.default_rng(seed)
     Q, state, steps, edges = np.zeros((3, 2)), 0, [], domain.T.cumsum(axis=-1)
@@ -103,7 +103,12 @@ def logger_that_learns(seed: int) -> Trial:
         )
         steps.append((state, action, entered))
         state = entered
-    return Trial(selected(Log.from_arrays(*np.transpose(steps)), domain.task, domain.value, seed, holdout=seed % 2 / 2))
+    return Log.from_arrays(*np.transpose(steps))
+
+
+def logger_that_learns(seed: int) -> Trial:
+    domain = small(seed)
+    return Trial(selected(_learning_log(seed), domain.task, domain.value, seed, holdout=seed % 2 / 2))
 
 
 def logger_that_drops_losers(seed: int) -> Trial:
@@ -175,7 +180,7 @@ def noisy_rewards(seed: int) -> Trial:
     return Trial(selected(log, task, domain.value, seed, holdout=seed % 2 / 2))
 
 
-def tied_rows(seed: int) -> Trial:
+def tied_pairs(seed: int) -> Trial:
     """Machines wear by 0, 1 or 2 grades a step, and the last grade lists a successor twice."""
     grade, wear = np.arange(4), np.arange(3)
     successors = np.stack([np.minimum(grade[:, None] + wear, 3), np.tile(wear, (4, 1))], axis=1)
@@ -201,7 +206,7 @@ def _gamble() -> Domain:
 GAMBLE = _gamble()
 
 
-def undiscounted_with_rare_rows(seed: int) -> Trial:
+def undiscounted_with_rare_pairs(seed: int) -> Trial:
     """Stacks run out, and well-stocked ones are read in batches."""
     log = GAMBLE.sample(episodes=600, seed=seed)
     return Trial(selected(log, GAMBLE.task, GAMBLE.value, seed, priors.dirichlet(GAMBLE.T, 50), holdout=0.5))
@@ -233,23 +238,186 @@ def sorted_by_length(seed: int) -> Trial:
     return Trial(certified(log, task, [0, 1, 0], 0.5, seed), as_filed)
 
 
-def improvement(seed: int) -> Trial:
-    """The gain over a given policy."""
-    domain, baseline = small(seed), np.full((3, 2), 0.5)
-
-    def claim(delta: float) -> tuple[float, float]:
-        log = domain.sample(steps=600, seed=seed)
-        fit = select(log, domain.task, baseline=baseline, holdout=0.5, delta=delta, draws=4, seed=seed)
-        return fit.improvement.lower, domain.value(fit) - domain.value(baseline)
-
-    return Trial(claim)
-
-
 CASES = [
     confident_wrong_prior, confident_wrong_prior_with_holdout, prior_from_the_same_log, logger_that_learns,
     logger_that_drops_losers, optional_stopping, rare_catastrophe,
-    rare_ending, unseen_states, unknown_start, noisy_rewards, tied_rows,
-    undiscounted_with_rare_rows, stochastic_policy, sorted_by_length, improvement,
+    rare_ending, unseen_states, unknown_start, noisy_rewards, tied_pairs,
+    undiscounted_with_rare_pairs, stochastic_policy, sorted_by_length,
+]  # fmt: skip
+
+
+def gained(
+    log: Log, task: Task, gain: Callable[[np.ndarray, np.ndarray], float], seed: int, **options: object
+) -> Claim:
+    """`select`'s bound on the gain, and the true `gain` of its policy over its baseline, as tables."""
+
+    def claim(delta: float) -> tuple[float, float]:
+        fit = select(log, task, delta=delta, seed=seed, **{"holdout": 0.5} | options)
+        baseline = fit._layout.to_table(fit._assessment.baseline.policy, 0)
+        return fit._assessment.guaranteed_gain, gain(fit.probabilities, baseline)
+
+    return claim
+
+
+def gained_in(domain: Domain, log: Log, seed: int, task: Task | None = None, **options: object) -> Claim:
+    return gained(
+        log, task or domain.task, lambda *both: domain.value(both[0]) - domain.value(both[1]), seed, **options
+    )
+
+
+def gained_by(log: Log, task: Task, policy: list, baseline: list, truth: float, logger: object = None) -> Claim:
+    """`certify`'s bound on the gain, for tables of probabilities."""
+    study = Study.of(log, task, split="time", seed=0, logger=logger)
+    return lambda delta: (Certifier(study).fixed_gain(np.ravel(policy), study.baseline(baseline), delta), truth)
+
+
+def normal_claim(terms: np.ndarray, truth: float) -> Claim:
+    return lambda delta: (terms.mean() - stats.norm.isf(delta) * terms.std() / np.sqrt(len(terms)), truth)
+
+
+def _placebo(seed: int) -> Domain:
+    """Both actions of a small MDP do what its first does."""
+    domain = small(seed)
+    return replace(domain, T=domain.T[:, [0, 0]])
+
+
+def held_out_gain(seed: int) -> Trial:
+    domain = small(seed)
+    return Trial(gained_in(domain, domain.sample(steps=1500, seed=seed), seed))
+
+
+def fixed_policy_placebo(seed: int) -> Trial:
+    domain = _placebo(seed)
+    return Trial(gained_by(domain.sample(steps=1500, seed=seed), domain.task, [[1.0, 0]] * 3, [[0.5, 0.5]] * 3, 0))
+
+
+def gain_under_a_logger_that_learns(seed: int) -> Trial:
+    return Trial(gained_in(small(seed), _learning_log(seed), seed, baseline=[0, 0, 0]))
+
+
+def undiscounted_gain_with_rare_pairs(seed: int) -> Trial:
+    """The start is undeclared too."""
+    return Trial(gained_in(GAMBLE, GAMBLE.sample(episodes=1000, seed=seed), seed, replace(GAMBLE.task, start=None)))
+
+
+def _rare_loss() -> Domain:
+    """Action 1 pays a little more than action 0, but once in 200 steps loses 40, which more than undoes that."""
+    T = np.array([[[0.5, 0.5, 0], [0.5, 0.495, 0.005]]] * 3)
+    reward = np.broadcast_to([[0.9, 0.9, 0.9], [1, 1, -40]], T.shape)
+    return Domain("", Task(0.5, reward=reward, start=0, terminal=[]), T, {}, np.full((3, 2), 0.5))
+
+
+RARE_LOSS = _rare_loss()
+
+
+def safe_with_a_rare_loss(seed: int) -> Trial:
+    """Shortcut: rewards as logged, within the range that the log shows."""
+    log = RARE_LOSS.sample(steps=400, seed=seed)
+    as_logged = replace(RARE_LOSS.task, reward=None, reward_range=(log.reward.min(), 1))
+    return Trial(*(gained_in(RARE_LOSS, log, seed, task, safe=True) for task in (RARE_LOSS.task, as_logged)))
+
+
+def safe_placebo(seed: int) -> Trial:
+    """Shortcut: the model's credible bound on the gain."""
+    domain = random_mdp(seed % 20, states=8, actions=4, branching=8, gamma=0.5)
+    domain = replace(domain, T=domain.T[:, [0] * 4])
+    log = domain.sample(steps=1500, seed=seed)
+
+    def credible(delta: float) -> tuple[float, float]:
+        return select(log, domain.task, delta=delta, draws=40)._assessment.believed_gain.interval[0], 0
+
+    return Trial(gained_in(domain, log, seed, safe=True), credible)
+
+
+def _with_horizon(seed: int) -> tuple[Domain, Log]:
+    """Episodes end at random, at a terminal state, and each of three steps pays."""
+    task = replace(GAMBLE.task, horizon=3, reward=GAMBLE.task.reward + np.linspace(-0.3, 0.2, 6))
+    domain = replace(GAMBLE, task=task, logging_policy=np.full((6, 2), 0.5))
+    return domain, domain.sample(episodes=800, seed=seed)
+
+
+def horizon_value(seed: int) -> Trial:
+    """With a holdout, without one, and for a fixed policy, in turn."""
+    domain, log = _with_horizon(seed)
+    if seed % 3 == 2:
+        return Trial(certified(log, domain.task, domain.optimal.policy, domain.value(domain.optimal.policy), seed))
+    return Trial(selected(log, domain.task, domain.value, seed, holdout=seed % 3 / 2))
+
+
+def horizon_gain(seed: int) -> Trial:
+    """Every other fit is safe."""
+    return Trial(gained_in(*_with_horizon(seed), seed, safe=seed % 2 == 1))
+
+
+ONE_STEP = Task(horizon=1, states=2, actions=2, reward_range=(0, 1))
+SECOND = [[0.0, 1.0]] * 2
+FIRST = [[1.0, 0.0]] * 2
+
+
+def _decisions(action: np.ndarray, reward: np.ndarray, chance: np.ndarray | None, seed: int) -> Log:
+    """In two states that make no difference."""
+    state = np.random.default_rng([seed, 1]).integers(2, size=len(action))
+    ended = np.ones(len(action), dtype=bool)
+    return Log.from_arrays(state, 1 * action, state, reward=1.0 * reward, terminated=ended, propensity=chance)
+
+
+def known_logger_placebo(seed: int) -> Trial:
+    action, reward = np.random.default_rng(seed).random((2, 1500)) < 0.3
+    return Trial(gained_by(_decisions(action, reward, None, seed), ONE_STEP, SECOND, FIRST, 0, [[0.7, 0.3]] * 2))
+
+
+def known_logger_with_a_rare_loss(seed: int) -> Trial:
+    """Action 1 pays 1 for action 0's 0.99, but nothing once in 100. Shortcut: the normal approximation."""
+    action, lost = np.random.default_rng(seed).random((2, 300)) < [[0.3], [0.01]]
+    reward = np.where(action, ~lost, 0.99)
+    guarantee = gained_by(_decisions(action, reward, None, seed), ONE_STEP, SECOND, FIRST, 0, [[0.7, 0.3]] * 2)
+    return Trial(guarantee, normal_claim(reward[action] - 0.99, 0))
+
+
+def propensities_of_a_logger_that_learns(seed: int) -> Trial:
+    """It favours whichever of two like actions has done better so far."""
+    chances, reward = np.random.default_rng(seed).random((2, 1000))
+    totals = np.array([[0.5, 0.5], [1, 1]])
+    steps = []
+    for chance, paid in zip(chances, reward < 0.5, strict=True):
+        second = 0.1 + 0.8 * np.argmax(totals[0] / totals[1])
+        action = int(chance < second)
+        totals[:, action] += paid, 1
+        steps.append((action, paid, second if action else 1 - second))
+    action, paid, chance = np.transpose(steps)
+    return Trial(gained_by(_decisions(action.astype(int), paid, chance, seed), ONE_STEP, SECOND, FIRST, 0))
+
+
+def propensities_of_a_logger_that_saw_more(seed: int) -> Trial:
+    """It gives a placebo mostly to those who will do well anyway. Shortcut: the same log without propensities."""
+    keen, choice, luck = np.random.default_rng(seed).random((3, 1000))
+    second = np.where(keen < 0.5, 0.8, 0.2)
+    action = choice < second
+    chances = np.where(action, second, 1 - second), None
+    return Trial(*(gained_by(_decisions(action, luck < second, p, seed), ONE_STEP, SECOND, FIRST, 0) for p in chances))
+
+
+def safe_with_a_known_logger(seed: int) -> Trial:
+    """Twenty segments, where the offers differ a little."""
+    rng = np.random.default_rng(seed)
+    means = rng.uniform(0.3, 0.7, (20, 3))
+    state = rng.integers(20, size=2000)
+    action = rng.integers(3, size=2000)
+    reward = 1.0 * (rng.random(2000) < means[state, action])
+    log = Log.from_arrays(state, action, state, reward=reward, terminated=np.ones(2000, dtype=bool))
+    task = replace(ONE_STEP, states=20, actions=3)
+
+    def gain(policy: np.ndarray, baseline: np.ndarray) -> float:
+        return ((policy - baseline) * means).sum() / 20
+
+    return Trial(gained(log, task, gain, seed, safe=True, logger=np.full((20, 3), 1 / 3)))
+
+
+GAIN_CASES = [
+    held_out_gain, fixed_policy_placebo, gain_under_a_logger_that_learns, undiscounted_gain_with_rare_pairs,
+    horizon_value, horizon_gain, known_logger_placebo, known_logger_with_a_rare_loss,
+    propensities_of_a_logger_that_learns, propensities_of_a_logger_that_saw_more,
+    safe_placebo, safe_with_a_rare_loss, safe_with_a_known_logger,
 ]  # fmt: skip
 DELTAS = 0.05, 0.5
 
@@ -264,10 +432,18 @@ def outcome(case: Callable[[int], Trial], seed: int) -> list[float]:
     return [*(misses([guarantee], delta) for delta in DELTAS), misses([shortcut], DELTAS[0]) if shortcut else np.nan]
 
 
-def main(executor: Executor | None = None, logs: int = 1000) -> None:
+def main(executor: Executor | None = None) -> None:
+    run(CASES, 1000, executor)
+
+
+def gains(executor: Executor | None = None) -> None:
+    run(GAIN_CASES, 150, executor)
+
+
+def run(cases: list[Callable[[int], Trial]], logs: int, executor: Executor | None) -> None:
     """Fails unless every guarantee's misses are within binomial error of δ."""
     seeds = range(FIRST_SEED, FIRST_SEED + logs)
-    counts = {case.__name__: np.sum(mapped(partial(outcome, case), seeds, executor), axis=0) for case in CASES}
+    counts = {case.__name__: np.sum(mapped(partial(outcome, case), seeds, executor), axis=0) for case in cases}
     print_table(
         ["Case", "Missed at δ = 0.05", "At δ = 0.5", "Shortcut missed at δ = 0.05"],
         (

@@ -12,11 +12,11 @@ from pbppl.domains import Domain
 
 
 def normal_gap(domain: Domain, n: int) -> float:
-    """The one-sided 95% margin of the optimal policy's plug-in value, by the delta method, at n samples a row."""
+    """The one-sided 95% margin of the optimal policy's plug-in value, by the delta method, at n samples a pair."""
     task, best = domain.task, domain.optimal
-    rows = np.arange(len(best.V)), best.policy
-    P = domain.T[rows]
-    X = task.reward[rows].reshape(len(P), -1) + task.gamma * best.V
+    pairs = np.arange(len(best.V)), best.policy
+    P = domain.T[pairs]
+    X = task.reward[pairs].reshape(len(P), -1) + task.gamma * best.V
     visits = np.linalg.solve(np.eye(len(P)) - task.gamma * P.T, task.start)
     return stats.norm.isf(0.05) * np.sqrt(visits**2 @ ((P * X**2).sum(axis=1) - (P * X).sum(axis=1) ** 2) / n)
 

@@ -115,3 +115,12 @@ def test_without_a_highest_return_there_is_no_bound_on_the_gain():
     fit = select(GAMBLE.sample(episodes=200), replace(GAMBLE.task, reward=np.ones((6, 2))), holdout=0.5)
     assert fit.guarantee.lower > 0
     assert fit.improvement.lower is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", audit.GAIN_CASES, ids=lambda case: case.__name__)
+def test_the_audit_of_gains(case):
+    """Each guarantee holds where its shortcut, if it has one, fails."""
+    guarantees, shortcuts = zip(*map(case, range(20)), strict=True)
+    assert audit.misses(guarantees, 0.05) <= 3
+    assert not shortcuts[0] or audit.misses(shortcuts, 0.05) >= 3
