@@ -22,7 +22,7 @@ _MOST_INFLATED = 0.01
 LONGEST = 300
 #: The chances of a random action that planning may allow for. It takes the first under which values behave.
 #: A maximum feeds on the regression's overshoots, and over a long lifetime they add up. A mean does not.
-SLIPS = (0.0, 0.5, 0.75)
+SLIPS = (0.0, 0.75)
 
 
 class Backup(NamedTuple):
