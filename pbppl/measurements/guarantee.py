@@ -28,6 +28,9 @@ def obstacle(study: Study, *, learned: bool) -> str | None:
     }
     if missing := [need for need, lacking in needs.items() if lacking]:
         return f"It needs {', and '.join(missing)}."
+    earlier = study.fitted if study.has_holdout else max(int(PILOT[0] * np.isfinite(later).sum()), PILOT[1])
+    if not study.declared_actions and len(np.unique(steps.action[:earlier])) < steps.n_actions:
+        return "Some action shows only in the decisions that would test the policy. Declare the task's `actions`."
     if len(np.unique(steps.episode)) < len(steps):
         return "The decisions of one episode are not independent draws of the state."
     return None

@@ -35,6 +35,7 @@ class Study:
         steps: Those of the whole log. The first `fitted` choose the policy, and any others are held out.
         logger: (T, O, A) the actions' chances, if they are known.
         assumptions: What the order and the cut take for granted.
+        declared_actions: Whether the task listed the actions. If not, the whole log had a say in them.
     """
 
     source: Log | None
@@ -44,6 +45,7 @@ class Study:
     description: str
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
+    declared_actions: bool = True
 
     @classmethod
     def of(cls, log: Log, task: Task, options: Options, others: Sequence[Log] = ()) -> "Study":
@@ -52,6 +54,7 @@ class Study:
         seen = [as_task_sees(each, task) for each in (log, *others)]
         if not len(seen[0]):
             raise LogError("No row of the log has a next one. If each is a decision by itself, give horizon=1.")
+        declared_actions = task.actions is not None
         task = replace(task, actions=task.actions or Labels.ordered(*(each.actions for each in seen)))
         ordering = Ordering.of(seen[0], options.split, options.seed)
         steps = steps_of(ordering.log, task)
@@ -70,6 +73,7 @@ class Study:
             description="; ".join(parts),
             assumptions=(*ordering.assumptions, *(cut.assumptions if cut else ())),
             warnings=(*log.warnings, *ordering.warnings, *_column_warnings(steps), *_logger_warnings(logger, steps)),
+            declared_actions=declared_actions,
         )
 
     @property

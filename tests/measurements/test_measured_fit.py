@@ -181,6 +181,14 @@ def test_the_one_step_guarantee_is_below_the_truth_and_above_0(known):
     assert result.improvement.verdict == "guaranteed better"
 
 
+def test_tested_decisions_may_not_add_an_action():
+    frame = table(100)
+    frame.loc[99, "action"] = "refer"
+    result = pbppl.certify(log_of(frame, propensity="p"), Task(horizon=1, reward_range=(-2, 2)), "refer")
+    assert result.lower is None
+    assert "Declare the task's `actions`" in result.reason
+
+
 def test_a_holdout_gives_the_guarantee_and_never_chooses():
     frame = table(600)
     task = Task(horizon=1, actions=TASK.actions, reward_range=(-1.5, 1.5))
