@@ -1,6 +1,6 @@
 """`learn`: Bayesian fitted-Q. Bellman backups take turns with steps that raise the evidence of their targets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from pbppl.options import Options
 _ROUNDS = (2000, 2000, 10_000)
 #: A prior whose values spread this many times more, or less, than the log's seems to be in other units.
 _OTHER_UNITS = 5.0
+#: Where nothing ends, plans discount by at least this much. Beyond it, lasting differences between rows, such as a
+#: patient's weight, add up to values whose fitting errors drown the differences between actions.
+_MOST_GAMMA = 0.99
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,13 @@ class Learned:
 
 def learn(steps: Steps, options: Options) -> Learned:
     """From any steps, such as a fold's."""
+    if steps.task.horizon is None and steps.task.gamma > _MOST_GAMMA and not steps.ended.any():
+        learned = learn(replace(steps, task=replace(steps.task, gamma=_MOST_GAMMA)), options)
+        warning = (
+            f"No episode ends, and values can't be fitted over so many steps. So the plan, the prior's units and the "
+            f"model's belief have γ = {_MOST_GAMMA}, and only the estimates have the task's. Lower gamma to match."
+        )
+        return replace(learned, warnings=(warning, *learned.warnings))
     rng = np.random.default_rng([options.seed, 5])
     caution = 1.0 if options.caution is None else options.caution
     lam = options.lam if isinstance(options.lam, float) else None

@@ -76,6 +76,13 @@ def test_values_that_would_inflate_are_damped_and_the_fit_says_so():
     assert world.value(fit, 30) > 85  # Acting at random is worth 20, and the best 99.
 
 
+def test_lasting_differences_do_not_drown_the_actions_near_a_gamma_of_1():
+    world = pbppl.domains.dosing()
+    fit = pbppl.select(world.sample(1000), pbppl.Task(0.999))
+    assert "γ = 0.99," in fit.warnings[0]
+    assert world.value(fit, 100) > 4  # The best is 5, and a plan with γ = 0.999 is worth 2.
+
+
 def test_a_fit_that_has_not_settled_says_so(monkeypatch):
     monkeypatch.setattr("pbppl.measurements.bellman.LONGEST", -4)  # That leaves one backup a lifetime.
     world = cart_pole()
