@@ -58,7 +58,7 @@ def false_alarms(name: str, domain: Domain, logs: int, **size: int) -> list[str]
 def main() -> None:
     chain, river, icu = pbppl.domains.chain(), pbppl.domains.wet_chicken(), pbppl.domains.icu_sepsis()
     print_table(
-        ["Log", "Good prior first", "Good", "Wrong", "Its wrong rows alone", "Unrelated", "Flat"],
+        ["Log", "Good prior first", "Good", "Wrong", "Its wrong pairs alone", "Unrelated", "Flat"],
         [
             ranking("Chain, n = 20", chain, "good", "misleading", 20, n=20),
             ranking("Wet Chicken, 2,000 steps", river, "simulator", "wrong", 20, steps=2000),

@@ -70,7 +70,7 @@ def speed(runs: int = 5) -> None:
         return [n, *map(mean_se, np.transpose(ratios), (0, 1, 2, 4))]
 
     DiscreteDP(REWARD, CHAIN.T, 0.9).solve("policy_iteration")  # Numba compiles outside the timing.
-    header = ["Samples a row", "CPU ms", "quantecon ÷ ours", "Ours ÷ sampling", "Largest gap between the curves"]
+    header = ["Samples a pair", "CPU ms", "quantecon ÷ ours", "Ours ÷ sampling", "Largest gap between the curves"]
     print_table(header, map(row, (4, 10, 20)))
 
 
@@ -88,5 +88,5 @@ def reweighting(runs: int = 10) -> None:
         on, off = (np.diff([run[name][1] for run in each]).var(axis=0).mean() ** 0.5 for name in ("on", "off"))
         return [prior, n, mean_se([run["off"][0] / run["on"][0] for run in each], 1), f"{on:.1e}", f"{off:.1e}"]
 
-    header = ["Prior", "Samples a row", "Times faster", "Noise with reweighting", "Noise without"]
+    header = ["Prior", "Samples a pair", "Times faster", "Noise with reweighting", "Noise without"]
     print_table(header, (row(prior, n) for prior in CHAIN.priors for n in (20, 200, 1000)))

@@ -128,6 +128,8 @@ class _FromLog(Prior):
         task = task or (Task(0) if len(self.log) else Task(horizon=1))
         task, _ = infer.with_labels(task, [as_task_sees(self.log, task)], ())
         layout = Layout.of(task)
+        shape = len(layout.states), len(layout.actions), layout.width
+        limits.DENSE_ENTRIES.check(math.prod(shape), "As a NumPyro model, the prior's T would have", limits.SPARSER)
         steps = self._steps(layout)
         drawn = None
         if task.reward is None and steps.reward is not None:
@@ -136,8 +138,6 @@ class _FromLog(Prior):
             drawn = numpyro.sample("R", dist.Normal(layout.to_table(mean, mean.mean()), layout.to_table(sd, sd.mean())))
         if rewards_only(task):
             return drawn
-        shape = len(layout.states), len(layout.actions), layout.width
-        limits.DENSE_ENTRIES.check(math.prod(shape), "As a NumPyro model, the prior's T would have", limits.SPARSER)
         concentration = np.zeros(shape)
         concentration[layout.state, layout.action] = self._alpha(layout, steps)[layout.group][:, :-1].toarray()
         return _sample(_or_reference(concentration, task))

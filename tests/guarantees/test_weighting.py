@@ -9,7 +9,7 @@ import pytest
 
 from pbppl import InputError, Task, certify, compare, read_log, select
 from pbppl.cli import main
-from pbppl.guarantees.weighting import Decisions, _estimator
+from pbppl.guarantees.weighting import Decisions, estimator_for
 
 TASK = Task(horizon=1, reward_range=(0, 1))
 LOGGER = np.array([[0.7, 0.3], [0.4, 0.6], [0.5, 0.5]])
@@ -38,7 +38,9 @@ def test_a_return_s_exact_mean_is_the_gain_or_less(allowance, case):
     reference = logger if case == "right reference" else 0.9 * wrong * [case != "action never guessed", 1, 1]
     if case == "action never taken":
         logger = np.array([[0, 0.5, 0.5]])
-    estimator = _estimator(policy - baseline, np.zeros(1), reference, rng.random((1, 3)), np.full(1, allowance), (0, 1))
+    estimator = estimator_for(
+        policy - baseline, np.zeros(1), reference, rng.random((1, 3)), np.full(1, allowance), (0, 1)
+    )
     action = np.repeat(np.flatnonzero(logger), 2)
     reward = np.resize([0.0, 1], len(action))
     returns = estimator.returns(Decisions(0 * action, action, reward, logger[0, action]))
