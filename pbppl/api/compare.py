@@ -86,7 +86,7 @@ def compare(
     fits = {name: fit for name, (fit, _) in entries.items()}
     table = pd.DataFrame.from_dict({name: row for name, (_, row) in entries.items()}, orient="index")
     rank = "cv_value" if "cv_value" in table else "objective"
-    if rank == "objective" and len({fit._assessment.belief.site for fit in fits.values()}) > 1:
+    if entry is _entry and len({fit._assessment.belief.site for fit in fits.values()}) > 1:
         values = each({name: partial(cross_validated_value, study, models[name], own[name]) for name in fits}, executor)
         table = table.loc[list(values)].assign(cv_value=list(values.values()))
         rank = "cv_value"

@@ -36,15 +36,17 @@ def select(log: Log, task: Task, model: Prior | None, options: Options, executor
 def entry(study: Study, model: Prior | None, options: Options, rivals: int) -> tuple[MeasuredFit, dict[str, float]]:
     """A fit, and its row of a comparison's table."""
     fit = MeasuredFit(assess(study, model, options, rivals))
-    return fit, {
+    row = {
         "objective": fit.objective,
         "trust": fit.lam,
         "kl": fit.kl,
         "predictive": float("nan"),
         "value": fit.evaluate().mean,
         "guarantee": float("nan") if fit.guarantee.lower is None else fit.guarantee.lower,
-        "cv_value": fit.value.mean if fit.value.reason is None else float("nan"),
     }
+    value = fit.value.mean if fit.value.reason is None else float("nan")
+    # With one step every entry predicts the same rewards, so evidence can rank them. With more, each has its targets.
+    return fit, row if fit.task.horizon == 1 else row | {"cv_value": value}
 
 
 def certify(log: Log, task: Task, policy: Any, options: Options) -> tuple[Guarantee, Estimate, Improvement | None]:

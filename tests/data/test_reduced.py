@@ -113,6 +113,7 @@ def test_a_bad_value_is_placed_in_its_file(frame, tmp_path):
         read_log(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_results_though_workers_are_killed(frame, chain, tmp_path):
     import dask
     import dask.dataframe as dd

@@ -86,6 +86,7 @@ def test_a_diagonal_multivariate_normal_is_independent_normals_under_theorem_3()
     np.testing.assert_allclose(ours.empirical, theirs.empirical, rtol=0.05)
 
 
+@pytest.mark.slow
 def test_a_heavy_tailed_prior_s_power_agrees_with_quadrature():
     def model():
         numpyro.sample("Q", dist.StudentT(3.0, BEST, 0.1))
@@ -101,6 +102,7 @@ def test_a_heavy_tailed_prior_s_power_agrees_with_quadrature():
     np.testing.assert_allclose(q_draws(fit).mean(0), (np.exp(log_q) * x).sum(0), atol=0.015)
 
 
+@pytest.mark.slow
 def test_a_hierarchy_that_is_all_but_fixed_agrees_with_the_exact_engine():
     def model():
         numpyro.sample("Q", dist.Normal(BEST, numpyro.sample("scale", dist.LogNormal(np.log(0.2), 1e-3))))

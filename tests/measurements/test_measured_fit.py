@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -245,3 +246,18 @@ def test_the_command_line_compares_reports_and_acts(tmp_path, monkeypatch, capsy
     assert [line.split(",")[0] for line in capsys.readouterr().out.split()] == ["action", "wait", "'=<b>treat"]
     main(["report", "out/fit.nc", "--out", "again"])
     assert "These rules mimic it" in (tmp_path / "again/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_one_step_priors_are_ranked_by_evidence_on_any_executor():
+    log = pbppl.read_log(table(), columns={"features": FEATURES})
+    beliefs = {
+        "reversed": priors.values(lambda frame: frame[["risk"]].to_numpy() * [1, 0]),
+        "good": priors.values(lambda frame: frame[["risk"]].to_numpy() * [0, 1]),
+    }
+    with ThreadPoolExecutor(2) as executor:
+        comparison = pbppl.compare(log, TASK, beliefs, executor=executor)
+        shared = select(log, TASK, beliefs["good"], executor=executor)
+    assert comparison.best == "good"
+    assert comparison.table.behind["no prior"] > 3
+    assert str(shared) == str(select(log, TASK, beliefs["good"]))

@@ -57,6 +57,7 @@ def test_a_hierarchy_agrees_with_quadrature(chain, engine, lam):
     assert fit.warnings == []
 
 
+@pytest.mark.slow
 def test_a_hierarchy_that_is_all_but_fixed_has_the_exact_local_trust():
     T, R, counts = random_problem(0, 8, n=15, branching=3)
     T[::2] = np.roll(T[::2], 1, axis=-1)
@@ -92,6 +93,7 @@ def test_a_structural_model_is_trusted_only_if_right(chain):
     np.testing.assert_array_equal(wrong.policy, none.policy)
 
 
+@pytest.mark.slow
 def test_discrete_sites_in_a_plate_are_summed_out(chain):
     names = load("models/two_simulators.py")
     truth = np.where(np.arange(10)[:, None, None] < 7, names["FIRST"], names["SECOND"])
@@ -106,6 +108,7 @@ def test_discrete_sites_in_a_plate_are_summed_out(chain):
     )
 
 
+@pytest.mark.slow
 def test_side_data_and_a_discrete_site_under_theorem_2():
     T, R, counts = random_problem(3, 3, 2, n=3)
     side = np.random.default_rng(0).multinomial(4, T)
