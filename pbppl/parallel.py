@@ -1,12 +1,13 @@
 """Running work on a `concurrent.futures` executor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Any, TypeVar
 
 import cloudpickle
 
 from pbppl.errors import OptionError
+from pbppl.progress import progress
 
 T = TypeVar("T")
 
@@ -32,3 +33,14 @@ def check_executor(executor: Any) -> None:
 def submit(executor: Executor | None, work: Callable[[], T]) -> Callable[[], T]:
     """Start the work, and return a function that waits for its result. With no executor, that function does it."""
     return work if executor is None else executor.submit(work).result
+
+
+def run_folds(executor: Executor | None, jobs: Sequence[Callable[[], T]]) -> list[T]:
+    """The result of each fold's job, in order, under a progress bar."""
+    waiting = [submit(executor, job) for job in jobs]
+    results = []
+    with progress("Cross-fitting", len(jobs), "fold") as bar:
+        for result in waiting:
+            results.append(result())
+            bar.update(1)
+    return results

@@ -16,13 +16,12 @@ from pbppl.evaluation.folds import FOLDS, Folds
 from pbppl.labels import percent, plural
 from pbppl.learning import Learned, learn
 from pbppl.options import Options
-from pbppl.parallel import submit
+from pbppl.parallel import run_folds
 from pbppl.priors.base import Prior
 from pbppl.priors.precision import one_job
 from pbppl.problem.infer import align, first_records
 from pbppl.problem.policies import Baseline, choosing
 from pbppl.problem.study import Study
-from pbppl.progress import progress
 
 #: Fewer transitions than this check nothing.
 _FEWEST = 2 * FOLDS
@@ -66,13 +65,7 @@ def cross_fitted(
 def _fold_policies(
     folds: Folds, model: Prior | None, options: Options, learned: Learned, executor: Executor | None
 ) -> list[Ints]:
-    results = [submit(executor, partial(_fold_policy, folds, k, model, options, learned)) for k in range(FOLDS)]
-    pairs = []
-    with progress("Cross-fitting", FOLDS, "fold") as bar:
-        for result in results:
-            pairs.append(result())
-            bar.update(1)
-    return pairs
+    return run_folds(executor, [partial(_fold_policy, folds, k, model, options, learned) for k in range(FOLDS)])
 
 
 def _fold_policy(folds: Folds, fold: int, model: Prior | None, options: Options, learned: Learned) -> Ints:

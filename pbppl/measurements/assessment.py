@@ -27,9 +27,8 @@ from pbppl.measurements.steps import Steps
 from pbppl.measurements.study import Study, reward_range
 from pbppl.measurements.trust import prior_columns
 from pbppl.options import Options
-from pbppl.parallel import submit
+from pbppl.parallel import run_folds
 from pbppl.priors.base import Prior
-from pbppl.progress import progress
 
 #: Relevance and the model's draws are worked out on at most this many steps.
 _SOME = 1000
@@ -179,13 +178,8 @@ class Assessment:
         if self.study.has_holdout or too_thin(self.steps, folds):
             return [self.choices] * FOLDS
         options = Options(lam=self.options.lam, caution=self.options.caution, seed=self.options.seed)
-        jobs = [submit(executor, partial(_choices_without, self.steps, folds.fold == k, options)) for k in range(FOLDS)]
-        choices = []
-        with progress("Cross-fitting", FOLDS, "fold") as bar:
-            for job in jobs:
-                choices.append(job())
-                bar.update(1)
-        return choices
+        jobs = [partial(_choices_without, self.steps, folds.fold == k, options) for k in range(FOLDS)]
+        return run_folds(executor, jobs)
 
     def _judged(self, choices: Callable[[int], Ints]) -> HeldOut:
         method = "holdout" if self.study.has_holdout else "cross-fitted"
