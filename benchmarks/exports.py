@@ -52,7 +52,7 @@ def simulate(rng: np.random.Generator, months: int, opens: np.ndarray | int = 0,
         next_state = rng.integers(2, size=len(case))
         columns = {
             "episode": case,
-            "time": np.datetime64("2025-01") + month,
+            "time": np.datetime64("2025-01") + np.asarray(month).astype("timedelta64[M]"),
             "age": month - opens[case],
             "state": np.take(STATES, state[case]),
             "action": np.where(new, "new", "old"),
