@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.stats import norm
 
 from pbppl.measurements.assessment import Assessment
 from pbppl.posterior.base import Variables
@@ -12,6 +11,8 @@ from pbppl.results.export import as_dataset, as_draws, in_container
 
 def to_arviz(assessment: Assessment, groups: list[str]) -> Any:
     """The observations are the Bellman targets of up to 1,000 steps. With one step, those are the rewards."""
+    from scipy.stats import norm  # It is slow to import.
+
     draws = assessment.draws
     count = len(draws.J)
     chains = next(n for n in (4, 2, 1) if count % n == 0)
