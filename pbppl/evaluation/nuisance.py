@@ -8,7 +8,7 @@ strong as predicts the log best, which is very strong where actions do nothing. 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import coo_array, csr_array, diags_array
 
 from pbppl.arrays import Floats, Ints, sum_by
 from pbppl.planning import MDP
@@ -39,12 +39,14 @@ class Shrinkage:
         layout = rewards.layout
         rough = nuisance_model(steps, rewards, cls(1, 1))
         V = np.append(step_values(rough, logged)[0], 0)
-        seen = steps.counts(layout)[layout.group].tocoo()
+        seen = _outcomes(steps, layout)
         worth = (
             rewards.at(seen.row, seen.col) * (not rewards.noisy)
             + rough.gamma * V[layout.next_state(seen.row, seen.col)]
         )
-        outcomes = min(_strength(layout, seen.row, worth, seen.data), _likeliest_strength(steps, layout))
+        outcomes = min(
+            _strength(layout, seen.row, worth, seen.data), _likeliest_strength(_entered(seen, layout), layout)
+        )
         if steps.reward is None or not rewards.noisy:
             return cls(outcomes, outcomes)
         within = 0 if steps.spread is None else steps.spread[:, 2]
@@ -57,7 +59,8 @@ NO_SHRINKAGE = Shrinkage(1e-9, 1e-9)
 def nuisance_model(steps: Steps, rewards: Rewards, shrinkage: Shrinkage) -> MDP:
     """A pair that the steps miss behaves as its state does."""
     layout = rewards.layout
-    entered = _entered(steps, layout)
+    seen = _outcomes(steps, layout)
+    entered = _entered(seen, layout)
     paid = rewards.values
     n = entered.sum(axis=1)
     in_state = sum_by(layout.state, n, len(layout.states))[layout.state] + _ANYWHERE
@@ -68,16 +71,19 @@ def nuisance_model(steps: Steps, rewards: Rewards, shrinkage: Shrinkage) -> MDP:
         total = sum_by(steps.pair, steps.weight * steps.reward, layout.n_pairs)
         paid = _shrunk(total, sum_by(steps.pair, steps.weight, layout.n_pairs), layout, shrinkage.rewards)
     elif rewards.by != "pair":
-        seen = steps.counts(layout)[layout.group].tocoo()
         total = sum_by(seen.row, seen.data * rewards.at(seen.row, seen.col), layout.n_pairs)
         paid = _shrunk(total, n, layout, shrinkage.rewards)
     gamma = layout.gamma if layout.horizon else min(layout.gamma, LONGEST)
     return MDP(gamma, layout.state, moves.tocsr()[:, :-1], pulled * _ANYWHERE, paid, horizon=layout.horizon)
 
 
-def _entered(steps: Steps, layout: Layout) -> csr_array:
-    """(P, S + 1) how often each pair, or one tied to it, led to each state. The last column counts "ended"."""
-    seen = steps.counts(layout)[layout.group].tocoo()
+def _outcomes(steps: Steps, layout: Layout) -> coo_array:
+    """(P, K + 1) how often each pair, or one tied to it, had each outcome."""
+    return steps.counts(layout)[layout.group].tocoo()
+
+
+def _entered(seen: coo_array, layout: Layout) -> csr_array:
+    """(P, S + 1) those outcomes by the state that they led to. The last column counts "ended"."""
     S = len(layout.states)
     return csr_array((seen.data, (seen.row, layout.next_state(seen.row, seen.col) % (S + 1))), (layout.n_pairs, S + 1))
 
@@ -96,9 +102,8 @@ def _shrunk(total: Floats, n: Floats, layout: Layout, strength: float) -> Floats
     return (total + strength * in_state[layout.state]) / (n + strength)
 
 
-def _likeliest_strength(steps: Steps, layout: Layout) -> float:
+def _likeliest_strength(entered: csr_array, layout: Layout) -> float:
     """The pull under which each next state is likeliest, had it been left out."""
-    entered = _entered(steps, layout)
     seen = entered.tocoo()
     if not seen.nnz:
         return 1.0
