@@ -107,6 +107,12 @@ class Records:
         return np.ones(len(self.state), dtype=np.int64) if self.count is None else self.count
 
     @property
+    def step(self) -> Ints:
+        """(N,) how many records of its episode come before each. Counts have no episodes, and so no steps."""
+        assert self.episode is not None
+        return pd.Series(self.episode).groupby(self.episode).cumcount().to_numpy()
+
+    @property
     def fixed_sizes(self) -> bool:
         """Whether they are an array of counts, with each pair's total fixed in advance and positions for labels."""
         return self.count is not None and not self.reduced

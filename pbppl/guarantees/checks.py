@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from scipy.special import gammaincc
 
 from pbppl.arrays import Bools, Floats, Ints, sum_by
@@ -68,7 +67,7 @@ def check_log(log: Log, layout: Layout) -> tuple[Check, ...]:
     )
     if layout.horizon is None:
         return found
-    step = pd.Series(log.episode).groupby(log.episode).cumcount().to_numpy()
+    step = log.step
     tests = [independence(steps.pair, step[steps.record], outcome)]
     if every.reward is not None:  # The last step's reward is known even where its outcome is not.
         tests.append(independence(every.pair, step[every.record], 1 * _above_mean(every.pair, every.reward)))

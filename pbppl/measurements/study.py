@@ -132,7 +132,7 @@ def steps_of(log: Log, task: Task) -> Steps:
         subject = f"The Q-values of {task.horizon:,} steps and {shape[0]:,} rows have"
         limits.DENSE_ENTRIES.check((task.horizon or 1) * shape[0] * shape[1], subject, "Give `gamma` in its place.")
 
-    step = pd.Series(log.episode).groupby(log.episode).cumcount().to_numpy() * (task.horizon != 1)
+    step = log.step * (task.horizon != 1)
     # If every episode that lasts until the horizon ends there, that is not the step's doing, and may hide what was.
     last = step == (task.horizon or 0) - 1
     at_horizon = last & (task.horizon != 1 and bool(log.terminated[last].all()))

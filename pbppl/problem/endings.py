@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from pbppl.data import Log
 from pbppl.labels import Labels
@@ -28,8 +27,7 @@ def _without_horizon_endings(log: Log, task: Task) -> Log:
     if horizon is None or horizon == 1 or log.episode is None:
         return log
     log = log.until(horizon)
-    assert log.episode is not None
-    step = pd.Series(log.episode).groupby(log.episode).cumcount().to_numpy()
+    step = log.step
     last = step == horizon - 1
     if not log.terminated[last].all():
         return log
