@@ -19,9 +19,9 @@ from common import FIRST_SEED, mapped, print_table, random_mdp
 from pbppl import Log, Task, certify, priors, select
 from pbppl.data.split import Ordering
 from pbppl.domains import Domain
-from pbppl.guarantees.certifier import Certifier
-from pbppl.problem import resolve
-from pbppl.problem.study import Study
+from pbppl.tabular.guarantees.certifier import Certifier
+from pbppl.tabular.problem import resolve
+from pbppl.tabular.problem.study import Study
 
 #: From δ to a bound and the value that it must not exceed.
 Claim = Callable[[float], tuple[float, float]]

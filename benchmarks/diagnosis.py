@@ -12,8 +12,8 @@ from scipy import stats
 import pbppl
 from common import FIRST_SEED, mean_se, print_table
 from pbppl.domains import Domain
-from pbppl.guarantees.checks import check_log
-from pbppl.problem import Layout
+from pbppl.tabular.guarantees.checks import check_log
+from pbppl.tabular.problem import Layout
 
 
 def ranking(name: str, domain: Domain, good: str, rotated: str, logs: int, **size: int) -> list[str]:

@@ -19,11 +19,11 @@ from scipy.sparse import csr_array
 
 import pbppl
 from common import FIRST_SEED, maximum_likelihood, mean_se, peak_gigabytes, print_table, random_mdp
-from pbppl.learning import learn
-from pbppl.options import Options
-from pbppl.priors.model import as_prior
-from pbppl.priors.precision import one_job
-from pbppl.problem import resolve
+from pbppl.modelling.model import as_prior
+from pbppl.modelling.precision import one_job
+from pbppl.study.options import Options
+from pbppl.tabular.learning import learn
+from pbppl.tabular.problem import resolve
 
 MODELS = Path(__file__).parents[1] / "models"
 CHAIN = pbppl.domains.chain()

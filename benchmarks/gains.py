@@ -16,8 +16,8 @@ import pbppl
 from common import FIRST_SEED, print_table, random_mdp
 from pbppl import Log, Task
 from pbppl.domains import Domain
-from pbppl.guarantees.certifier import Certifier
-from pbppl.problem.study import Study
+from pbppl.tabular.guarantees.certifier import Certifier
+from pbppl.tabular.problem.study import Study
 
 DELTA = 0.05
 #: The steps in a logged episode of the many-step worlds.

@@ -11,10 +11,10 @@ from scipy.sparse import csr_matrix
 import pbppl
 from common import FIRST_SEED, print_table
 from large import sparse_log, sparse_problem
-from pbppl.learning import learn
-from pbppl.options import Options
-from pbppl.priors.model import as_prior
-from pbppl.problem import Layout, resolve
+from pbppl.modelling.model import as_prior
+from pbppl.study.options import Options
+from pbppl.tabular.learning import learn
+from pbppl.tabular.problem import Layout, resolve
 
 
 def least_times(*jobs: Callable[[], object], rounds: int = 5) -> list[float]:

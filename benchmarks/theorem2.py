@@ -9,9 +9,9 @@ from quantecon.markov import DiscreteDP
 
 import pbppl
 from common import FIRST_SEED, mean_se, print_table
-from pbppl.bounds.empirical import LEAST_SHARE, empirical_values
-from pbppl.inference.dirichlet import DirichletFamily
-from pbppl.problem import resolve
+from pbppl.tabular.bounds.empirical import LEAST_SHARE, empirical_values
+from pbppl.tabular.inference.dirichlet import DirichletFamily
+from pbppl.tabular.problem import resolve
 
 CHAIN, GRID, DRAWS = pbppl.domains.chain(), np.arange(11) / 10, 1000
 ALPHA, REWARD = 10 * CHAIN.T, np.array(CHAIN.task.reward)

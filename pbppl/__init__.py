@@ -2,14 +2,14 @@
 
 from pbppl import domains, paper, priors
 from pbppl.api import certify, compare, select
-from pbppl.bounds import Bound, Candidate
+from pbppl.core.errors import InputError
 from pbppl.data import Log, read_log
-from pbppl.errors import InputError
-from pbppl.planning import evaluate, solve
-from pbppl.priors.divergence import kl_divergence
-from pbppl.priors.tempering import temper
+from pbppl.data.task import Task
 from pbppl.results import Comparison, Fit, Trial, load
-from pbppl.task import Task
+from pbppl.tabular.bounds import Bound, Candidate
+from pbppl.tabular.planning import evaluate, solve
+from pbppl.tabular.priors.divergence import kl_divergence
+from pbppl.tabular.priors.tempering import temper
 
 __version__ = "0.2.0"
 __all__ = [

@@ -9,8 +9,8 @@ import numpyro.distributions as dist
 import pandas as pd
 from scipy.special import digamma, gammaln
 
-from pbppl.guarantees import DeclaredTask, Sample
-from pbppl.problem import resolve
+from pbppl.tabular.guarantees import DeclaredTask, Sample
+from pbppl.tabular.problem import resolve
 
 ROOT = Path(__file__).parents[1]
 GRID = np.array([0, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 0.9, 0.99, 1])

@@ -6,26 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from pbppl import checks
 from pbppl.api import measured
+from pbppl.assessment.estimates import Estimate, Improvement
+from pbppl.assessment.held_out import for_fixed_policy
+from pbppl.core import checks
+from pbppl.core.errors import PolicyError
+from pbppl.core.labels import Labels, plain, plural
 from pbppl.data import Log
-from pbppl.errors import PolicyError
-from pbppl.evaluation.estimates import Estimate, Improvement
-from pbppl.evaluation.held_out import for_fixed_policy
-from pbppl.guarantees import Guarantee
-from pbppl.guarantees.certifier import Certifier
-from pbppl.guarantees.checks import check_log
-from pbppl.guarantees.weighting import weighting_warnings
-from pbppl.labels import Labels, plain, plural
-from pbppl.options import Options, check_delta
-from pbppl.problem import pair_probabilities
-from pbppl.problem.endings import as_task_sees
-from pbppl.problem.layout import rewards_only
-from pbppl.problem.overlap import overlap
-from pbppl.problem.policies import by_label, mappings
-from pbppl.problem.study import Study
+from pbppl.data.task import Task
 from pbppl.results import Fit
-from pbppl.task import Task
+from pbppl.study.options import Options, check_delta
+from pbppl.tabular.guarantees import Guarantee
+from pbppl.tabular.guarantees.certifier import Certifier
+from pbppl.tabular.guarantees.checks import check_log
+from pbppl.tabular.guarantees.weighting import weighting_warnings
+from pbppl.tabular.problem import pair_probabilities
+from pbppl.tabular.problem.endings import as_task_sees
+from pbppl.tabular.problem.layout import rewards_only
+from pbppl.tabular.problem.overlap import overlap
+from pbppl.tabular.problem.policies import by_label, mappings
+from pbppl.tabular.problem.study import Study
 
 
 @dataclass(frozen=True, eq=False)

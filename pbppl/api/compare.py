@@ -12,21 +12,21 @@ from scipy.special import softmax
 
 from pbppl.api import measured
 from pbppl.api.select import study_for
+from pbppl.assessment.assessment import assess
+from pbppl.assessment.estimates import StudentT
+from pbppl.assessment.scores import evidence_error, predictive_score
+from pbppl.core.errors import InputError, OptionError, PriorError
+from pbppl.core.labels import suggestion
+from pbppl.core.parallel import check_executor, submit
 from pbppl.data import Log
-from pbppl.errors import InputError, OptionError, PriorError
-from pbppl.evaluation.assessment import assess
-from pbppl.evaluation.estimates import StudentT
-from pbppl.evaluation.scores import evidence_error, predictive_score
-from pbppl.labels import suggestion
-from pbppl.learning import learn
-from pbppl.options import Options
-from pbppl.parallel import check_executor, submit
-from pbppl.priors.base import Prior
-from pbppl.priors.model import as_prior
-from pbppl.problem.study import Study
+from pbppl.data.task import Task
+from pbppl.modelling.base import Prior
+from pbppl.modelling.model import as_prior
 from pbppl.results import Comparison, Fit
 from pbppl.results.ranking import STANDARD_ERRORS
-from pbppl.task import Task
+from pbppl.study.options import Options
+from pbppl.tabular.learning import learn
+from pbppl.tabular.problem.study import Study
 
 NO_PRIOR = "no prior"
 #: Entries are on one footing only if they agree in these options.

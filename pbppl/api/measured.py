@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
+from pbppl.assessment.estimates import Estimate, Improvement
+from pbppl.core.errors import PolicyError
 from pbppl.data import Log
-from pbppl.errors import PolicyError
-from pbppl.evaluation.estimates import Estimate, Improvement
-from pbppl.guarantees import Guarantee
-from pbppl.measurements.assessment import Baseline, Judge, assess
-from pbppl.measurements.policies import probabilities
-from pbppl.measurements.study import Study, shared_rows
-from pbppl.options import Options
-from pbppl.priors.base import Prior
+from pbppl.data.task import Task
+from pbppl.features.assessment import Baseline, Judge, assess
+from pbppl.features.policies import probabilities
+from pbppl.features.study import Study, shared_rows
+from pbppl.modelling.base import Prior
 from pbppl.results.measured_fit import MeasuredFit
 from pbppl.results.measurements.rules import Rules
-from pbppl.task import Task
+from pbppl.study.options import Options
+from pbppl.tabular.guarantees import Guarantee
 
 
 def has_features(log: Any) -> bool:

@@ -6,17 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 from pbppl.api import measured
-from pbppl.bounds import Bound
+from pbppl.assessment.assessment import assess
+from pbppl.core.parallel import check_executor
 from pbppl.data import Log
-from pbppl.evaluation.assessment import assess
-from pbppl.learning import learn
-from pbppl.options import Options
-from pbppl.parallel import check_executor
-from pbppl.priors.base import Prior
-from pbppl.priors.model import as_prior
-from pbppl.problem.study import Study
+from pbppl.data.task import Task
+from pbppl.modelling.base import Prior
+from pbppl.modelling.model import as_prior
 from pbppl.results import Fit
-from pbppl.task import Task
+from pbppl.study.options import Options
+from pbppl.tabular.bounds import Bound
+from pbppl.tabular.learning import learn
+from pbppl.tabular.problem.study import Study
 
 _NOTHING_SAMPLED = "This posterior is exact, so `sampler` had no effect. Leave it out, or name an `engine`."
 

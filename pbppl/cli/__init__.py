@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from pbppl.cli.parser import build_parser
-from pbppl.errors import InputError
+from pbppl.core.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbppl import checks, limits
-from pbppl.arrays import Bools, Ints
+from pbppl.core import checks, limits
+from pbppl.core.arrays import Bools, Ints
+from pbppl.core.errors import TaskError
+from pbppl.core.labels import Label, Labels, listing, plain, text
 from pbppl.data.column import Column, objects
 from pbppl.data.labelling import label_indices, labels_like
 from pbppl.data.numerals import number_in
 from pbppl.data.rows import filled_columns
 from pbppl.data.sources import Table, open_table
 from pbppl.data.sources.table import loose
-from pbppl.errors import TaskError
-from pbppl.labels import Label, Labels, listing, plain, text
-from pbppl.task import Task
+from pbppl.data.task import Task
 
 _AXES = ("state", "action", "next_state")
 

@@ -13,10 +13,10 @@ import pandas as pd
 from pbppl.cli.inputs import saved_fit, step_option
 from pbppl.cli.outputs import Folder
 from pbppl.cli.policy_file import FORMULA_STARTS, as_csv
+from pbppl.core.labels import listing, plain, plural, text
 from pbppl.data.column import Column, objects
 from pbppl.data.sources import open_table
 from pbppl.data.sources.table import loose
-from pbppl.labels import listing, plain, plural, text
 from pbppl.results import Fit, Trial
 
 

@@ -14,12 +14,12 @@ from typing import Any
 from pbppl import priors
 from pbppl.cli.policy_file import read_policy
 from pbppl.cli.task_file import read_task
+from pbppl.core.errors import InputError, OptionError, PolicyError, PriorError, TaskError
+from pbppl.core.labels import listing
 from pbppl.data import Log, read_log
 from pbppl.data.rows import Request
-from pbppl.errors import InputError, OptionError, PolicyError, PriorError, TaskError
-from pbppl.labels import listing
+from pbppl.data.task import Task
 from pbppl.results import Comparison, Fit, load
-from pbppl.task import Task
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,17 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from pbppl.assessment.assessment import Assessment
+from pbppl.assessment.estimates import Estimate, Improvement
 from pbppl.cli.policy_file import policy_csv
-from pbppl.errors import OptionError, reason
-from pbppl.evaluation.assessment import Assessment
-from pbppl.evaluation.estimates import Estimate, Improvement
-from pbppl.guarantees import Guarantee
-from pbppl.labels import Label, text
-from pbppl.problem.policies import by_label
+from pbppl.core.errors import OptionError, reason
+from pbppl.core.labels import Label, text
 from pbppl.results import Comparison, Fit
 from pbppl.results.changes import count_changes
 from pbppl.results.measured_fit import MeasuredFit
 from pbppl.results.storage.writing import write_folder
+from pbppl.tabular.guarantees import Guarantee
+from pbppl.tabular.problem.policies import by_label
 
 #: Holds a digest of each file that pbppl wrote to a folder, so that it replaces only those.
 _RECEIPT = ".pbppl.json"

@@ -9,7 +9,7 @@ from typing import Any
 
 from pbppl.cli import commands, demo, explore
 from pbppl.data.reading import LAST
-from pbppl.options import ENGINES
+from pbppl.study.options import ENGINES
 
 _CLASSES = {"kernel": "numpyro.infer", "guide": "numpyro.infer.autoguide"}
 

@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 
 from pbppl.cli.array_files import axis_columns
+from pbppl.core.errors import PolicyError
+from pbppl.core.labels import Label, text
 from pbppl.data.labelling import labels_like
 from pbppl.data.rows import filled_columns
 from pbppl.data.sources import open_table
-from pbppl.errors import PolicyError
-from pbppl.labels import Label, text
 from pbppl.results import Fit
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")

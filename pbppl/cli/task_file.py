@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from pbppl.cli.array_files import ArrayFile, read_labels
+from pbppl.core.errors import InputError, TaskError
+from pbppl.core.labels import Labels, listing, suggestion
 from pbppl.data.rows import Request
 from pbppl.data.sources.files import File
-from pbppl.errors import InputError, TaskError
-from pbppl.labels import Labels, listing, suggestion
-from pbppl.task import Task, check_size
+from pbppl.data.task import Task, check_size
 
 VERSION = 1
 _KEYS = ("version", *(field.name for field in fields(Task)), "offsets", "columns")

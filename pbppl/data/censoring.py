@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pbppl.arrays import Bools, Floats, Ints
+from pbppl.core.arrays import Bools, Floats, Ints
 
 #: An interval is a gap from this many times the shortest. Months of 28 and of 31 days are both one step.
 _GAP = 1.5

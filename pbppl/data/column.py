@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pbppl.arrays import Bools, Floats, Ints
+from pbppl.core.arrays import Bools, Floats, Ints
+from pbppl.core.errors import LogError, OptionError
+from pbppl.core.labels import key, plain
 from pbppl.data import dates
 from pbppl.data.numerals import Parsed, arrow_text, matching, number_in, parse_numbers, spelled_numbers
 from pbppl.data.origin import Origin
-from pbppl.errors import LogError, OptionError
-from pbppl.labels import key, plain
 
 _TRUE = ("1", "1,0", "true", "t", "yes", "y")
 _FALSE = ("0", "0,0", "false", "f", "no", "n")

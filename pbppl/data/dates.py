@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbppl.arrays import Floats
+from pbppl.core.arrays import Floats
 from pbppl.data.numerals import Parsed
 
 DAY = 86_400.0

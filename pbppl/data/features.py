@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbppl import limits
-from pbppl.arrays import Bools, Floats, Ints
+from pbppl.core import limits
+from pbppl.core.arrays import Bools, Floats, Ints
+from pbppl.core.errors import LogError
+from pbppl.core.labels import Label, Labels, key, listing, plain
 from pbppl.data.column import Column, match_key, objects
 from pbppl.data.labelling import label_warnings
 from pbppl.data.numerals import arrow_text, matching
 from pbppl.data.sources import open_table
-from pbppl.errors import LogError
-from pbppl.labels import Label, Labels, key, listing, plain
 
 #: How programs write a missing number or flag. A dash or "none" may mean 0.
 _MARKER = r"(?i)^\s*(na|#?n/a|nan|null|<na>|\\n)\s*$"

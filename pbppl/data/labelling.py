@@ -10,12 +10,12 @@ import pandas as pd
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pbppl import limits
-from pbppl.arrays import Ints
+from pbppl.core import limits
+from pbppl.core.arrays import Ints
+from pbppl.core.errors import LogError
+from pbppl.core.labels import Label, Labels, key, listing, plain
 from pbppl.data.column import Column, objects
 from pbppl.data.numerals import arrow_text, matching, number_in, spelled_numbers
-from pbppl.errors import LogError
-from pbppl.labels import Label, Labels, key, listing, plain
 
 #: Fractions are taken for measurements from a few distinct ones if those hardly repeat, and from many anyway.
 _FEW = 100

@@ -12,7 +12,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 
-from pbppl import checks, limits
+from pbppl.core import checks, limits
+from pbppl.core.errors import LimitError, LogError
+from pbppl.core.labels import Labels, plural, text
 from pbppl.data.column import Column, objects
 from pbppl.data.features import category_warnings, rows_of, values_of
 from pbppl.data.labelling import label_warnings
@@ -22,8 +24,6 @@ from pbppl.data.records import Records
 from pbppl.data.reduction import reduce_logs
 from pbppl.data.rows import Rows, beside
 from pbppl.data.transitions import from_transitions
-from pbppl.errors import LimitError, LogError
-from pbppl.labels import Labels, plural, text
 
 
 @dataclass(frozen=True, eq=False, repr=False)

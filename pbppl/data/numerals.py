@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pbppl.arrays import Bools, Floats
-from pbppl.labels import plain
+from pbppl.core.arrays import Bools, Floats
+from pbppl.core.labels import plain
 
 # No leading zeros: 007 is a code, not the number 7. So is 1E5, while 1E+05 is a number.
 _LABEL = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-][0-9]{1,2})?")

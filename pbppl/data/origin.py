@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 
-from pbppl.arrays import Ints
+from pbppl.core.arrays import Ints
 
 
 @dataclass(frozen=True, eq=False)

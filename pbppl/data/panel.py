@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pbppl.arrays import Bools, Ints
+from pbppl.core.arrays import Bools, Ints
+from pbppl.core.errors import LogError
+from pbppl.core.labels import key, plain, plural
 from pbppl.data.censoring import Timeline, ages, common_breaks, end_together
 from pbppl.data.column import Times, objects
 from pbppl.data.dates import DAY
@@ -15,8 +17,6 @@ from pbppl.data.labelling import by_appearance, identifier_warnings, identifiers
 from pbppl.data.records import UNRECORDED, Records, added
 from pbppl.data.rows import Rows
 from pbppl.data.transitions import steps_after_endings, time_order
-from pbppl.errors import LogError
-from pbppl.labels import key, plain, plural
 
 #: A feature recurs if its values fill this many rows each, on average.
 _RECURS = 10

@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from pbppl import checks
+from pbppl.core import checks
+from pbppl.core.errors import LogError, OptionError
 from pbppl.data.column import match_key
 from pbppl.data.log import Log
 from pbppl.data.origin import Origin
@@ -15,7 +16,6 @@ from pbppl.data.reduction import NO_PROPENSITIES, reduce_logs
 from pbppl.data.rows import Request, Rows
 from pbppl.data.sources import PartitionedTable, Table, open_table
 from pbppl.data.transitions import from_transitions
-from pbppl.errors import LogError, OptionError
 
 LAST = ("truncated", "terminated", "churn")
 

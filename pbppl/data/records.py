@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pbppl.arrays import Bools, Floats, Ints
+from pbppl.core.arrays import Bools, Floats, Ints
+from pbppl.core.labels import Labels
 from pbppl.data.column import present
 from pbppl.data.features import rows_of, stacked
 from pbppl.data.origin import Origin
-from pbppl.labels import Labels
 
 #: The next state of a terminated step whose source does not say where it led.
 UNRECORDED = -1

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from pbppl import limits
-from pbppl.arrays import Bools, Floats, Ints
+from pbppl.core import limits
+from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.data.origin import Origin
 from pbppl.data.records import Records
 

@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pbppl import limits
-from pbppl.arrays import Bools, Floats, Ints
+from pbppl.core import limits
+from pbppl.core.arrays import Bools, Floats, Ints
+from pbppl.core.errors import LogError
+from pbppl.core.labels import Labels, listing, plain, suggestion
 from pbppl.data.column import Column, Times
 from pbppl.data.features import observations
 from pbppl.data.labelling import as_features, identifiers, state_indices
 from pbppl.data.origin import Origin
 from pbppl.data.records import added
 from pbppl.data.sources import Table
-from pbppl.errors import LogError
-from pbppl.labels import Labels, listing, plain, suggestion
 
 Roles = dict[str, list[Column]]
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from pbppl import checks
-from pbppl.arrays import Floats, Ints, run_bounds, sum_by
+from pbppl.core import checks
+from pbppl.core.arrays import Floats, Ints, run_bounds, sum_by
+from pbppl.core.errors import OptionError
 from pbppl.data.log import Log
-from pbppl.errors import OptionError
 
 #: With fewer episodes than this, a split by time cuts between steps.
 _FEW_EPISODES = 10

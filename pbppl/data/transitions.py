@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pbppl.arrays import Bools, Ints
+from pbppl.core.arrays import Bools, Ints
+from pbppl.core.errors import LogError
 from pbppl.data.column import Times, present
 from pbppl.data.features import equal_rows
 from pbppl.data.labelling import by_appearance, identifier_warnings, label_indices
 from pbppl.data.records import UNRECORDED, Records
 from pbppl.data.rows import Rows, empty_rows
-from pbppl.errors import LogError
 
 #: A time from here on is a year or a date's serial number, and no count of steps.
 _YEAR = 1900

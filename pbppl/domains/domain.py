@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from pbppl import checks, limits
-from pbppl.arrays import Floats
+from pbppl.core import checks, limits
+from pbppl.core.arrays import Floats
+from pbppl.core.errors import OptionError, TaskError
 from pbppl.data import Log
+from pbppl.data.task import Task
 from pbppl.domains.simulator import Simulator
-from pbppl.errors import OptionError, TaskError
-from pbppl.planning import Solution, evaluate, solve
-from pbppl.problem import Layout, pair_probabilities
-from pbppl.task import Task
+from pbppl.tabular.planning import Solution, evaluate, solve
+from pbppl.tabular.problem import Layout, pair_probabilities
 
 
 @dataclass(frozen=True, eq=False, repr=False)

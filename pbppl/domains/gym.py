@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from pbppl import priors
-from pbppl.arrays import Ints
+from pbppl.core.arrays import Ints
+from pbppl.core.errors import TaskError
+from pbppl.core.labels import plain
+from pbppl.data.task import Task
 from pbppl.domains.domain import Domain
-from pbppl.errors import TaskError
-from pbppl.labels import plain
-from pbppl.planning import solve
-from pbppl.task import Task
+from pbppl.tabular.planning import solve
 
 #: How many steps are taken in whole episodes, and at most how many more from states that are set.
 _STEPS = 1000

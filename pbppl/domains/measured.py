@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbppl.arrays import Bools, Floats
+from pbppl.core.arrays import Bools, Floats
 from pbppl.data import Log, read_log
+from pbppl.data.task import Task
 from pbppl.priors import simulator
-from pbppl.task import Task
 
 Policy = Callable[[pd.DataFrame], Any]
 

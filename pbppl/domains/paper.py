@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pbppl import checks, priors
-from pbppl.arrays import Floats
+from pbppl import priors
+from pbppl.core import checks
+from pbppl.core.arrays import Floats
+from pbppl.core.errors import OptionError
+from pbppl.data.task import Task
 from pbppl.domains.domain import Domain
-from pbppl.errors import OptionError
-from pbppl.planning import solve
-from pbppl.task import Task
+from pbppl.tabular.planning import solve
 
 
 def chain() -> Domain:

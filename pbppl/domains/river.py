@@ -5,9 +5,9 @@ from itertools import product
 import numpy as np
 
 from pbppl import priors
-from pbppl.arrays import Floats
+from pbppl.core.arrays import Floats
+from pbppl.data.task import Task
 from pbppl.domains.domain import Domain
-from pbppl.task import Task
 
 _SIDE = 5
 _MOVES = {"drift": (0, 0), "hold": (-1, 0), "paddle back": (-2, 0), "left": (0, -1), "right": (0, 1)}

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pbppl import checks, priors
-from pbppl.arrays import Bools, Floats, Ints
+from pbppl import priors
+from pbppl.core import checks
+from pbppl.core.arrays import Bools, Floats, Ints
+from pbppl.core.errors import MissingExtra
+from pbppl.data.task import Task
 from pbppl.domains.domain import Domain
-from pbppl.errors import MissingExtra
-from pbppl.task import Task
 
 _DEATH = 713
 _SURVIVAL = 714

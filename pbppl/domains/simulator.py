@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from pbppl.arrays import Floats, Ints, run_ids
+from pbppl.core.arrays import Floats, Ints, run_ids
+from pbppl.core.errors import OptionError, TaskError
 from pbppl.data import Log
 from pbppl.data.origin import Origin
-from pbppl.errors import OptionError, TaskError
-from pbppl.planning.chain import follow
-from pbppl.planning.endings import closed_states
-from pbppl.planning.mdp import known_transitions
-from pbppl.problem import Layout
-from pbppl.problem.rewards import declared_rewards
+from pbppl.tabular.planning.chain import follow
+from pbppl.tabular.planning.endings import closed_states
+from pbppl.tabular.planning.mdp import known_transitions
+from pbppl.tabular.problem import Layout
+from pbppl.tabular.problem.rewards import declared_rewards
 
 
 class _Lottery:

@@ -3,12 +3,12 @@
 ``select(..., bound="paper")`` puts Theorems 2 and 3 to work. These are the parts, and the rest of the paper.
 """
 
-from pbppl.bounds.theorem2 import theorem2
-from pbppl.bounds.theorem3 import theorem3
 from pbppl.paper.importance import effective_sample_size, importance_weights
 from pbppl.paper.margins import log_ball_mass, margin, margin_bound
 from pbppl.paper.models import bellman, empirical_model, proven_c, proven_k
 from pbppl.paper.policy_bound import support_bound, support_mass
+from pbppl.tabular.bounds.theorem2 import theorem2
+from pbppl.tabular.bounds.theorem3 import theorem3
 
 __all__ = [
     "bellman",

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pbppl import checks
-from pbppl.arrays import Floats
-from pbppl.bounds.coupled import dirichlet_weights, effective_size
-from pbppl.errors import OptionError
+from pbppl.core import checks
+from pbppl.core.arrays import Floats
+from pbppl.core.errors import OptionError
+from pbppl.tabular.bounds.coupled import dirichlet_weights, effective_size
 
 
 def importance_weights(T: ArrayLike, drawn: ArrayLike, wanted: ArrayLike) -> Floats:

@@ -7,16 +7,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betainc, betaincc, betaln, xlog1py, xlogy
 
-from pbppl import checks
-from pbppl.arrays import Floats
-from pbppl.bounds.paper import checked
+from pbppl.core import checks
+from pbppl.core.arrays import Floats
+from pbppl.core.errors import TaskError
 from pbppl.data import Log
-from pbppl.errors import TaskError
-from pbppl.inference.data import by_group
+from pbppl.data.task import Task
 from pbppl.paper.models import dirichlet_prior, empirical_model, proven_k, without_log
 from pbppl.paper.policy_bound import Equation9, PolicyBound
-from pbppl.planning import solve
-from pbppl.task import Task
+from pbppl.tabular.bounds.paper import checked
+from pbppl.tabular.inference.data import by_group
+from pbppl.tabular.planning import solve
 
 
 def margin(task: Task, T: ArrayLike) -> float:

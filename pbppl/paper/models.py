@@ -6,19 +6,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
-from pbppl import checks
-from pbppl.arrays import Floats
-from pbppl.bounds.paper import name_pairs
-from pbppl.bounds.theorem2 import lemma1_k
-from pbppl.bounds.theorem3 import target_width
+from pbppl.core import checks
+from pbppl.core.arrays import Floats
+from pbppl.core.errors import LogError, PriorError, TaskError
 from pbppl.data import Log
-from pbppl.errors import LogError, PriorError, TaskError
-from pbppl.inference.data import DirichletPrior
-from pbppl.planning.api import known_mdp
-from pbppl.priors.model import as_prior
-from pbppl.problem import Layout, Problem, resolve
-from pbppl.problem.rewards import declared_rewards
-from pbppl.task import Task
+from pbppl.data.task import Task
+from pbppl.modelling.model import as_prior
+from pbppl.tabular.bounds.paper import name_pairs
+from pbppl.tabular.bounds.theorem2 import lemma1_k
+from pbppl.tabular.bounds.theorem3 import target_width
+from pbppl.tabular.inference.data import DirichletPrior
+from pbppl.tabular.planning.api import known_mdp
+from pbppl.tabular.problem import Layout, Problem, resolve
+from pbppl.tabular.problem.rewards import declared_rewards
 
 
 def without_log(task: Task) -> Problem:

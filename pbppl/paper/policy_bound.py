@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaincinv
 
-from pbppl import checks
-from pbppl.arrays import Floats, Ints
-from pbppl.bounds.paper import checked
-from pbppl.bounds.theorem2 import Theorem2, lemma1_k, theorem2
+from pbppl.core import checks
+from pbppl.core.arrays import Floats, Ints
+from pbppl.core.errors import PolicyError
 from pbppl.data import Log
-from pbppl.errors import PolicyError
-from pbppl.inference.dirichlet import DirichletFamily
+from pbppl.data.task import Task
+from pbppl.modelling.model import as_prior
 from pbppl.paper.models import dirichlet_prior, without_log
-from pbppl.planning import empirical_mdp
-from pbppl.planning.chain import policy_values
-from pbppl.priors.model import as_prior
-from pbppl.problem import Layout, Problem, action_indices, pair_probabilities, resolve
-from pbppl.task import Task
+from pbppl.tabular.bounds.paper import checked
+from pbppl.tabular.bounds.theorem2 import Theorem2, lemma1_k, theorem2
+from pbppl.tabular.inference.dirichlet import DirichletFamily
+from pbppl.tabular.planning import empirical_mdp
+from pbppl.tabular.planning.chain import policy_values
+from pbppl.tabular.problem import Layout, Problem, action_indices, pair_probabilities, resolve
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbppl import checks
-from pbppl.arrays import Floats, Ints
+from pbppl.assessment.assessment import Assessment
+from pbppl.core import checks
+from pbppl.core.arrays import Floats, Ints
+from pbppl.core.errors import LogError, OptionError, WrongSpace
+from pbppl.core.labels import Labels
 from pbppl.data import read_features
 from pbppl.data.column import Column, objects
 from pbppl.data.labelling import labels_like
 from pbppl.data.sources import Table, open_table
-from pbppl.errors import LogError, OptionError, WrongSpace
-from pbppl.evaluation.assessment import Assessment
-from pbppl.labels import Labels
-from pbppl.measurements.steps import Steps
-from pbppl.problem import Layout, action_indices
-from pbppl.problem.infer import align
+from pbppl.features.steps import Steps
+from pbppl.tabular.problem import Layout, action_indices
+from pbppl.tabular.problem.infer import align
 
 
 def actions_for(

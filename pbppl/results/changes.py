@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pbppl.arrays import Floats, Ints
-from pbppl.evaluation.assessment import Assessment
-from pbppl.labels import plural
+from pbppl.assessment.assessment import Assessment
+from pbppl.core.arrays import Floats, Ints
+from pbppl.core.labels import plural
 
 
 def changes(assessment: Assessment) -> tuple[Ints, Ints]:

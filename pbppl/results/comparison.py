@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from pbppl.errors import PriorError
-from pbppl.evaluation.assessment import Assessment
-from pbppl.labels import listing
-from pbppl.priors.measured import Values
+from pbppl.assessment.assessment import Assessment
+from pbppl.core.errors import PriorError
+from pbppl.core.labels import listing
+from pbppl.features.declared import Values
 from pbppl.results import plots
 from pbppl.results.fit import Fit
 from pbppl.results.formatting import printable

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from pbppl import checks
-from pbppl.arrays import Floats, Ints
-from pbppl.errors import OptionError
-from pbppl.evaluation.assessment import Assessment
-from pbppl.labels import Labels, listing, suggestion, text
-from pbppl.posterior.base import MOST_ENTRIES, Observations, Variables, exported_name
+from pbppl.assessment.assessment import Assessment
+from pbppl.core import checks
+from pbppl.core.arrays import Floats, Ints
+from pbppl.core.errors import OptionError
+from pbppl.core.labels import Labels, listing, suggestion, text
+from pbppl.tabular.posterior.base import MOST_ENTRIES, Observations, Variables, exported_name
 
 #: The default of `groups`, which stands for all of them.
 GROUPS = ("posterior", "prior", "sample_stats", "log_likelihood", "posterior_predictive", "observed_data")

@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbppl import checks
-from pbppl.arrays import Floats, Ints
-from pbppl.errors import WrongSpace
-from pbppl.evaluation.assessment import Assessment
-from pbppl.evaluation.estimates import Estimate, Improvement
-from pbppl.exploration.table import TableDesign
-from pbppl.guarantees import Guarantee
-from pbppl.problem import action_indices, pair_probabilities
+from pbppl.assessment.assessment import Assessment
+from pbppl.assessment.estimates import Estimate, Improvement
+from pbppl.core import checks
+from pbppl.core.arrays import Floats, Ints
+from pbppl.core.errors import WrongSpace
+from pbppl.data.task import Task
 from pbppl.results import plots
 from pbppl.results.acting import actions_for
 from pbppl.results.changes import changes
@@ -28,7 +26,9 @@ from pbppl.results.storage.writing import write_atomically
 from pbppl.results.summary import sections, with_warnings
 from pbppl.results.trial import Trial
 from pbppl.results.warnings import all_warnings
-from pbppl.task import Task
+from pbppl.tabular.guarantees import Guarantee
+from pbppl.tabular.problem import action_indices, pair_probabilities
+from pbppl.trials.table import TableDesign
 
 
 class Fit:

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from pbppl.evaluation.estimates import Estimate, Improvement
-from pbppl.guarantees import Guarantee
-from pbppl.labels import Label, percent, text
+from pbppl.assessment.estimates import Estimate, Improvement
+from pbppl.core.labels import Label, percent, text
+from pbppl.tabular.guarantees import Guarantee
 
 _METHODS = {
     "cross-fitted": " (cross-fitted, so from steps that did not choose the policy)",

@@ -8,15 +8,15 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from pbppl import checks
-from pbppl.arrays import Ints
+from pbppl.assessment.estimates import Estimate
+from pbppl.core import checks
+from pbppl.core.arrays import Ints
+from pbppl.core.errors import PriorError, WrongSpace
+from pbppl.core.labels import percent, text
 from pbppl.data.column import objects
-from pbppl.errors import PriorError, WrongSpace
-from pbppl.evaluation.estimates import Estimate
-from pbppl.exploration.measured import MeasuredDesign
-from pbppl.labels import percent, text
-from pbppl.measurements.assessment import Assessment
-from pbppl.priors.measured import name_of
+from pbppl.data.task import Task
+from pbppl.features.assessment import Assessment
+from pbppl.features.declared import name_of
 from pbppl.results.acting import measured_rows
 from pbppl.results.export import checked_groups
 from pbppl.results.fit import Fit
@@ -26,7 +26,7 @@ from pbppl.results.parameters import Parameters
 from pbppl.results.plots import bound_curve
 from pbppl.results.report import render
 from pbppl.results.trial import MeasuredTrial
-from pbppl.task import Task
+from pbppl.trials.measured import MeasuredDesign
 
 
 def _for_tables(member: str, instead: str) -> NoReturn:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbppl.arrays import Floats
-from pbppl.evaluation.assessment import Assessment
-from pbppl.labels import Labels, plural, text
-from pbppl.measurements.assessment import Assessment as MeasuredAssessment
+from pbppl.assessment.assessment import Assessment
+from pbppl.core.arrays import Floats
+from pbppl.core.labels import Labels, plural, text
+from pbppl.features.assessment import Assessment as MeasuredAssessment
 from pbppl.results.formatting import amounts, printable
 from pbppl.results.plots import BLUE
 
@@ -91,7 +91,7 @@ class Parameters:
                     x for draws in both for x in (draws.mean(), draws.std(), *np.quantile(draws, ends))
                 ]
         if entries and self.chains:
-            from pbppl.sampling.diagnostics import convergence
+            from pbppl.modelling.diagnostics import convergence
 
             draws = np.stack([posterior.reshape(self.chains, -1) for _, _, posterior in entries], axis=2)
             table["r_hat"], table["ess"] = convergence(draws)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from pbppl.arrays import Floats
-from pbppl.bounds import Score
-from pbppl.evaluation.assessment import Assessment
-from pbppl.evaluation.estimates import Estimate
-from pbppl.labels import Label
-from pbppl.problem import Layout
+from pbppl.assessment.assessment import Assessment
+from pbppl.assessment.estimates import Estimate
+from pbppl.core.arrays import Floats
+from pbppl.core.labels import Label
 from pbppl.results.formatting import printable
 from pbppl.results.lettering import set_ticks, set_title
+from pbppl.tabular.bounds import Score
+from pbppl.tabular.problem import Layout
 
 BLUE = "#1f5f9e"
 _ORANGE = "#d95f02"

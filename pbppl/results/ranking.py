@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from pbppl.evaluation.assessment import Assessment
-from pbppl.evaluation.estimates import StudentT
-from pbppl.labels import listing, percent
+from pbppl.assessment.assessment import Assessment
+from pbppl.assessment.estimates import StudentT
+from pbppl.core.labels import listing, percent
 from pbppl.results.formatting import amounts, printable, rounded_down
 
 #: Two entries are told apart if they differ by more than this many standard errors.

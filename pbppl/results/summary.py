@@ -4,12 +4,11 @@ import textwrap
 
 import numpy as np
 
-from pbppl.arrays import Ints
-from pbppl.evaluation.assessment import Assessment
-from pbppl.evaluation.estimates import Estimate, Improvement
-from pbppl.labels import listing, percent, plural
-from pbppl.posterior.added import added
-from pbppl.problem import Layout
+from pbppl.assessment.assessment import Assessment
+from pbppl.assessment.estimates import Estimate, Improvement
+from pbppl.core.arrays import Ints
+from pbppl.core.labels import listing, percent, plural
+from pbppl.data.task import Task
 from pbppl.results.changes import changes, safe_text
 from pbppl.results.formatting import (
     amounts,
@@ -21,7 +20,8 @@ from pbppl.results.formatting import (
     verdict_text,
     width,
 )
-from pbppl.task import Task
+from pbppl.tabular.posterior.added import added
+from pbppl.tabular.problem import Layout
 
 _WIDTH = 100
 _MOST_WARNINGS = 3

@@ -8,19 +8,19 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from pbppl import checks
-from pbppl.arrays import Floats, Ints, sum_by
+from pbppl.core import checks
+from pbppl.core.arrays import Floats, Ints, sum_by
+from pbppl.core.errors import WrongSpace
+from pbppl.core.labels import percent, plural, text
 from pbppl.data.column import objects
-from pbppl.errors import WrongSpace
-from pbppl.exploration.design import Cost, Design
-from pbppl.exploration.measured import MeasuredDesign
-from pbppl.exploration.outlook import Outlook
-from pbppl.exploration.table import TableDesign
-from pbppl.labels import percent, plural, text
-from pbppl.problem import action_indices
 from pbppl.results.acting import drawn, generator, measured_rows, table_rows
 from pbppl.results.formatting import amounts, printable
 from pbppl.results.summary import laid_out
+from pbppl.tabular.problem import action_indices
+from pbppl.trials.design import Cost, Design
+from pbppl.trials.measured import MeasuredDesign
+from pbppl.trials.outlook import Outlook
+from pbppl.trials.table import TableDesign
 
 _POWER = 0.8
 #: The printout and the report list this many pairs.

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from pbppl.evaluation.assessment import Assessment
-from pbppl.evaluation.folds import logger_changed
-from pbppl.labels import listing, percent
-from pbppl.planning.chain import policy_values
-from pbppl.planning.linear import SMALL
-from pbppl.problem.layout import rewards_only
+from pbppl.assessment.assessment import Assessment
+from pbppl.assessment.folds import logger_changed
+from pbppl.core.labels import listing, percent
 from pbppl.results.formatting import amounts, width
+from pbppl.tabular.planning.chain import policy_values
+from pbppl.tabular.planning.linear import SMALL
+from pbppl.tabular.problem.layout import rewards_only
 
 #: The share of the policy's steps on unvisited pairs from which a warning is due.
 _LEANING = 0.02

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import softmax
 
 from pbppl import InputError, Log, Task, compare, load, priors, read_log, select, solve
-from pbppl.guarantees.checks import pearson
+from pbppl.tabular.guarantees.checks import pearson
 from support import random_problem
 
 T, R, COUNTS = random_problem(0, 6, n=12, branching=3)

@@ -8,7 +8,7 @@ import pytest
 from scipy.sparse import csr_array
 
 from pbppl import InputError, Task, evaluate, priors, read_log, select, solve
-from pbppl.planning import linear
+from pbppl.tabular.planning import linear
 
 
 def log_of(rows, times=1000, **options):

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from pbppl import Task, domains, read_log
-from pbppl.problem import resolve
-from pbppl.problem.endings import as_task_sees
+from pbppl.tabular.problem import resolve
+from pbppl.tabular.problem.endings import as_task_sees
 
 
 def panel(times, episodes=12, **columns):

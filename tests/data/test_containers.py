@@ -16,7 +16,7 @@ import pytest
 from scipy.sparse import csr_array
 
 from pbppl import InputError, Log, Task, read_log, select
-from pbppl.labels import text
+from pbppl.core.labels import text
 
 
 def steps(seed=0, n=60):

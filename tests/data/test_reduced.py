@@ -12,8 +12,8 @@ import pytest
 import pbppl
 from pbppl import Bound, InputError, Task, certify, compare, priors, read_log, select
 from pbppl.data import reduction
-from pbppl.guarantees.certifier import Certifier
-from pbppl.problem.study import Study
+from pbppl.tabular.guarantees.certifier import Certifier
+from pbppl.tabular.problem.study import Study
 
 TASK = Task(0.5, states=["c", "a", "b"], actions=["x", "y"], reward_range=(0, 3), start="a")
 POLICY = dict.fromkeys("abc", "y")

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from pbppl import InputError, Log, Task, paper, priors, select, solve
-from pbppl.bounds.coupled import effective_share
+from pbppl.tabular.bounds.coupled import effective_share
 from support import dense_values, dirichlet_model, random_problem
 
 GAMMA, R = 0.3, np.array([[0.0, 0.02], [1.0, 0.97]])

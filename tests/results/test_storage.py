@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from pbppl import InputError, Log, Task, compare, domains, load, priors, select
-from pbppl.bounds import Evidence
+from pbppl.tabular.bounds import Evidence
 from support import ROOT, assert_same_result, random_problem
 
 T, R, COUNTS = random_problem(0, 3, 2, n=8)
@@ -81,7 +81,7 @@ def test_a_broadcast_reward_is_pickled_at_its_stored_size():
 
 
 def test_format_1_opens_without_resolving_anything(monkeypatch):
-    monkeypatch.setattr("pbppl.problem.steps.Steps.of", None)
+    monkeypatch.setattr("pbppl.tabular.problem.steps.Steps.of", None)
     assert load(FIXTURE.with_name("tied.nc")).policy_table().visits.sum() > 0
 
 

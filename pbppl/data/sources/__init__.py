@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from pbppl.core.errors import LogError, reason
 from pbppl.data.sources.delimited import DelimitedTable
 from pbppl.data.sources.excel import ExcelTable
 from pbppl.data.sources.files import File
@@ -18,7 +19,6 @@ from pbppl.data.sources.jsonl import JsonTable
 from pbppl.data.sources.minari import MinariTable, minari_folder
 from pbppl.data.sources.partitioned import DaskFrame, PartitionedTable
 from pbppl.data.sources.table import Table
-from pbppl.errors import LogError, reason
 
 __all__ = ["PartitionedTable", "Table", "open_table"]
 

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pbppl.core.labels import plain
 from pbppl.data.column import Column, look_up, objects
 from pbppl.data.numerals import arrow_text, matching
 from pbppl.data.origin import Origin
-from pbppl.labels import plain
 
 _BYTES = ("binary", "large_binary", "binary_view")
 TEXT = ("string", "large_string", "string_view", *_BYTES)

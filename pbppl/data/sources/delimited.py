@@ -15,7 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from pbppl.arrays import Ints
+from pbppl.core.arrays import Ints
+from pbppl.core.errors import LogError
+from pbppl.core.labels import plural
 from pbppl.data.column import Column
 from pbppl.data.numerals import arrow_text, matching
 from pbppl.data.origin import Origin
@@ -23,8 +25,6 @@ from pbppl.data.sources.builder import Builder
 from pbppl.data.sources.files import File
 from pbppl.data.sources.frames import arrow_errors
 from pbppl.data.sources.table import SEARCHED, Table, find_header
-from pbppl.errors import LogError
-from pbppl.labels import plural
 
 
 class _Row(NamedTuple):

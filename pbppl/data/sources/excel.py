@@ -9,12 +9,12 @@ from typing import IO, Any
 
 import numpy as np
 
+from pbppl.core.errors import LogError, MissingExtra
+from pbppl.core.labels import listing, plain, suggestion
 from pbppl.data.column import Column, objects
 from pbppl.data.origin import Origin
 from pbppl.data.sources.files import File
 from pbppl.data.sources.table import SEARCHED, Table, find_header
-from pbppl.errors import LogError, MissingExtra
-from pbppl.labels import listing, plain, suggestion
 
 _ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#GETTING_DATA"}
 

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import IO, Any
 
-from pbppl.errors import LogError, OptionError, reason
+from pbppl.core.errors import LogError, OptionError, reason
 
 _COMPRESSED: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh[1-9]1AY": bz2, rb"\xfd7zXZ": lzma}
 _MEND = "Save it as UTF-8, or give a log's encoding with encoding= (--encoding), as in 'cp1250'."

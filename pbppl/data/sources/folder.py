@@ -11,14 +11,14 @@ from urllib.parse import unquote
 import pandas as pd
 import pyarrow as pa
 
+from pbppl.core.errors import LogError
+from pbppl.core.labels import Labels
 from pbppl.data.column import Column
 from pbppl.data.numerals import spelled_numbers
 from pbppl.data.sources.files import identity
 from pbppl.data.sources.frames import ArrowTable, PandasNotes, arrow_errors, counted, register_pandas_types
 from pbppl.data.sources.partitioned import FAN, PartitionedTable, T
 from pbppl.data.sources.table import Table
-from pbppl.errors import LogError
-from pbppl.labels import Labels
 
 #: A folder is read this many rows at a time.
 PART = 1 << 20

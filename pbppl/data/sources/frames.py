@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from pbppl.core.errors import InputError, LogError
 from pbppl.data.column import Column
 from pbppl.data.origin import Origin
 from pbppl.data.sources.builder import TEXT, Builder
 from pbppl.data.sources.files import File
 from pbppl.data.sources.table import Table
-from pbppl.errors import InputError, LogError
 
 
 class FrameTable(Table):

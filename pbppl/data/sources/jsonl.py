@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from pbppl.core.errors import LogError
 from pbppl.data.column import Column, objects
 from pbppl.data.origin import Origin
 from pbppl.data.sources.files import File
 from pbppl.data.sources.table import Table
-from pbppl.errors import LogError
 
 
 class JsonTable(Table):

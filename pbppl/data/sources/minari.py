@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pbppl import limits
+from pbppl.core import limits
+from pbppl.core.errors import LogError, MissingExtra
 from pbppl.data.column import Column, objects
 from pbppl.data.origin import Origin
 from pbppl.data.sources.table import Table
-from pbppl.errors import LogError, MissingExtra
 
 #: The spaces whose values are categories.
 _DISCRETE = ("Discrete", "MultiDiscrete", "MultiBinary")

@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pbppl import limits
+from pbppl.core import limits
+from pbppl.core.errors import LogError
+from pbppl.core.labels import listing, suggestion
 from pbppl.data.column import Column
-from pbppl.errors import LogError
-from pbppl.labels import listing, suggestion
 
 #: A header is looked for in this many rows.
 SEARCHED = 200

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from pbppl.measurements.assessment import Assessment
-from pbppl.posterior.base import Variables
+from pbppl.features.assessment import Assessment
 from pbppl.results.export import as_dataset, as_draws
+from pbppl.tabular.posterior.base import Variables
 
 
 def to_arviz(assessment: Assessment, groups: list[str]) -> dict[str, Any]:

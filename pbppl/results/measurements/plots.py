@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from pbppl.arrays import Floats, Ints
-from pbppl.measurements.assessment import Assessment
-from pbppl.measurements.encoding import Number
+from pbppl.core.arrays import Floats, Ints
+from pbppl.features.assessment import Assessment
+from pbppl.features.encoding import Number
 from pbppl.results.formatting import printable
 from pbppl.results.lettering import lettered, set_ticks, set_title
 from pbppl.results.measurements import summary

@@ -5,15 +5,15 @@ from typing import Any
 
 import pandas as pd
 
+from pbppl.assessment.estimates import Estimate, Improvement
+from pbppl.core.labels import percent
 from pbppl.data.column import objects
-from pbppl.evaluation.estimates import Estimate, Improvement
-from pbppl.labels import percent
-from pbppl.measurements.assessment import Assessment
-from pbppl.measurements.rules import Tree
+from pbppl.data.task import Task
+from pbppl.features.assessment import Assessment
+from pbppl.features.rules import Tree
 from pbppl.results.acting import measured_rows
 from pbppl.results.formatting import estimate_lines, printable
 from pbppl.results.summary import laid_out
-from pbppl.task import Task
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,25 +6,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbppl.bounds import Score
+from pbppl.assessment.estimates import StudentT
+from pbppl.assessment.held_out import HeldOut
+from pbppl.core.labels import Labels
 from pbppl.data.column import objects
 from pbppl.data.features import is_category
-from pbppl.evaluation.estimates import StudentT
-from pbppl.evaluation.held_out import HeldOut
-from pbppl.guarantees import Guarantee
-from pbppl.labels import Labels
-from pbppl.measurements.assessment import Assessment, Baseline
-from pbppl.measurements.encoding import Category, Encoding, Number
-from pbppl.measurements.kernel import Basis, Kernel
-from pbppl.measurements.latent import Model
-from pbppl.measurements.learning import Learned
-from pbppl.measurements.policy import Policy
-from pbppl.measurements.priors import PriorValues
-from pbppl.measurements.steps import PER_STEP, Steps
-from pbppl.measurements.study import TASK_FIELDS, Study
-from pbppl.measurements.trust import Posterior
-from pbppl.options import Options
-from pbppl.task import Task
+from pbppl.data.task import Task
+from pbppl.features.assessment import Assessment, Baseline
+from pbppl.features.encoding import Category, Encoding, Number
+from pbppl.features.kernel import Basis, Kernel
+from pbppl.features.latent import Model
+from pbppl.features.learning import Learned
+from pbppl.features.policy import Policy
+from pbppl.features.priors import PriorValues
+from pbppl.features.steps import PER_STEP, Steps
+from pbppl.features.study import TASK_FIELDS, Study
+from pbppl.features.trust import Posterior
+from pbppl.study.options import Options
+from pbppl.tabular.bounds import Score
+from pbppl.tabular.guarantees import Guarantee
 
 SPACE = "measurements"
 _OPTIONS = ("lam", "caution", "delta", "draws", "seed", "holdout", "split")

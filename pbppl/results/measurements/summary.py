@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from pbppl.labels import listing, percent, plural
-from pbppl.measurements.assessment import Assessment
+from pbppl.core.labels import listing, percent, plural
+from pbppl.features.assessment import Assessment
 from pbppl.results.formatting import (
     amounts,
     estimate_lines,

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from pbppl.evaluation.assessment import Assessment
+from pbppl.assessment.assessment import Assessment
 from pbppl.results import plots
 from pbppl.results.formatting import interval_text, rounded_down, width
 from pbppl.results.parameters import Parameters

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from pbppl.arrays import Floats
-from pbppl.evaluation.assessment import Assessment
-from pbppl.labels import listing, percent, plural, text
-from pbppl.problem import Layout
-from pbppl.problem.policies import choosing
+from pbppl.assessment.assessment import Assessment
+from pbppl.core.arrays import Floats
+from pbppl.core.labels import listing, percent, plural, text
 from pbppl.results.changes import changes
 from pbppl.results.formatting import amounts, spans
+from pbppl.tabular.problem import Layout
+from pbppl.tabular.problem.policies import choosing
 
 
 def changed_decisions(assessment: Assessment, most: int) -> tuple[list[dict[str, str]], int]:

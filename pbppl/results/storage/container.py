@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from pbppl import checks
-from pbppl.errors import InputError, reason
+from pbppl.core import checks
+from pbppl.core.errors import InputError, reason
 
 FORMAT_VERSION = 2
 

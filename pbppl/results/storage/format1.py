@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pbppl.labels import Labels
+from pbppl.core.labels import Labels
 
 _RENAMED = {
     "rows": "pairs",

@@ -6,21 +6,22 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from pbppl.bounds import Score
+from pbppl.assessment.assessment import Assessment, worst_pairs
+from pbppl.assessment.estimates import StudentT
+from pbppl.assessment.held_out import FoldFits, HeldOut
+from pbppl.core.labels import Labels
 from pbppl.data import Log
 from pbppl.data.origin import Origin
 from pbppl.data.split import Ordering
-from pbppl.evaluation.assessment import Assessment, worst_pairs
-from pbppl.evaluation.estimates import StudentT
-from pbppl.evaluation.held_out import FoldFits, HeldOut
-from pbppl.guarantees import Guarantee
-from pbppl.guarantees.checks import Check
-from pbppl.guarantees.ladder import Climb
-from pbppl.labels import Labels
-from pbppl.learning import Learned
-from pbppl.options import Options
-from pbppl.planning.linear import SMALL
-from pbppl.posterior import (
+from pbppl.data.task import Task
+from pbppl.study.options import Options
+from pbppl.tabular.bounds import Score
+from pbppl.tabular.guarantees import Guarantee
+from pbppl.tabular.guarantees.checks import Check
+from pbppl.tabular.guarantees.ladder import Climb
+from pbppl.tabular.learning import Learned
+from pbppl.tabular.planning.linear import SMALL
+from pbppl.tabular.posterior import (
     Belief,
     Cells,
     DirichletMixture,
@@ -32,12 +33,11 @@ from pbppl.posterior import (
     Transitions,
     WithRewards,
 )
-from pbppl.posterior.values import Targets
-from pbppl.problem import Layout, Problem, Rewards
-from pbppl.problem.policies import Baseline
-from pbppl.problem.pooling import Observed, Pool
-from pbppl.problem.study import Study
-from pbppl.task import Task
+from pbppl.tabular.posterior.values import Targets
+from pbppl.tabular.problem import Layout, Problem, Rewards
+from pbppl.tabular.problem.policies import Baseline
+from pbppl.tabular.problem.pooling import Observed, Pool
+from pbppl.tabular.problem.study import Study
 
 #: The attributes of each object that are stored under their own names.
 _TASK = "gamma horizon states actions reward start terminal allowed successors tied reward_range return_range"

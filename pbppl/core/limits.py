@@ -1,0 +1,70 @@
+"""The sizes past which pbppl refuses at once, before it allocates anything.
+
+Most need about 4 to 6 GB. An environment variable raises one, as in ``PBPPL_MAX_STATES=5e6``.
+"""
+
+import os
+from dataclasses import dataclass
+
+from pbppl.core.arrays import Floats
+from pbppl.core.errors import LimitError, OptionError
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The most of something that is accepted, unless `variable` is set; and whether memory is the reason."""
+
+    things: str
+    default: int
+    variable: str
+    for_memory: bool = True
+
+    @property
+    def most(self) -> float:
+        setting = os.environ.get(self.variable) or self.default
+        try:
+            if (most := float(setting)) >= 1:
+                return most
+        except ValueError:
+            pass
+        raise OptionError(f"{self.variable} is {setting!r}. Set it to a number, such as {2 * self.default}, or to inf.")
+
+    def check(self, size: int, subject: str, mend: str) -> None:
+        """Refuse a size past the limit. `subject` reads on into the size, as "The task has" does."""
+        if size > self.most:
+            gigabytes = 5 * size // self.default + 1
+            otherwise = f"With enough memory, about {gigabytes:,} GB," if self.for_memory else "Or else"
+            raise LimitError(
+                f"{subject} {size:,} {self.things}, past the limit of {self.most:,.0f}. {mend} {otherwise} "
+                f"raise the limit in the environment variable {self.variable}."
+            )
+
+
+DENSE_ENTRIES = Limit("entries", 50_000_000, "PBPPL_MAX_DENSE_ENTRIES")
+SPARSE_ENTRIES = Limit("entries", 40_000_000, "PBPPL_MAX_SPARSE_ENTRIES")
+STATES = Limit("states", 1_000_000, "PBPPL_MAX_STATES")
+PAIRS = Limit("(state, action) pairs", 4_000_000, "PBPPL_MAX_ROWS")
+HORIZON = Limit("steps", 100_000, "PBPPL_MAX_HORIZON")
+TRANSITIONS = Limit("transitions", 50_000_000, "PBPPL_MAX_TRANSITIONS")
+FEATURES = Limit("columns", 1_000, "PBPPL_MAX_FEATURES", for_memory=False)
+FEATURE_CELLS = Limit("cells", 100_000_000, "PBPPL_MAX_FEATURE_CELLS")
+CATEGORIES = Limit("categories", 250, "PBPPL_MAX_CATEGORIES", for_memory=False)
+DRAWS = Limit("draws", 1_000_000, "PBPPL_MAX_DRAWS", for_memory=False)
+#: The most transitions that counts may stand for. Floats hold every whole number up to about nine times this.
+MOST_COUNTED = 10**15
+#: Past this, the powers of a reward that a fit takes would overflow.
+_LARGEST_REWARD = 1e30
+
+#: The mends that several checks share.
+SPARSER = "Declare the task's `successors`, so that arrays end in K slots in place of S states."
+COARSER = "Bin or merge the states, or build them from fewer columns."
+AS_COUNTS = "Save it as a folder of Parquet files with a next state in each row, which is reduced to counts."
+
+
+def check_rewards(rewards: Floats) -> None:
+    """Refuse rewards that are too large to fit."""
+    if (largest := max(rewards.max(initial=0), -rewards.min(initial=0))) > _LARGEST_REWARD:
+        raise LimitError(
+            f"A reward of size {largest:g} is past the limit of {_LARGEST_REWARD:g}. Give rewards in a larger unit. "
+            "To rule an action out, use the task's `allowed`."
+        )

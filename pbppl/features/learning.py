@@ -1,0 +1,164 @@
+"""`learn`: Bayesian fitted-Q. Bellman backups take turns with steps that raise the evidence of their targets."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pbppl.core.arrays import Floats, Ints
+from pbppl.core.labels import percent
+from pbppl.features.bellman import SLIPS, Bellman, Solution
+from pbppl.features.encoding import Encoding
+from pbppl.features.kernel import Kernel, action_places, spread_rows
+from pbppl.features.policy import Policy
+from pbppl.features.regression import first_hyperparameters, tuned
+from pbppl.features.steps import Steps
+from pbppl.features.trust import prior_columns
+from pbppl.study.options import Options
+from pbppl.tabular.bounds import Score
+
+#: The most steps that each round of tuning sees. The last also bounds the steps that are backed up between rounds.
+_ROUNDS = (2000, 2000, 10_000)
+#: A prior whose values spread this many times more, or less, than the log's seems to be in other units.
+_OTHER_UNITS = 5.0
+#: Where nothing ends, plans discount by at least this much. Beyond it, lasting differences between rows, such as a
+#: patient's weight, add up to values whose fitting errors drown the differences between actions.
+_MOST_GAMMA = 0.99
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """What `learn` decided, as plain data.
+
+    Attributes:
+        targets: (N,) of the first stage's last backup.
+        slip: The chance of a random action that planning allowed for.
+        curve: The evidence bound at each λ, for those targets.
+    """
+
+    policy: Policy
+    targets: Floats
+    slip: float
+    settled: bool
+    score: Score
+    curve: dict[float, Score]
+    warnings: tuple[str, ...]
+
+
+def learn(steps: Steps, options: Options) -> Learned:
+    """From any steps, such as a fold's."""
+    if steps.task.horizon is None and steps.task.gamma > _MOST_GAMMA and not steps.ended.any():
+        learned = learn(replace(steps, task=replace(steps.task, gamma=_MOST_GAMMA)), options)
+        warning = (
+            f"No episode ends, and values can't be fitted over so many steps. So the plan, the prior's units and the "
+            f"model's belief have γ = {_MOST_GAMMA}, and only the estimates have the task's. Lower gamma to match."
+        )
+        return replace(learned, warnings=(warning, *learned.warnings))
+    rng = np.random.default_rng([options.seed, 5])
+    caution = 1.0 if options.caution is None else options.caution
+    lam = options.lam if isinstance(options.lam, float) else None
+    encoding = Encoding.of(steps.frame)
+    sample = steps.sample(_ROUNDS[-1], rng)
+    inputs = encoding.inputs(sample.frame)
+    logs = first_hyperparameters(len(encoding.columns))
+    places = action_places(steps.task.actions or ())
+
+    def kernel_at(logs: Floats) -> Kernel:
+        return _kernel(logs, inputs[sample.state], encoding, len(steps), places, rng)
+
+    kernel = kernel_at(logs)
+    bellman = Bellman(sample, kernel, kernel.features(inputs), lam)
+    solution, slip = _plan(bellman, caution, SLIPS[0], None, final=False)
+    for size in _ROUNDS:
+        some = rng.permutation(len(sample))[:size]
+        kernel = kernel_at(logs)
+        targets = _unexplained(sample, solution)[some]
+        logs = tuned(logs, kernel, encoding.owner, inputs[sample.state[some]], sample.action[some], targets)
+        kernel = Kernel.of(logs, (kernel.shared.centres, kernel.own.centres), encoding.owner, places)
+        bellman = Bellman(sample, kernel, kernel.features(inputs), lam)
+        solution, slip = _plan(bellman, caution, slip, solution.values[0], final=size == _ROUNDS[-1])
+
+    reach = 1.5 * float(np.quantile(kernel.shared.nearest(inputs)[1], 0.99)) + 0.5
+    policy = _policy(encoding, bellman, solution, caution, reach)
+    if sample is not steps:
+        bellman = Bellman(steps, kernel, kernel.features(encoding.inputs(steps.frame)), lam)
+        start = solution.backups[0].posterior.values(bellman.features, bellman.trusts[0].columns)
+        start = (1 - slip) * start.max(axis=1) + slip * start.mean(axis=1)
+        solution, slip = _plan(bellman, caution, slip, start.clip(*steps.value_range), final=True)
+        policy = _policy(encoding, bellman, solution, caution, reach)
+
+    trust = bellman.trusts[0]
+    targets = solution.backups[0].targets
+    usable = targets[steps.usable(0)]
+    curve = trust.curve(usable, options.delta) if steps.prior.any() else {}
+    score = trust.score(usable, None, options.delta)
+    settled = not (solution.inflated or solution.moving)
+    warnings = (*_unsettled(solution, slip), *_other_units(steps, solution))
+    return Learned(policy, targets, slip, settled, score, curve or {0.0: score}, warnings)
+
+
+def _kernel(logs: Floats, inputs: Floats, encoding: Encoding, n: int, places: Ints, rng: np.random.Generator) -> Kernel:
+    """With centres that are spread over the columns that matter, and more of them for a longer log."""
+    shared = int(np.clip(np.sqrt(n), 64, 128))
+    counts = shared, int(np.clip(3 * shared // len(places), 24, shared))
+    scales = np.exp(logs[:-3].reshape(2, -1))[:, encoding.owner].astype(np.float32)
+    pool = inputs[rng.permutation(len(inputs))[:3000]]
+    first, second = (spread_rows(pool, scale, count, rng) for scale, count in zip(scales, counts, strict=True))
+    return Kernel.of(logs, (first, second), encoding.owner, places)
+
+
+def _plan(bellman: Bellman, caution: float, least: float, start: Floats | None, final: bool) -> tuple[Solution, float]:
+    """With the first slip, from the `least` on, under which values don't inflate, and in the `final` plan settle."""
+    for slip in SLIPS[SLIPS.index(least) :]:
+        solution = bellman.best(caution, slip, start, 3 if final else 1)
+        if not (solution.inflated or (final and solution.moving)):
+            break
+        start = None
+    return solution, slip
+
+
+def _unexplained(steps: Steps, solution: Solution) -> Floats:
+    """(N,) what is left to f + g of each step's target, at the step's own stage."""
+    columns = prior_columns(steps.prior)[steps.state, steps.action]
+    left = np.empty(len(steps))
+    for stage, (targets, posterior, _) in enumerate(solution.backups):
+        own = steps.stage == stage
+        left[own] = targets[own] - posterior.constant - columns[own] @ posterior.coefficients
+    return left
+
+
+def _policy(encoding: Encoding, bellman: Bellman, solution: Solution, caution: float, reach: float) -> Policy:
+    posteriors = [backup.posterior for backup in solution.backups]
+    covariances = [trust.regression.covariance.astype(np.float32) for trust in bellman.trusts]
+    return Policy(encoding, bellman.kernel, posteriors, covariances, caution, reach)
+
+
+def _unsettled(solution: Solution, slip: float) -> tuple[str, ...]:
+    mend = "Go by the verdict, which does not rest on them. A lower gamma (γ), a horizon or more data would help."
+    if solution.inflated:
+        return (f"The fit has not settled: its Q-values are more than the rewards could add up to. {mend}",)
+    if solution.moving:
+        return (f"The fit has not settled: its Q-values were still moving when it stopped. {mend}",)
+    if slip:
+        return (
+            f"Q-values ran away over the steps, so the plan allows for a random action {percent(slip)} of the time, "
+            "under which they settle. The policy itself never acts at random, but it may be more careful than it need "
+            "be, and the model's values are too low. A lower gamma (γ) avoids this.",
+        )
+    return ()
+
+
+def _other_units(steps: Steps, solution: Solution) -> tuple[str, ...]:
+    """A prior that spreads far more than the targets do, or follows the fitted values and spreads far less."""
+    targets, _, q = solution.backups[0]
+    prior = steps.prior[steps.state, steps.action, 0]
+    fitted = q[steps.state, steps.action]
+    if steps.prior.shape[2] > 1 or not (prior.std() and fitted.std()):
+        return ()
+    too_large = prior.std() > _OTHER_UNITS * targets.std()
+    too_small = fitted.std() > _OTHER_UNITS * prior.std() and np.corrcoef(prior, fitted)[0, 1] > 0.5
+    if not (too_large or too_small):
+        return ()
+    return (
+        f"The prior seems to be in other units: its Q-values have a standard deviation of {prior.std():.3g}, and the "
+        f"log's of {fitted.std():.3g}. So it can't help. Give it in units of the reward, added up as the task does.",
+    )

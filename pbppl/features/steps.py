@@ -1,0 +1,107 @@
+"""A log of measurements as the arrays that learning works on."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from pbppl.core.arrays import Bools, Floats, Ints
+from pbppl.data.task import Task
+
+PER_STEP = ("state", "action", "reward", "next_state", "ended", "known", "episode", "step", "propensity")
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """N steps among O observations, in time order, for a task whose actions are filled in.
+
+    Attributes:
+        frame: One row for each observation.
+        state, next_state: (N,) rows of `frame`. A step that has no next state has its own in that place.
+        known: (N,) whether the step's outcome is known. At a horizon, only its reward may be.
+        episode: (N,) numbers that need not be consecutive.
+        step: (N,) how many of its episode's decisions came before. At 0, the state is a draw from the start.
+        propensity: (N,) the chance that the action had; NaN where it is unknown.
+        prior: (O, A, 1 + J) a prior's Q-values, and the J ways in which they can vary. Without a prior, zeros.
+    """
+
+    task: Task
+    frame: pd.DataFrame
+    state: Ints
+    action: Ints
+    reward: Floats
+    next_state: Ints
+    ended: Bools
+    known: Bools
+    episode: Ints
+    step: Ints
+    propensity: Floats
+    prior: Floats
+
+    def __len__(self) -> int:
+        return len(self.state)
+
+    @property
+    def n_actions(self) -> int:
+        return self.prior.shape[1]
+
+    @property
+    def stages(self) -> int:
+        """T, how many rules a policy has: one for each step of a horizon, or else one."""
+        return self.task.horizon or 1
+
+    @cached_property
+    def stage(self) -> Ints:
+        """(N,) which of those rules would have decided each step."""
+        return self.step % self.stages
+
+    def usable(self, stage: int) -> Bools:
+        """(N,) the steps that tell of a stage. The last needs only rewards."""
+        return self.known | (stage == self.stages - 1)
+
+    def without_prior(self) -> "Steps":
+        return replace(self, prior=np.zeros((*self.prior.shape[:2], 1)))
+
+    @cached_property
+    def onward(self) -> Floats:
+        """(N,) how much the next state's value counts."""
+        return self.task.gamma * ~self.ended
+
+    @cached_property
+    def lifetime(self) -> float:
+        """How many rewards a value may add up. With γ = 1, several times as many as the log's episodes last."""
+        task = self.task
+        if task.horizon is not None:
+            return float((task.gamma ** np.arange(task.horizon)).sum())
+        if task.gamma < 1:
+            return 1 / (1 - task.gamma)
+        return 5.0 * max(len(self) / max(int(self.ended.sum()), 1), np.bincount(self.episode).max())
+
+    @cached_property
+    def value_range(self) -> tuple[float, float]:
+        """What the logged rewards could add up to, within what the task declares."""
+        low = float(self.reward.min())
+        high = float(self.reward.max())
+        if self.task.horizon == 1:
+            return low, high
+        going = self.reward[~self.ended] if not self.ended.all() else np.zeros(1)
+        ends = [going.min() * self.lifetime, going.max() * self.lifetime]
+        if self.ended.any() or self.task.horizon:
+            ends = [min(ends[0], 0) + min(low, 0), max(ends[1], 0) + max(high, 0)]
+        low, high = np.clip(ends, *self.task.return_range or (-np.inf, np.inf)).tolist()
+        return low, high
+
+    def take(self, which: Ints | Bools) -> "Steps":
+        """Some of the steps, among the same observations."""
+        return replace(self, **{name: getattr(self, name)[which] for name in PER_STEP})
+
+    def pruned(self) -> "Steps":
+        """Without the observations that no step uses."""
+        used, position = np.unique(np.stack([self.state, self.next_state]), return_inverse=True)
+        state, next_state = position.reshape(2, -1)
+        frame = self.frame.iloc[used].reset_index(drop=True)
+        return replace(self, frame=frame, prior=self.prior[used], state=state, next_state=next_state)
+
+    def sample(self, most: int, rng: np.random.Generator) -> "Steps":
+        return self if len(self) <= most else self.take(np.sort(rng.choice(len(self), most, replace=False))).pruned()

@@ -1,0 +1,1 @@
+"""Reading a NumPyro model, and sampling it."""

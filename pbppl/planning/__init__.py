@@ -1,8 +1,0 @@
-"""Solving and evaluating MDPs, one or a batch. Nothing here knows of priors."""
-
-from pbppl.planning.adversary import Adversary
-from pbppl.planning.api import Solution, evaluate, solve
-from pbppl.planning.iteration import Plan, optimal_plan
-from pbppl.planning.mdp import MDP, Outcomes, empirical_mdp
-
-__all__ = ["MDP", "Adversary", "Outcomes", "Plan", "Solution", "empirical_mdp", "evaluate", "optimal_plan", "solve"]

@@ -1,0 +1,1 @@
+"""What both state spaces share before a prior is fitted, and what each must supply."""

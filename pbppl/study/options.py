@@ -1,0 +1,114 @@
+"""`select`'s options, checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pbppl.core import checks
+from pbppl.core.errors import OptionError
+from pbppl.core.parallel import HoldsUserCode
+from pbppl.modelling.settings import Settings
+from pbppl.tabular.bounds import Custom, Evidence
+from pbppl.tabular.bounds.criterion import Criterion
+from pbppl.tabular.problem.policies import by_label
+from pbppl.tabular.targets import TARGETS
+
+ENGINES = ("auto", "exact", "nuts", "svi")
+#: The holdout of `safe=True`, unless another is given.
+SAFE_HOLDOUT = 0.5
+
+
+def check_delta(delta: Any) -> float:
+    return checks.number(delta, "delta (δ)", "a number strictly between 0 and 1", lambda x: 0 < x < 1)
+
+
+def _check_safe_baseline(baseline: Any) -> None:
+    if baseline is None:
+        raise OptionError("safe=True needs a baseline to fall back on. Give one, or leave it as 'logged'.")
+    if by_label(baseline) is not baseline:
+        raise OptionError(
+            "safe=True needs a baseline that was chosen without this log, which a fit may not be. "
+            "If it was, pass its `probabilities`."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Options(HoldsUserCode):
+    """As `select` documents them. `None` leaves the choice to the bound or the problem."""
+
+    bound: Any = "evidence"
+    lam: str | float | None = None
+    caution: float | None = None
+    baseline: Any = "logged"
+    delta: float = 0.05
+    holdout: float = 0.0
+    split: str = "time"
+    engine: str = "auto"
+    draws: int | None = None
+    k: float | None = None
+    c: float | None = None
+    seed: int = 0
+    logger: Any = None
+    safe: bool = False
+    sampler: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.bound, str) and self.bound in ("evidence", "paper")):
+            Custom(self.bound)
+        checks.choice(self.engine, "engine", ENGINES)
+        Settings.of(self.sampler, self.engine)
+        checked: dict[str, Any] = {
+            "sampler": dict(self.sampler) if self.sampler else None,
+            "delta": check_delta(self.delta),
+            "seed": checks.count(self.seed, "seed", least=0),
+            "holdout": checks.number(self.holdout, "holdout", "a share from 0 to below 1", lambda x: 0 <= x < 1),
+        }
+        if not isinstance(self.safe, bool | np.bool_):
+            raise OptionError(f"safe must be True or False, but is {self.safe!r}.")
+        if self.safe:
+            _check_safe_baseline(self.baseline)
+            checked["holdout"] = checked["holdout"] or SAFE_HOLDOUT
+        if not (self.lam is None or (isinstance(self.lam, str) and self.lam in ("local", "global"))):
+            rule = "'local', 'global' or a number from 0 to 1"
+            checked["lam"] = checks.number(self.lam, "lam (λ)", rule, lambda x: 0 <= x <= 1)
+        if self.caution is not None:
+            checked["caution"] = checks.number(self.caution, "caution", "a number of at least 0", lambda x: x >= 0)
+        if self.draws is not None:
+            checked["draws"] = checks.draws(self.draws, "draws")
+        for theorem in (target.theorem for target in TARGETS.values()):
+            name = theorem.constant
+            if (constant := getattr(self, name)) is not None:
+                checked[name] = checks.number(constant, name, "a positive number", lambda x: x > 0)
+                if self.bound != "paper":
+                    raise OptionError(f"{name} is the constant of {theorem.name}. Pass bound='paper', or leave it out.")
+        vars(self).update(checked)
+
+    @property
+    def settings(self) -> Settings:
+        """The sampler's."""
+        return Settings.of(self.sampler, self.engine)
+
+    def bound_for(self, target: str) -> Criterion:
+        """The bound for a prior on this site."""
+        if not isinstance(self.bound, str):
+            return Custom(self.bound)
+        if self.bound == "evidence":
+            return Evidence()
+        theorem = TARGETS[target].theorem
+        return theorem(getattr(self, theorem.constant))
+
+    def refuse_unused_constant(self, target: str) -> None:
+        for other in TARGETS:
+            name = TARGETS[other].theorem.constant
+            if name != TARGETS[target].theorem.constant and getattr(self, name) is not None:
+                raise OptionError(f"{name} is the constant for a prior on {other}, and this is none. Leave it out.")
+
+    def lam_for(self, bound: Criterion) -> str | float:
+        if self.lam == "local" and not bound.local:
+            raise OptionError(f"{bound.name} has one λ for all pairs. Use lam='global', or bound='evidence'.")
+        return self.lam if self.lam is not None else "local" if bound.local else "global"
+
+    def caution_for(self, bound: Criterion) -> float:
+        return bound.caution if self.caution is None else self.caution

@@ -1,0 +1,68 @@
+"""The Gaussian working likelihood of Q-values: each pair observes the mean of r + γV over its logged steps."""
+
+import numpy as np
+
+from pbppl.core.arrays import Floats, run_ids, sum_by, take_runs
+from pbppl.core.errors import TaskError
+from pbppl.tabular.inference.data import NormalPrior
+from pbppl.tabular.planning.mdp import empirical_outcomes
+from pbppl.tabular.posterior.values import Targets, settle
+from pbppl.tabular.problem import Problem
+
+#: No pair's standard deviation counts as less than this share of the range of rewards.
+FLOOR = 1e-3
+
+
+def reference_normal(values: tuple[float, float] | None) -> NormalPrior:
+    """The Normal that is centred on the range of values, and has its ends one standard deviation away."""
+    if values is None:
+        raise TaskError(
+            "A prior on Q needs the range of possible values. Give the task `return_range`; with a gamma below 1, "
+            "`reward` or `reward_range` will do."
+        )
+    low, high = values
+    return NormalPrior(np.array((low + high) / 2), np.array(((high - low) / 2 or 1.0) ** -2))
+
+
+class Bellman:
+    """The empirical Bellman operator B̂, and the noise of its targets.
+
+    Attributes:
+        n: (P,) the steps that inform each pair.
+        reference: What a prior on Q becomes at λ = 0.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        problem.layout.refuse_horizon("A prior on Q", "Put the prior on `T` or `R`, or give only `gamma`.")
+        self.problem = problem
+        self.n = problem.pooled_visits
+        self.reference = reference_normal(problem.value_range)
+        self._rewards = problem.rewards.unpooled
+        outcomes = empirical_outcomes(problem)
+        self.mdp = outcomes.mdp(self._rewards).finite()
+        entries, bounds = take_runs(outcomes.bounds, problem.layout.group)
+        self._pair = run_ids(bounds)
+        self._slot = outcomes.slot[0, entries]
+        self._share = outcomes.probability[0, entries]
+
+    def targets(self, V: Floats) -> Targets:
+        """σ̂² is shrunk towards the pooled variance by two observations: alone it is 0 at n = 1, and often too small."""
+        problem = self.problem
+        n = self.n
+        pair = self._pair
+        value = self.mdp.backup(V)
+        X = (
+            self._rewards.at(pair, self._slot)
+            + self.mdp.gamma * np.append(V, 0)[problem.layout.next_state(pair, self._slot)]
+        )
+        squares = n * sum_by(pair, self._share * (X - value[pair]) ** 2, len(n))
+        repeats = np.maximum(n - 1, 0)
+        pooled = squares.sum() / repeats.sum() if repeats.any() else float(np.var(X)) if len(X) else 0.0
+        low, high = problem.rewards.bounds
+        variance = np.maximum((squares + 2 * pooled) / (repeats + 2), (FLOOR * (high - low or 1)) ** 2)
+        reward_error = 0 if self._rewards.se is None else self._rewards.se**2
+        return Targets(value, n / (variance + n * reward_error))
+
+    def empirical(self) -> Targets:
+        """The targets at Q̂, the fixed point of B̂."""
+        return self.targets(settle(self.mdp, np.ones(len(self.n)), np.zeros(len(self.n))).V)

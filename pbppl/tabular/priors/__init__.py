@@ -1,0 +1,1 @@
+"""Priors for a table of states."""

@@ -1,0 +1,119 @@
+"""Deciding what kind of prior a NumPyro model is. In doubt it is the more general kind."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from pbppl.core.arrays import Floats
+from pbppl.core.errors import PriorError
+from pbppl.modelling.base import Prior
+from pbppl.modelling.precision import own_settings
+from pbppl.modelling.tracing import (
+    Site,
+    Trace,
+    children,
+    conjugate_kind,
+    is_latent,
+    latent_values,
+    log_density,
+    parents,
+    run,
+    site_shape,
+    targets_of,
+    unwrapped,
+)
+from pbppl.tabular.inference.data import GaussianPrior
+from pbppl.tabular.priors.latent import LatentPrior, side_counts, target_parameters
+from pbppl.tabular.problem import Problem
+from pbppl.tabular.targets import TARGETS
+
+
+def read_model(prior: Prior, problem: Problem) -> Any:
+    """Plain data if the targets are the only latent sites and are conjugate, and otherwise a `LatentPrior`."""
+    task = problem.task
+    trace = run(prior, task)
+    sites, warnings = targets_of(trace, prior, task)
+    _refuse_hidden_randomness(prior, problem, trace, sites)
+    _refuse_impossible_data(prior, problem, trace)
+    hierarchical = bool(latent_values(trace).keys() - sites.keys())
+    kinds = {}
+    side_data = None
+    for name, site in sites.items():
+        kind = conjugate_kind(site)
+        dependants = children(prior, task, trace, name) if kind else []
+        if kind and len(sites) > 1:  # A target that is computed from this one needs its value too.
+            dependants += sites.keys() & children(prior, task, trace, name, "deterministic")
+        counts = None
+        if kind == "Dirichlet" and dependants and not any(c in sites or is_latent(trace[c]) for c in dependants):
+            side_data = counts = side_counts(prior, task, [trace, run(prior, task, seed=1)], name, dependants)
+        if (dependants and counts is None) or (hierarchical and kind == "MultivariateNormal"):
+            kind = ""
+        if kind == "MultivariateNormal":
+            fn = unwrapped(site["fn"])
+            gaussian = GaussianPrior.from_arrays(
+                np.broadcast_to(fn.loc, site_shape(site)), fn.scale_tril, problem.layout
+            )
+            return replace(gaussian, warnings=warnings)
+        kinds[name] = kind
+    if not hierarchical and all(kinds.values()):
+        data = _conjugate(trace, kinds, side_data, problem)
+        return replace(data, warnings=warnings + data.warnings)
+    latent = LatentPrior.of(prior, problem, trace, kinds, side_data)
+    with own_settings():
+        drawn = latent.trace_at_a_draw()
+    return replace(latent, warnings=warnings + _conjugate(drawn, kinds, side_data, problem).warnings)
+
+
+def _conjugate(trace: Trace, kinds: dict[str, str], counts: Floats | None, problem: Problem) -> Any:
+    """The targets as they stand in a trace, checked, with any side `counts` added to `T`."""
+    data = None
+    for name, kind in kinds.items():
+        with own_settings():
+            parameters = [np.asarray(array, dtype=float) for array in target_parameters(trace[name], kind)]
+        read = TARGETS[name].read(parameters, kind, problem.layout)
+        if counts is not None and kind == "Dirichlet":
+            read = TARGETS[name].read([parameters[0] + counts], kind, problem.layout)
+        data = read if data is None else replace(read, beside=data, warnings=data.warnings + read.warnings)
+    return data
+
+
+def _refuse_impossible_data(prior: Prior, problem: Problem, trace: Trace) -> None:
+    """Side data must be possible. Where the support moves with a latent site, the density sees to that instead."""
+    observed = [name for name, site in trace.items() if site["type"] == "sample" and site["is_observed"]]
+    with own_settings():
+        outside = [name for name in observed if not np.all(trace[name]["fn"].support(trace[name]["value"]))]
+        outside = [name for name in outside if not np.isfinite(log_density(trace[name]))]  # A mask may excuse them.
+        sources = parents(prior, problem.task, trace, outside)
+        for name in outside:
+            bounds = jax.tree.leaves(trace[name]["fn"].support)
+            others = jax.tree.leaves(run(prior, problem.task, seed=1)[name]["fn"].support)
+            if not sources[name] or all(map(np.array_equal, bounds, others)):
+                raise PriorError(
+                    f"The prior {prior.describe()} observes a value at its site {name!r} that "
+                    f"{type(unwrapped(trace[name]['fn'])).__name__} can't give. Correct the data, mask what is "
+                    "missing, or use a distribution that covers them."
+                )
+
+
+def _refuse_hidden_randomness(prior: Prior, problem: Problem, trace: Trace, targets: Trace) -> None:
+    """With its latent sites fixed, a model must give the same result every time."""
+    values = latent_values(trace)
+    again = run(prior, problem.task, lambda site: values.get(site["name"]), seed=1)
+
+    def content(site: Site | None) -> list[Any]:
+        return (
+            [] if site is None else jax.tree.leaves((site["value"], site["fn"] if site["type"] == "sample" else None))
+        )
+
+    for name in (name for name, site in (trace | again).items() if site["type"] == "sample" or name in targets):
+        first = content(trace.get(name))
+        second = content(again.get(name))
+        if len(first) != len(second) or not all(
+            np.array_equal(a, b, equal_nan=True) for a, b in zip(first, second, strict=True)
+        ):
+            raise PriorError(
+                f"The site {name!r} of the prior {prior.describe()} changes from run to run, through randomness "
+                "that is no NumPyro site. Draw it with numpyro.sample, or once outside the model."
+            )

@@ -1,0 +1,208 @@
+"""Between the forms in which users give a policy and the probability of each pair.
+
+A policy is (P,) probabilities. With a horizon above 1 it may instead be (H, P), one for each step.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pbppl.core import checks
+from pbppl.core.arrays import Floats, Ints, sum_by
+from pbppl.core.errors import InputError, PolicyError
+from pbppl.core.labels import listing, text
+from pbppl.data.task import Task
+from pbppl.tabular.problem.layout import Layout
+from pbppl.tabular.problem.problem import Problem
+
+_DESCRIPTIONS = {
+    "logged": "the log's action frequencies, which only estimate current practice",
+    "given": "the policy given",
+    "fit": "another fit's policy",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """A policy to improve on. `source` is "logged", "given", or "fit" for one that may have seen the log."""
+
+    policy: Floats
+    source: str
+    description: str
+
+    @classmethod
+    def of(cls, baseline: Any, problem: Problem) -> "Baseline | None":
+        layout = problem.layout
+        if baseline is None:
+            return None
+        if isinstance(baseline, str) and baseline == "logged":
+            return cls(logged_frequencies(layout, problem.visits), "logged", _DESCRIPTIONS["logged"])
+        policy = pair_probabilities(layout, baseline)
+        source = "given" if by_label(baseline) is baseline else "fit"
+        taken = np.unique(layout.action[np.nonzero(policy)[-1]])
+        always = source == "given" and len(taken) == 1
+        return cls(policy, source, f"always {text(layout.actions[taken[0]])}" if always else _DESCRIPTIONS[source])
+
+
+def action_indices(layout: Layout, pairs: Ints) -> Ints:
+    """From the pair chosen in each state to its action; −1 stays −1."""
+    return np.where(pairs >= 0, layout.action[pairs], -1)
+
+
+def choosing(pairs: Ints, n_pairs: int) -> Floats:
+    """The (..., P) policy that takes these (..., S) pairs, of which those of terminal states are −1."""
+    policy = np.zeros((*pairs.shape[:-1], n_pairs + 1))
+    np.put_along_axis(policy, pairs, 1, axis=-1)
+    return policy[..., :-1]
+
+
+def logged_frequencies(layout: Layout, visits: Floats) -> Floats:
+    """(P,) how often each pair was taken in its state; uniform in a state that was never visited."""
+    S = len(layout.states)
+    weight = visits + (sum_by(layout.state, visits, S) == 0)[layout.state]
+    return weight / sum_by(layout.state, weight, S)[layout.state]
+
+
+def by_label(policy: Any) -> Any:
+    """A fit's policy as a mapping of labels, or a list of one for each step. Any other policy as it is."""
+    task = getattr(policy, "task", None)
+    if isinstance(task, Task) and not task.states:
+        raise PolicyError("This policy is for measurements. Use it on a log that was read with the same `features`.")
+    if not (isinstance(task, Task) and task.states and task.actions):
+        return policy
+    table = policy.probabilities
+    steps: list[dict[Any, Any]] = [{} for _ in range(len(table) if table.ndim == 3 else 1)]
+    table = table.reshape(len(steps), *table.shape[-2:])
+    for step, state, action in np.argwhere(table).tolist():
+        if (chance := float(table[step, state, action])) == 1:
+            steps[step][task.states[state]] = task.actions[action]
+        else:
+            steps[step].setdefault(task.states[state], {})[task.actions[action]] = chance
+    return steps if policy.policy.ndim == 2 else steps[0]
+
+
+def mappings(policy: Any) -> list[Any]:
+    """The mappings of labels that a policy consists of: one, one for each step, or none."""
+    steps = policy if isinstance(policy, list) else [policy]
+    return steps if all(hasattr(step, "items") for step in steps) else []
+
+
+def pair_probabilities(layout: Layout, policy: Any, *, partial: bool = False) -> Floats:
+    """From any form of policy that `evaluate` lists. Terminal states are ignored.
+
+    If `partial`, a mapping may leave states out, and their pairs get 0.
+    """
+    policy = by_label(policy)
+    if callable(policy):
+        policy = _called(layout, policy)
+    if mappings(policy):
+        steps = [_from_mapping(layout, step, partial) for step in mappings(policy)]
+        return _by_step(layout, steps) if isinstance(policy, list) else steps[0]
+    if np.isscalar(policy) or (isinstance(policy, tuple) and layout.actions.find(policy) >= 0):
+        if layout.actions.find(policy) < 0:
+            raise PolicyError(f"The policy is an {layout.actions.unknown(policy, 'action')}")
+        return _from_array(layout, np.full(len(layout.states), layout.actions.find(policy)))
+    array = checks.floats(policy, "A policy that is not a mapping of labels", PolicyError)
+    if _has_steps(layout, policy):
+        return _by_step(layout, [_from_array(layout, step) for step in array])
+    return _from_array(layout, array)
+
+
+def _has_steps(layout: Layout, policy: Any) -> bool:
+    """Whether an array's first axis is the step. If (H, S) is (S, A) too, only integers are action indices."""
+    array = np.asarray(policy)
+    if array.shape == layout.pair_of.shape:
+        return array.shape == (layout.horizon, len(layout.states)) and array.dtype.kind in "iu"
+    return layout.horizon is not None and array.ndim > 1 and array.shape[1] == len(layout.states)
+
+
+def _by_step(layout: Layout, steps: list[Floats]) -> Floats:
+    if len(steps) != layout.task.horizon:
+        has = "no horizon" if layout.task.horizon is None else f"a horizon of {layout.task.horizon}"
+        raise PolicyError(f"The policy has {len(steps)} steps, but the task has {has}. Give the task that `horizon`.")
+    return np.stack(steps) if layout.horizon else steps[0]
+
+
+def _called(layout: Layout, function: Callable[[pd.DataFrame], Any]) -> dict[Any, Any]:
+    """The mapping that a function of the states' columns stands for."""
+    live = np.flatnonzero(~layout.terminal)
+    frame = layout.state_frame(live)
+    try:
+        result = function(frame)
+    except InputError:
+        raise
+    except Exception as cause:
+        raise PolicyError(
+            f"The policy's function raised {type(cause).__name__}: {cause}. It gets a data frame with the columns "
+            f"{listing(map(repr, frame.columns))}, and must give an action for each row."
+        ) from cause
+    if isinstance(result, pd.Series | pd.DataFrame) and result.index.sort_values().equals(frame.index):
+        result = result.sort_index()
+    if getattr(result, "ndim", 1) == 2 and result.shape[1] == len(layout.actions):
+        result = pd.DataFrame(result, columns=None if isinstance(result, pd.DataFrame) else list(layout.actions))
+    choices = result.to_dict("records") if isinstance(result, pd.DataFrame) else result
+    if np.isscalar(choices):
+        choices = [choices] * len(live)
+    if not hasattr(choices, "__len__") or len(choices) != len(live):
+        raise PolicyError(
+            f"The policy's function got {len(live)} states, and did not answer for as many. Return an action's label "
+            f"for each row, or probabilities of shape {(len(live), len(layout.actions))}."
+        )
+    return dict(zip(layout.states.take(live), choices, strict=True))
+
+
+def _from_array(layout: Layout, array: Floats) -> Floats:
+    S, A = layout.pair_of.shape
+    if array.shape == (S, A):
+        return _checked(layout, array.copy(), np.flatnonzero(~layout.terminal))
+    if array.shape != (S,):
+        each = f", or those for each of {layout.horizon} steps" if layout.horizon else ""
+        raise PolicyError(
+            f"The policy has shape {array.shape}. Give {(S,)} action indices or {(S, A)} probabilities{each}; "
+            "an action, a mapping from states to actions, a function of the states, or a Fit."
+        )
+    action = checks.integers(np.where(layout.terminal, 0, array), "The policy", PolicyError)
+    if (bad := (action < 0) | (action >= A)).any():
+        raise PolicyError(
+            f"The policy has action index {action[bad.argmax()]} in state {layout.states[bad.argmax()]!r}. "
+            f"Use an index from 0 to {A - 1}."
+        )
+    return _from_array(layout, 1.0 * (action[:, None] == np.arange(A)))
+
+
+def _from_mapping(layout: Layout, policy: Any, partial: bool) -> Floats:
+    table = np.zeros(layout.pair_of.shape)
+    given = layout.terminal.copy()
+    for label, choice in policy.items():
+        if (state := layout.states.find(label)) < 0:
+            raise PolicyError(f"The policy names an {layout.states.unknown(label, 'state')}")
+        if layout.terminal[state]:
+            continue
+        given[state] = True
+        for name, probability in choice.items() if isinstance(choice, Mapping) else [(choice, 1.0)]:
+            if (action := layout.actions.find(name)) < 0:
+                raise PolicyError(f"In state {label!r} the policy names an {layout.actions.unknown(name, 'action')}")
+            table[state, action] = checks.floats(probability, "The policy", PolicyError)
+    if not (partial or given.all()):
+        raise PolicyError(
+            f"The policy has no action for state {listing(map(repr, layout.states.take(np.flatnonzero(~given))))}. "
+            "Give one for every state that is not terminal."
+        )
+    return _checked(layout, table, np.flatnonzero(given & ~layout.terminal))
+
+
+def _checked(layout: Layout, table: Floats, states: Ints) -> Floats:
+    """(P,) from an (S, A) table, which must be a distribution over the allowed actions of each of these states."""
+    table[states] = checks.distributions(
+        table[states], "The policy", PolicyError, lambda index: f"state {layout.states[states[index[0]]]!r}"
+    )
+    if (bad := (table > 0) & (layout.pair_of < 0) & ~layout.terminal[:, None]).any():
+        state, action = checks.first(bad)
+        raise PolicyError(
+            f"The policy takes action {layout.actions[action]!r} in state {layout.states[state]!r}, where it "
+            "is not allowed. Choose another action there, or change the task's `allowed`."
+        )
+    return table[layout.state, layout.action]
