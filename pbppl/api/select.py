@@ -16,6 +16,7 @@ from pbppl.results import Fit
 from pbppl.study.options import Options
 from pbppl.tabular.bounds import Bound
 from pbppl.tabular.learning import learn
+from pbppl.tabular.priors.reading import implied_shape
 from pbppl.tabular.problem.study import Study
 
 _NOTHING_SAMPLED = "This posterior is exact, so `sampler` had no effect. Leave it out, or name an `engine`."
@@ -103,7 +104,7 @@ def study_for(log: Log, task: Task, priors: Sequence[Prior], options: Options) -
     """The study that these priors share."""
     others = [other for prior in priors if (other := prior.source_log()) is not None]
     unsized = isinstance(task, Task) and None in task.shape
-    shape = next((shape for prior in priors if unsized and (shape := prior.shape())), ())
+    shape = next((shape for prior in priors if unsized and (shape := implied_shape(prior))), ())
     return Study.of(
         log,
         task,

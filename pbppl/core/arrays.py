@@ -37,3 +37,8 @@ def compact(data: Floats, columns: Ints, bounds: Ints, width: int) -> csr_array:
     """A CSR matrix with 32-bit indices if they suffice, which makes products with it faster."""
     index = np.int32 if max(len(data), width) < 2**31 else np.int64
     return csr_array((data, columns.astype(index, copy=False), bounds.astype(index)), shape=(len(bounds) - 1, width))
+
+
+def effective_size(weights: Floats) -> float:
+    """(Σw)² / Σw²: about how many independent draws the weighted ones are worth."""
+    return float(weights.sum() ** 2 / (weights**2).sum())

@@ -9,7 +9,6 @@ from pbppl.core.parallel import HoldsUserCode
 from pbppl.data import Log
 from pbppl.data.task import Task
 from pbppl.modelling.base import Prior
-from pbppl.tabular.problem import Problem
 
 
 def values(function: Callable[..., Any]) -> Prior:
@@ -54,12 +53,6 @@ class _ForMeasurements(Prior):
             f"The prior, {self.describe()}, is for measurements, and is no NumPyro model. Read the log with the role "
             "`features`, or use priors.normal or priors.dirichlet for a table of states."
         )
-
-    def shape(self) -> NoReturn:
-        self()
-
-    def read(self, problem: Problem) -> NoReturn:
-        self()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -19,6 +19,7 @@ from pbppl.data.features import is_category
 from pbppl.data.task import Task
 from pbppl.features.declared import name_of
 from pbppl.features.policies import call
+from pbppl.modelling.base import SiteDraws
 from pbppl.modelling.precision import own_settings
 
 _DRAWS = 512
@@ -65,7 +66,7 @@ class Model:
                 parts.append(np.tensordot(_draws(function, rows, task, self.seed)[0], self.mixing, (0, 0)))
         return np.concatenate(parts)[: len(frame)]
 
-    def posterior(self, beta: Floats) -> dict[str, Floats]:
+    def site_draws(self, beta: Floats) -> SiteDraws:
         """Draws of the latent sites for (n, J) draws of β: each prior draw, moved by its regression on β.
 
         A site is kept within the range of its prior draws, and so within its support.
@@ -77,7 +78,7 @@ class Model:
             slopes = np.tensordot(own, draws, (0, 0)) / _DRAWS
             shifted = draws[which] + np.tensordot(beta - own[which], slopes, 1)
             moved[name] = shifted.clip(draws.min(axis=0), draws.max(axis=0))
-        return moved
+        return SiteDraws(self.latents, moved)
 
 
 def _draws(function: Callable[..., Any], rows: pd.DataFrame, task: Task, seed: int) -> tuple[Floats, dict[str, Floats]]:

@@ -1,34 +1,25 @@
 """What `select` needs of a prior."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from typing import Any
 
+from pbppl.core.arrays import Floats
+from pbppl.core.labels import Labels
 from pbppl.data import Log
 from pbppl.data.task import Task
-from pbppl.tabular.problem import Problem
 
 
 class Prior(ABC):
-    """A NumPyro model that knows how to become data. It may be called with the task or without."""
+    """A belief held before the log is seen. Calling it, with the task or without, runs it as a NumPyro model."""
 
     @abstractmethod
     def __call__(self, task: Task | None = None) -> Any:
         """Run the model."""
 
     @abstractmethod
-    def read(self, problem: Problem) -> Any:
-        """The prior on a problem's pairs: a `ConjugatePrior` or a `LatentPrior`.
-
-        Each has the name of its `target`, and `warnings` about what was assumed or left out.
-        """
-
-    @abstractmethod
     def describe(self) -> str:
         """A few words for a printout."""
-
-    def shape(self) -> tuple[int, ...]:
-        """The (S, A) that the prior implies, for a task that does not give them; or ()."""
-        return ()
 
     def source_log(self) -> Log | None:
         """The log that the prior is made from, if any."""
@@ -36,3 +27,18 @@ class Prior(ABC):
 
     def __repr__(self) -> str:
         return f"<prior: {self.describe()}>"
+
+
+@dataclass(frozen=True, eq=False)
+class SiteDraws:
+    """Draws of a model's own sites before and after the log, each of shape (draws, ...). Most priors have none.
+
+    Attributes:
+        chains: How many Markov chains the posterior's draws are from; 0 if they are independent.
+        labels: The task's labels for each site and axis whose plate is its states or its actions.
+    """
+
+    prior: dict[str, Floats] = field(default_factory=dict)
+    posterior: dict[str, Floats] = field(default_factory=dict)
+    chains: int = 0
+    labels: dict[tuple[str, int], Labels] = field(default_factory=dict)

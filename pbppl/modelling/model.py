@@ -5,15 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from pbppl.core.errors import PriorError
 from pbppl.core.parallel import HoldsUserCode
 from pbppl.data.task import Task
 from pbppl.modelling.base import Prior
-from pbppl.modelling.tracing import run, targets_of
-from pbppl.tabular.problem import Problem
-from pbppl.tabular.targets import TARGETS
 
 
 def as_prior(model: Any) -> Prior:
@@ -60,15 +55,3 @@ class UserModel(Prior, HoldsUserCode):
         if parameter.kind is parameter.POSITIONAL_ONLY:
             return self.function(task)
         return self.function(**{parameter.name: task})
-
-    def shape(self) -> tuple[int, ...]:
-        if self.task_parameter() is not None:
-            return ()
-        site, *_ = targets_of(run(self, None), self, None)[0].values()
-        shape = np.shape(site["value"])
-        return shape[:2] if len(shape) == TARGETS[site["name"]].ndim else ()
-
-    def read(self, problem: Problem) -> Any:
-        from pbppl.tabular.priors.reading import read_model
-
-        return read_model(self, problem)

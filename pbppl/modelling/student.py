@@ -4,8 +4,7 @@ import numpy as np
 from scipy.special import softmax
 from scipy.stats import qmc, t
 
-from pbppl.core.arrays import Floats
-from pbppl.tabular.bounds.coupled import effective_size
+from pbppl.core.arrays import Floats, effective_size
 
 #: Above this many dimensions its weights are seldom sound.
 MOST_DIMENSIONS = 12

@@ -4,23 +4,17 @@ import copy
 import traceback
 import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from pbppl.core.errors import InputError, PriorError
-from pbppl.core.labels import listing
 from pbppl.data.task import Task
 from pbppl.modelling.base import Prior
 from pbppl.modelling.precision import own_settings
-from pbppl.tabular.problem.layout import rewards_only
-from pbppl.tabular.targets import TARGETS
 
 Site: TypeAlias = dict[str, Any]
 Trace: TypeAlias = dict[str, Site]
-
-_LOOKALIKES = {"t": "T", "transitions": "T", "q": "Q", "r": "R", "reward": "R", "rewards": "R"}
 
 
 def unwrapped(distribution: Any) -> Any:
@@ -30,16 +24,6 @@ def unwrapped(distribution: Any) -> Any:
     while isinstance(distribution, dist.ExpandedDistribution | dist.Independent):
         distribution = distribution.base_dist
     return distribution
-
-
-def conjugate_kind(site: Site) -> str:
-    """The name of a target site's distribution, if it is exactly one of that target's conjugate classes; else ""."""
-    import numpyro.distributions as dist
-
-    if site["type"] != "sample" or site["name"] not in TARGETS or is_scanned(site):
-        return ""
-    kind = type(unwrapped(site["fn"]))
-    return next((name for name in TARGETS[site["name"]].conjugates if kind is getattr(dist, name)), "")
 
 
 def is_latent(site: Site) -> bool:
@@ -62,19 +46,10 @@ def site_shape(site: Site) -> tuple[int, ...]:
     return tuple(site["fn"].shape(site["kwargs"]["sample_shape"]))
 
 
-def placeholder(site: Site) -> Any:
-    """A stand-in for a Dirichlet `T`, since drawing a large one takes minutes. Other sites get `None`."""
-    if conjugate_kind(site) == "Dirichlet":
-        return np.broadcast_to(1 / site_shape(site)[-1], site_shape(site))
-    return None
-
-
-def _stand_in(rng: np.random.Generator, site: Site) -> Any:
+def stand_in(rng: np.random.Generator, site: Site) -> Any:
     """Some value that a continuous site can take. A draw would have to compile its distribution's sampler."""
     from numpyro.distributions.transforms import biject_to
 
-    if (value := placeholder(site)) is not None:
-        return value
     try:
         transform = biject_to(site["fn"].support)
     except NotImplementedError:
@@ -82,17 +57,15 @@ def _stand_in(rng: np.random.Generator, site: Site) -> Any:
     return transform(rng.uniform(0.1, 0.9, transform.inverse_shape(site_shape(site))))
 
 
-def run(prior: Prior, task: Task | None, value_of: Callable[[Site], Any] | None = None, seed: Any = 0) -> Trace:
+def run(prior: Prior, task: Task | None, value_of: Callable[[Site], Any], seed: Any = 0) -> Trace:
     """The model's sites. Each latent one takes `value_of(site)`, or is drawn where that is `None`.
 
-    By default they take stand-ins, which show the model's structure and are no draws from it. A site that the model
-    itself substitutes is a constant, and comes back as a deterministic one.
+    A site that the model itself substitutes is a constant, and comes back as a deterministic one.
     """
     import jax
     import jax.numpy as jnp
     from numpyro import handlers
 
-    value_of = value_of or partial(_stand_in, np.random.default_rng(seed))
     constants = set()
 
     def substitute(site: Site) -> Any:
@@ -126,7 +99,7 @@ def run(prior: Prior, task: Task | None, value_of: Callable[[Site], Any] | None 
         ) from cause
 
 
-_LIBRARIES = ("/site-packages/", "/pbppl/priors/", "/pbppl/targets/", "/contextlib.py")
+_LIBRARIES = ("/site-packages/", "/pbppl/modelling/", "/pbppl/tabular/", "/contextlib.py")
 
 
 def latent_values(trace: Trace) -> dict[str, Any]:
@@ -173,71 +146,3 @@ def children(prior: Prior, task: Task | None, trace: Trace, parent: str, kind: s
     """The other sites of a kind that depend on `parent`."""
     others = [name for name, site in trace.items() if site["type"] == kind and name != parent]
     return [name for name, sources in parents(prior, task, trace, others).items() if parent in sources]
-
-
-def targets_of(trace: Trace, prior: Prior, task: Task | None) -> tuple[Trace, tuple[str, ...]]:
-    """The target sites, with `R` last, checked to be things that can be tempered; and a warning for each lookalike."""
-    sites = {name: site for name, site in trace.items() if site["type"] not in ("plate", "control_flow")}
-    whose = f"The prior {prior.describe()}"
-    unused = {name: why for name in sites if (why := _why_unused(name, sites, prior, task))}
-    warnings = tuple(
-        f"{whose} has a site {name!r} that counts as an ordinary one: {why}" for name, why in unused.items()
-    )
-    found = {name: sites[name] for name in TARGETS if name in sites and name not in unused}
-    if not found and unused.keys() & TARGETS.keys():
-        raise PriorError(" ".join([*warnings, "It has no other site that the log could test."]))
-    if not found:
-        raise PriorError(
-            f"{whose} has no site named 'T' or 'Q' or 'R' (it has {listing(map(repr, sites)) or 'no sites'}). Declare "
-            "the transitions, the Q-values or the mean rewards under that name, with numpyro.sample or "
-            "numpyro.deterministic."
-        )
-    if found.keys() >= {"T", "Q"}:
-        raise PriorError(f"{whose} has both a site 'T' and a site 'Q'. Rename the one that is not its belief.")
-    for name, site in trace.items():
-        if site["type"] in ("param", "mutable"):
-            raise PriorError(
-                f"{whose} has the {site['type']} site {name!r}, but a prior must be fixed before the data. "
-                "Make it a constant, or give it a distribution with numpyro.sample."
-            )
-        if site["type"] == "plate" and len(site["value"]) < site["args"][0]:
-            raise PriorError(f"{whose} subsamples the plate {name!r}. Remove its subsample_size.")
-    for name, site in found.items():
-        if _is_altered(site):
-            raise PriorError(
-                f"{whose} has its site {name!r} observed, scaled or masked, so it is no distribution to temper. "
-                "Sample it plainly, or use numpyro.deterministic; pbppl.temper weakens a prior."
-            )
-    return found, warnings
-
-
-def _is_altered(site: Site) -> bool:
-    return site["type"] == "sample" and (site["is_observed"] or is_weighted(site))
-
-
-def _why_unused(name: str, sites: Trace, prior: Prior, task: Task | None) -> str | None:
-    """Why a site that looks like a target is none, and the mend. Without a task, `T` gives the shape."""
-    if name not in TARGETS:
-        meant = _LOOKALIKES.get(name.lower())
-        return (
-            meant and f"only the exact name {meant!r} is tested against the log. Call it that, or something unlike it."
-        )
-    if name == "T" and task is not None and rewards_only(task):
-        return "with one step and logged rewards, nothing depends on the next state. Put the belief on 'R'."
-    if name != "R":
-        return None
-    site = sites[name]
-    shape = np.shape(site["value"])
-    moves = np.shape(sites["T"]["value"]) if "T" in sites else ()
-    wanted = task.shape if task is not None and None not in task.shape else moves[:2] if len(moves) == 3 else None
-    if task is not None and task.reward is not None:
-        return "the task declares `reward`. Leave that out to learn the rewards from the log, or rename the site."
-    if "Q" in sites:
-        return "its site 'Q' already includes the rewards. Rename the one that is not its belief."
-    if len(shape) != 2 or shape != (wanted or shape):
-        return f"it has shape {shape}, and mean rewards have {wanted or '(states, actions)'}. Reshape it, or rename it."
-    if _is_altered(site) or (site["type"] == "sample" and site["fn"].support.is_discrete):
-        return "it is observed, scaled, masked or discrete. Give mean rewards a plain continuous site, or rename it."
-    if moves and conjugate_kind(sites["T"]) and name in children(prior, task, sites, "T", "deterministic"):
-        return "it is computed from 'T', which is integrated out. Compute it from the parameters of 'T', or rename it."
-    return None

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pbppl.core import checks
-from pbppl.core.arrays import Floats
+from pbppl.core.arrays import Floats, effective_size
 from pbppl.core.errors import OptionError
-from pbppl.tabular.bounds.coupled import dirichlet_weights, effective_size
+from pbppl.tabular.bounds.coupled import dirichlet_weights
 
 
 def importance_weights(T: ArrayLike, drawn: ArrayLike, wanted: ArrayLike) -> Floats:

@@ -17,6 +17,7 @@ from pbppl.tabular.bounds.theorem2 import lemma1_k
 from pbppl.tabular.bounds.theorem3 import target_width
 from pbppl.tabular.inference.data import DirichletPrior
 from pbppl.tabular.planning.api import known_mdp
+from pbppl.tabular.priors.reading import read_prior
 from pbppl.tabular.problem import Layout, Problem, resolve
 from pbppl.tabular.problem.rewards import declared_rewards
 
@@ -36,7 +37,7 @@ def without_log(task: Task) -> Problem:
 
 def dirichlet_prior(model: Any, problem: Problem) -> DirichletPrior:
     """The prior as data."""
-    prior = as_prior(model).read(problem)
+    prior = read_prior(as_prior(model), problem)
     if not isinstance(prior, DirichletPrior):
         found = (
             "has latent sites or another distribution"

@@ -27,6 +27,7 @@ from pbppl.results.summary import sections, with_warnings
 from pbppl.results.trial import Trial
 from pbppl.results.warnings import all_warnings
 from pbppl.tabular.guarantees import Guarantee
+from pbppl.tabular.priors.sites import site_draws
 from pbppl.tabular.problem import action_indices, pair_probabilities
 from pbppl.trials.table import TableDesign
 
@@ -283,7 +284,7 @@ class Fit:
 
     @property
     def _parameters(self) -> Parameters:
-        return Parameters.of(self._assessment)
+        return Parameters(site_draws(self._assessment.posterior), self._assessment.options.delta)
 
     def plot_bound(self, ax: Any = None) -> Any:
         """The bound against λ, split into its two terms. Like every plot, it returns the Matplotlib axes."""

@@ -17,6 +17,7 @@ from pbppl.data.column import objects
 from pbppl.data.task import Task
 from pbppl.features.assessment import Assessment
 from pbppl.features.declared import name_of
+from pbppl.modelling.base import SiteDraws
 from pbppl.results.acting import measured_rows
 from pbppl.results.export import checked_groups
 from pbppl.results.fit import Fit
@@ -145,7 +146,7 @@ class MeasuredFit(Fit):
 
     @property
     def _parameters(self) -> Parameters:
-        return Parameters.of_measurements(self._assessment)
+        return _parameters(self._assessment)
 
     def _groups(self, groups: Collection[str], include_target: bool | None) -> dict[str, Any]:
         if include_target:
@@ -224,8 +225,13 @@ class MeasuredFit(Fit):
             *[("The evidence against trust, and its two terms", self.plot_bound)]
             * (self._assessment.prior is not None),
         ]
-        parameters = {name: Parameters.of_measurements(entry) for name, entry in entries.items()}
+        parameters = {name: _parameters(entry) for name, entry in entries.items()}
         fill = partial(render.filled, "measurements.html", entries, table, subject, self.explore())
         lines = summary.sections(self._assessment)
         own = {"rules": rows, "rules_lines": rules.lines(), "discounted": self._assessment.study.steps.task.gamma != 1}
         return fill(lines, self.warnings, figures, parameters, priors=[], **own)
+
+
+def _parameters(assessment: Assessment) -> Parameters:
+    model = assessment.prior.model if assessment.prior else None
+    return Parameters(model.site_draws(assessment.draws.beta) if model else SiteDraws(), assessment.options.delta)

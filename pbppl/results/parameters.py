@@ -1,16 +1,15 @@
 """A prior's own sites: each one's prior against its posterior, as a table, a few lines and a figure."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pbppl.assessment.assessment import Assessment
 from pbppl.core.arrays import Floats
-from pbppl.core.labels import Labels, plural, text
-from pbppl.features.assessment import Assessment as MeasuredAssessment
+from pbppl.core.labels import plural, text
+from pbppl.modelling.base import SiteDraws
 from pbppl.results.formatting import amounts, printable
 from pbppl.results.plots import BLUE
 
@@ -23,61 +22,36 @@ _DRAWN = 6
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
-    """The (draws, ...) values of each site.
+    """A summary of the sites' draws, with intervals of probability 1 − `delta`."""
 
-    Attributes:
-        chains: How many Markov chains the posterior's draws are from; 0 if they are independent.
-        labels: The task's labels for each site and axis whose plate is its states or its actions.
-    """
-
-    prior: dict[str, Floats]
-    posterior: dict[str, Floats]
-    chains: int
+    sites: SiteDraws
     delta: float
-    labels: dict[tuple[str, int], Labels] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, assessment: Assessment) -> "Parameters":
-        sampling = assessment.posterior.sampling
-        if sampling is None:
-            return cls({}, {}, 0, assessment.options.delta)
-        chains = sampling.chains * sampling.engine.endswith("nuts")
-        layout = assessment.problem.layout
-        named = {"state": layout.states, "action": layout.actions, "next_state": layout.states}
-        variables = zip(sampling.latents, assessment.posterior.latent_variables().values(), strict=True)
-        labels = {
-            (site, axis): named[dim] for site, (dims, _) in variables for axis, dim in enumerate(dims) if dim in named
-        }
-        return cls(sampling.prior_latents, sampling.latents, chains, assessment.options.delta, labels)
-
-    @classmethod
-    def of_measurements(cls, assessment: MeasuredAssessment) -> "Parameters":
-        model = assessment.prior.model if assessment.prior else None
-        if model is None:
-            return cls({}, {}, 0, assessment.options.delta)
-        return cls(model.latents, model.posterior(assessment.draws.beta), 0, assessment.options.delta)
 
     @property
     def size(self) -> int:
-        return sum(draws[0].size for draws in self.posterior.values())
+        return sum(draws[0].size for draws in self.sites.posterior.values())
 
     def _entries(self, most: int | None) -> Iterator[tuple[str, Floats, Floats]]:
         """Each entry's name and its draws. If not all fit, the sites take turns, each with what varies first."""
-        places = [(name, i) for name, draws in self.posterior.items() for i in range(draws[0].size)]
+        places = [(name, i) for name, draws in self.sites.posterior.items() for i in range(draws[0].size)]
         turns = {
             name: np.argsort(np.argsort(~(draws != draws[0]).any(axis=0).ravel(), kind="stable"))
-            for name, draws in self.posterior.items()
+            for name, draws in self.sites.posterior.items()
         }
         shown = set(sorted(places, key=lambda place: turns[place[0]][place[1]])[:most])
         for name, i in filter(shown.__contains__, places):
-            index = np.unravel_index(i, self.posterior[name].shape[1:])
+            index = np.unravel_index(i, self.sites.posterior[name].shape[1:])
             keys = [
-                self.labels[name, axis][j] if (name, axis) in self.labels else j
+                self.sites.labels[name, axis][j] if (name, axis) in self.sites.labels else j
                 for axis, j in enumerate(map(int, index))
             ]
             label = f"{name}[{', '.join(map(text, keys))}]" if index else name
-            prior = self.prior[name].reshape(len(self.prior[name]), -1)[:, i] if name in self.prior else [np.nan]
-            posterior = self.posterior[name].reshape(len(self.posterior[name]), -1)[:, i]
+            prior = (
+                self.sites.prior[name].reshape(len(self.sites.prior[name]), -1)[:, i]
+                if name in self.sites.prior
+                else [np.nan]
+            )
+            posterior = self.sites.posterior[name].reshape(len(self.sites.posterior[name]), -1)[:, i]
             yield label, np.asarray(prior, dtype=float), posterior.astype(float)
 
     def table(self, most: int | None = None) -> pd.DataFrame:
@@ -90,10 +64,10 @@ class Parameters:
                 table.iloc[i, :8] = [
                     x for draws in both for x in (draws.mean(), draws.std(), *np.quantile(draws, ends))
                 ]
-        if entries and self.chains:
+        if entries and self.sites.chains:
             from pbppl.modelling.diagnostics import convergence
 
-            draws = np.stack([posterior.reshape(self.chains, -1) for _, _, posterior in entries], axis=2)
+            draws = np.stack([posterior.reshape(self.sites.chains, -1) for _, _, posterior in entries], axis=2)
             table["r_hat"], table["ess"] = convergence(draws)
         return table
 
@@ -106,7 +80,7 @@ class Parameters:
                 "Prior": _interval(row["prior_mean"], row["prior_lower"], row["prior_upper"]),
                 "Posterior": _interval(row["mean"], row["lower"], row["upper"]),
             }
-            if self.chains:
+            if self.sites.chains:
                 known = np.isfinite(row["r_hat"])
                 shown["R-hat"] = f"{row['r_hat']:.2f}" if known else "unknown"
                 shown["Effective size"] = f"{row['ess']:,.0f}" if known else "unknown"
@@ -117,7 +91,7 @@ class Parameters:
         """For the printout."""
         lines = [
             f"{row['Parameter']} {row['Posterior']}, prior {row['Prior']}"
-            + (f"; R-hat {row['R-hat']}, effective size {row['Effective size']}" if self.chains else "")
+            + (f"; R-hat {row['R-hat']}, effective size {row['Effective size']}" if self.sites.chains else "")
             for row in self.rows(_PRINTED)
         ]
         if rest := self.size - len(lines):
@@ -134,14 +108,14 @@ class Parameters:
         figure = ax.figure
         ax.remove()
         entries = list(self._entries(_DRAWN))
-        grid = figure.subplots(len(entries), 2 if self.chains else 1, squeeze=False)
+        grid = figure.subplots(len(entries), 2 if self.sites.chains else 1, squeeze=False)
         for (name, prior, posterior), (left, *right) in zip(entries, grid, strict=True):
             _histograms(left, prior[np.isfinite(prior)], posterior[np.isfinite(posterior)])
             left.set_title(printable(name), loc="left", fontsize="medium", parse_math=False)
             for trace in right:
-                trace.plot(posterior.reshape(self.chains, -1).T[:: 1 + len(posterior) // 2000], lw=0.4, alpha=0.8)
+                trace.plot(posterior.reshape(self.sites.chains, -1).T[:: 1 + len(posterior) // 2000], lw=0.4, alpha=0.8)
                 trace.spines[["top", "right"]].set_visible(False)
-        if self.chains:
+        if self.sites.chains:
             grid[0, 1].set_title("Each chain's draws, in order", fontsize="medium")
         figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper left", ncols=2, frameon=False)
 

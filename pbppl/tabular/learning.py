@@ -18,6 +18,7 @@ from pbppl.tabular.bounds import Score
 from pbppl.tabular.inference.data import ConjugatePrior, DirichletPrior
 from pbppl.tabular.inference.family import Family
 from pbppl.tabular.posterior import Posterior
+from pbppl.tabular.priors.reading import read_prior
 from pbppl.tabular.problem import Problem
 from pbppl.tabular.targets import TARGETS
 
@@ -57,7 +58,7 @@ def learn(problem: Problem, model: Prior | None, options: Options, whole: Learne
     """
     # A prior from another log keeps only the endings that the fitted log has, so each fold reads its own.
     reread = model is not None and (whole is None or model.source_log() is not None)
-    prior: Any = model.read(problem) if model and reread else whole and whole.prior
+    prior: Any = read_prior(model, problem) if model and reread else whole and whole.prior
     target = _or_none(prior, problem).target
     if whole is not None:
         options = _fold_options(options, target, problem)

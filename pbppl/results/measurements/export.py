@@ -25,7 +25,7 @@ def to_arviz(assessment: Assessment, groups: list[str]) -> dict[str, Any]:
         return {site: ([f"{site}_dim_{j}" for j in range(each.ndim - 1)], each) for site, each in values.items()}
 
     variables: dict[str, Variables] = {
-        "posterior": {"J": ([], draws.J)} | sites(model.posterior(draws.beta) if model else {}),
+        "posterior": {"J": ([], draws.J)} | sites(model.site_draws(draws.beta).posterior if model else {}),
         "prior": sites(model.latents if model else {}),
         "sample_stats": {"diverging": ([], np.zeros(count, dtype=bool))},
         "log_likelihood": {name: (["observation"], norm.logpdf(draws.targets, draws.means, noise))},

@@ -19,6 +19,7 @@ from pbppl.results.report.tables import changed_decisions, postponed_decisions, 
 from pbppl.results.summary import sections
 from pbppl.results.trial import Trial
 from pbppl.results.warnings import all_warnings
+from pbppl.tabular.priors.sites import site_draws
 
 _MEANINGS = {
     "guaranteed better": "The log shows that the recommended policy beats the baseline, even if the prior is wrong.",
@@ -84,7 +85,7 @@ def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject:
         sections(best),
         all_warnings(best),
         figures,
-        {name: Parameters.of(assessment) for name, assessment in entries.items()},
+        {name: Parameters(site_draws(entry.posterior), entry.options.delta) for name, entry in entries.items()},
         discounted=best.problem.task.gamma != 1,
         changes=changes,
         changed=changed,

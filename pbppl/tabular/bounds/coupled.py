@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from scipy.special import gammaln, softmax
 
-from pbppl.core.arrays import Floats, Ints, sum_by
+from pbppl.core.arrays import Floats, Ints, effective_size, sum_by
 from pbppl.tabular.posterior.base import Belief
 from pbppl.tabular.posterior.cells import Cells
 from pbppl.tabular.posterior.dirichlet import DirichletMixture
@@ -85,11 +85,6 @@ def dirichlet_weights(log_T: Floats, drawn: Floats, wanted: Floats) -> Floats:
     """
     differs = wanted != drawn
     return softmax((wanted - drawn)[differs] @ log_T[differs])
-
-
-def effective_size(weights: Floats) -> float:
-    """(Σw)² / Σw²: about how many independent draws the weighted ones are worth."""
-    return float(weights.sum() ** 2 / (weights**2).sum())
 
 
 def effective_share(drawn: Floats, wanted: Floats, group: Ints) -> float:

@@ -14,9 +14,9 @@ from pbppl.core.errors import PriorError
 from pbppl.core.labels import plural
 from pbppl.data import Log
 from pbppl.data.task import Task
-from pbppl.features.declared import Logged
 from pbppl.modelling.base import Prior
 from pbppl.tabular.inference.data import DirichletPrior, NormalPrior, RewardPrior, finite_by_pair
+from pbppl.tabular.priors.reading import ReadyMade
 from pbppl.tabular.problem import Layout, Problem, infer
 from pbppl.tabular.problem.endings import as_task_sees
 from pbppl.tabular.problem.layout import rewards_only
@@ -32,7 +32,7 @@ def _sample(concentration: Floats) -> Any:
     return numpyro.sample("T", dist.Dirichlet(concentration, validate_args=False))  # Validation rejects zeros.
 
 
-def _strength(strength: float | None) -> float:
+def checked_strength(strength: float | None) -> float:
     return checks.number(strength, "strength", "a positive number of pseudo-counts", lambda s: s > 0, PriorError)
 
 
@@ -55,11 +55,11 @@ def dirichlet(T: ArrayLike, strength: float) -> Prior:
     checks.non_negative(array, name, PriorError)
     total = array.sum(axis=-1, keepdims=True)
     checks.distributions(np.where(total == 0, 1, total), name, PriorError)
-    return _Dirichlet(checks.frozen(array), _strength(strength))
+    return _Dirichlet(checks.frozen(array), checked_strength(strength))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Dirichlet(Prior):
+class _Dirichlet(ReadyMade):
     T: Floats
     strength: float
 
@@ -81,30 +81,8 @@ class _Dirichlet(Prior):
         return f"Dirichlet of shape {self.T.shape}, strength {self.strength:g}"
 
 
-def from_log(log: Log, strength: float | None = None) -> Prior:
-    """A prior from another log: each pair that it visits is worth `strength` visits, split as it saw them.
-
-    Unless the task declares them, it carries that log's mean rewards too, pooled, and worth no more visits than
-    stand behind them. It says nothing about the other pairs. The two logs are aligned by label, and must not
-    overlap.
-
-    A log of measurements takes no `strength`: it gives the Q-values learned from it, and the evidence weighs them.
-
-    Example:
-        >>> from_log(Log.from_counts([[[3, 1]], [[0, 4]]]), strength=10)
-        <prior: a log of 8 transitions as counts, strength 10>
-    """
-    if not isinstance(log, Log):
-        raise PriorError(f"from_log needs a pbppl.Log, but got a {type(log).__name__}. Make one with read_log.")
-    if log.features is not None:
-        if strength is not None:
-            raise PriorError("A log of measurements takes no `strength`, as the evidence weighs it. Leave that out.")
-        return Logged(log)
-    return _FromLog(log, _strength(strength))
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class _FromLog(Prior):
+class FromLog(ReadyMade):
     log: Log
     strength: float
 
@@ -219,7 +197,7 @@ def normal(Q: ArrayLike, scale: ArrayLike) -> Prior:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Normal(Prior):
+class _Normal(ReadyMade):
     Q: Floats
     scale: Floats
 
@@ -256,11 +234,11 @@ def rewards(R: ArrayLike, strength: float) -> Prior:
     means = checks.floats(R, "The prior's R", PriorError)
     if means.ndim != 2:
         raise PriorError(f"The prior's R has shape {means.shape}. Give it shape (S, A), for (states, actions).")
-    return _Rewards(checks.frozen(means), _strength(strength))
+    return _Rewards(checks.frozen(means), checked_strength(strength))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Rewards(Prior):
+class _Rewards(ReadyMade):
     R: Floats
     strength: float
 

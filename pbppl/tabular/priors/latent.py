@@ -31,11 +31,11 @@ from pbppl.modelling.tracing import (
     latent_values,
     log_density,
     parents,
-    placeholder,
     run,
     site_shape,
     unwrapped,
 )
+from pbppl.tabular.priors.sites import placeholder
 from pbppl.tabular.problem import Problem
 from pbppl.tabular.targets import TARGETS
 

@@ -1,39 +1,71 @@
 """Deciding what kind of prior a NumPyro model is. In doubt it is the more general kind."""
 
+from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from pbppl.core.arrays import Floats
 from pbppl.core.errors import PriorError
 from pbppl.modelling.base import Prior
+from pbppl.modelling.model import UserModel
 from pbppl.modelling.precision import own_settings
 from pbppl.modelling.tracing import (
     Site,
     Trace,
     children,
-    conjugate_kind,
     is_latent,
     latent_values,
     log_density,
     parents,
     run,
     site_shape,
-    targets_of,
     unwrapped,
 )
 from pbppl.tabular.inference.data import GaussianPrior
-from pbppl.tabular.priors.latent import LatentPrior, side_counts, target_parameters
+from pbppl.tabular.priors.sites import conjugate_kind, outline, targets_of
 from pbppl.tabular.problem import Problem
 from pbppl.tabular.targets import TARGETS
 
 
+class ReadyMade(Prior):
+    """A prior for a table that carries its own parameters, so that it need not be traced."""
+
+    @abstractmethod
+    def read(self, problem: Problem) -> Any:
+        """The prior on a problem's pairs, as `read_prior` gives it."""
+
+    def shape(self) -> tuple[int, ...]:
+        """The numbers of states and actions that its arrays have, or ()."""
+        return ()
+
+
+def read_prior(prior: Prior, problem: Problem) -> Any:
+    """Any prior on a problem's pairs: a `ConjugatePrior` or a `LatentPrior`.
+
+    Each has the name of its `target`, and `warnings` about what was assumed or left out.
+    """
+    return prior.read(problem) if isinstance(prior, ReadyMade) else read_model(prior, problem)
+
+
+def implied_shape(prior: Prior) -> tuple[int, ...]:
+    """The numbers of states and actions that a prior implies, for a task that does not give them; or ()."""
+    if isinstance(prior, ReadyMade):
+        return prior.shape()
+    if isinstance(prior, UserModel) and prior.task_parameter() is not None:
+        return ()
+    site, *_ = targets_of(outline(prior, None), prior, None)[0].values()
+    shape = np.shape(site["value"])
+    return shape[:2] if len(shape) == TARGETS[site["name"]].ndim else ()
+
+
 def read_model(prior: Prior, problem: Problem) -> Any:
     """Plain data if the targets are the only latent sites and are conjugate, and otherwise a `LatentPrior`."""
+    from pbppl.tabular.priors.latent import LatentPrior, side_counts
+
     task = problem.task
-    trace = run(prior, task)
+    trace = outline(prior, task)
     sites, warnings = targets_of(trace, prior, task)
     _refuse_hidden_randomness(prior, problem, trace, sites)
     _refuse_impossible_data(prior, problem, trace)
@@ -47,7 +79,7 @@ def read_model(prior: Prior, problem: Problem) -> Any:
             dependants += sites.keys() & children(prior, task, trace, name, "deterministic")
         counts = None
         if kind == "Dirichlet" and dependants and not any(c in sites or is_latent(trace[c]) for c in dependants):
-            side_data = counts = side_counts(prior, task, [trace, run(prior, task, seed=1)], name, dependants)
+            side_data = counts = side_counts(prior, task, [trace, outline(prior, task, seed=1)], name, dependants)
         if (dependants and counts is None) or (hierarchical and kind == "MultivariateNormal"):
             kind = ""
         if kind == "MultivariateNormal":
@@ -68,6 +100,8 @@ def read_model(prior: Prior, problem: Problem) -> Any:
 
 def _conjugate(trace: Trace, kinds: dict[str, str], counts: Floats | None, problem: Problem) -> Any:
     """The targets as they stand in a trace, checked, with any side `counts` added to `T`."""
+    from pbppl.tabular.priors.latent import target_parameters
+
     data = None
     for name, kind in kinds.items():
         with own_settings():
@@ -81,6 +115,8 @@ def _conjugate(trace: Trace, kinds: dict[str, str], counts: Floats | None, probl
 
 def _refuse_impossible_data(prior: Prior, problem: Problem, trace: Trace) -> None:
     """Side data must be possible. Where the support moves with a latent site, the density sees to that instead."""
+    import jax
+
     observed = [name for name, site in trace.items() if site["type"] == "sample" and site["is_observed"]]
     with own_settings():
         outside = [name for name in observed if not np.all(trace[name]["fn"].support(trace[name]["value"]))]
@@ -88,7 +124,7 @@ def _refuse_impossible_data(prior: Prior, problem: Problem, trace: Trace) -> Non
         sources = parents(prior, problem.task, trace, outside)
         for name in outside:
             bounds = jax.tree.leaves(trace[name]["fn"].support)
-            others = jax.tree.leaves(run(prior, problem.task, seed=1)[name]["fn"].support)
+            others = jax.tree.leaves(outline(prior, problem.task, seed=1)[name]["fn"].support)
             if not sources[name] or all(map(np.array_equal, bounds, others)):
                 raise PriorError(
                     f"The prior {prior.describe()} observes a value at its site {name!r} that "
@@ -99,6 +135,8 @@ def _refuse_impossible_data(prior: Prior, problem: Problem, trace: Trace) -> Non
 
 def _refuse_hidden_randomness(prior: Prior, problem: Problem, trace: Trace, targets: Trace) -> None:
     """With its latent sites fixed, a model must give the same result every time."""
+    import jax
+
     values = latent_values(trace)
     again = run(prior, problem.task, lambda site: values.get(site["name"]), seed=1)
 

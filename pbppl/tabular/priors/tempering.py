@@ -11,9 +11,11 @@ from pbppl.data import Log
 from pbppl.data.task import Task
 from pbppl.modelling.base import Prior
 from pbppl.modelling.model import UserModel, as_prior
-from pbppl.modelling.tracing import Site, children, conjugate_kind, run, targets_of, unwrapped
+from pbppl.modelling.tracing import Site, children, unwrapped
 from pbppl.tabular.inference.data import DirichletPrior, RewardPrior
 from pbppl.tabular.posterior import Tempering
+from pbppl.tabular.priors.reading import ReadyMade, implied_shape, read_model, read_prior
+from pbppl.tabular.priors.sites import conjugate_kind, outline, targets_of
 from pbppl.tabular.problem import Problem
 from pbppl.tabular.targets import TARGETS
 
@@ -56,7 +58,7 @@ def temper(model: Callable[..., Any], lam: float, *, task: Task | None = None, b
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Tempered(Prior):
+class _Tempered(ReadyMade):
     prior: Prior
     lam: float
     reference_weight: float
@@ -65,7 +67,7 @@ class _Tempered(Prior):
 
     def checked(self, task: Task | None) -> "_Tempered":
         """With the names of the model's targets in this task. Raises if they can't be tempered."""
-        trace = run(self.prior, task)
+        trace = outline(self.prior, task)
         sites, _ = targets_of(trace, self.prior, task)
         for name, site in sites.items():
             if conjugate_kind(site) and self.lam < 1 and (dependants := children(self.prior, task, trace, name)):
@@ -74,7 +76,7 @@ class _Tempered(Prior):
                     "depends on it. Fold that information into its parameters, or pass `lam` to select."
                 )
         checked = replace(self, targets=tuple(sites))
-        run(checked, task)
+        outline(checked, task)
         return checked
 
     def __call__(self, task: Task | None = None) -> Any:
@@ -115,15 +117,13 @@ class _Tempered(Prior):
         return result
 
     def read(self, problem: Problem) -> Any:
-        from pbppl.tabular.priors.reading import read_model
-
         checked = self.checked(problem.task)
-        if isinstance(data := self.prior.read(problem), DirichletPrior | RewardPrior):
+        if isinstance(data := read_prior(self.prior, problem), DirichletPrior | RewardPrior):
             return data.tempered(self.lam, self.reference_weight)  # Tracing would make the even part dense.
         return read_model(checked, problem)
 
     def shape(self) -> tuple[int, ...]:
-        return self.prior.shape()
+        return implied_shape(self.prior)
 
     def source_log(self) -> Log | None:
         return self.prior.source_log()

@@ -16,6 +16,7 @@ from pbppl.modelling.settings import Settings
 from pbppl.tabular.inference.family import Family
 from pbppl.tabular.posterior import Posterior, Tempering
 from pbppl.tabular.priors.latent import PriorDraws
+from pbppl.tabular.priors.reading import read_model
 from pbppl.tabular.sampling.density import Density
 from pbppl.tabular.sampling.latent import LatentFamily
 from pbppl.tabular.targets import TARGETS
@@ -43,7 +44,7 @@ def sample_explicitly(
         table = jnp.zeros((*layout.pair_of.shape, *pairs.shape[1:]))
         numpyro.deterministic(target.name, table.at[layout.state, layout.action].set(pairs))
 
-    prior = UserModel(tempered_prior).read(exact.problem)
+    prior = read_model(UserModel(tempered_prior), exact.problem)
     density = Density(prior, [explicit.likelihood], settings, draws, seed, short=False)
     sampling_family = LatentFamily(density, [explicit.likelihood], 1.0)
     sampling_family.prior_draws = PriorDraws(np.zeros((0, 0)), {})  # The exact engine draws the prior.

@@ -9,11 +9,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from pbppl.core.arrays import Floats, Ints, sum_by
+from pbppl.core.arrays import Floats, Ints, effective_size, sum_by
 from pbppl.modelling.precision import own_settings
 from pbppl.modelling.samplers import Draws
 from pbppl.modelling.student import MOST_DIMENSIONS, student_draws
-from pbppl.tabular.bounds.coupled import effective_size
 from pbppl.tabular.inference.trust import LocalTrust
 from pbppl.tabular.posterior import Posterior, Sampling
 from pbppl.tabular.priors.latent import PriorDraws

@@ -10,14 +10,13 @@ import numpy as np
 from scipy.special import softmax
 from scipy.stats import norm
 
-from pbppl.core.arrays import Floats
+from pbppl.core.arrays import Floats, effective_size
 from pbppl.core.errors import OptionError
 from pbppl.core.labels import plural
 from pbppl.modelling.diagnostics import kept_divergences
 from pbppl.modelling.precision import own_settings
 from pbppl.modelling.samplers import Draws, Starts, log_densities
 from pbppl.modelling.student import MOST_DIMENSIONS, student_draws
-from pbppl.tabular.bounds.coupled import effective_size
 from pbppl.tabular.inference.family import Family
 from pbppl.tabular.inference.screen import screened
 from pbppl.tabular.inference.trust import LocalTrust, local_trust, weighted_sum

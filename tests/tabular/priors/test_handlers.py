@@ -13,6 +13,7 @@ from pbppl import InputError, Log, Task, priors, select
 from pbppl.modelling.model import as_prior
 from pbppl.modelling.precision import own_settings
 from pbppl.modelling.programs import Traced
+from pbppl.tabular.priors.reading import read_prior
 from pbppl.tabular.problem import resolve
 from support import random_problem
 
@@ -22,7 +23,7 @@ TASK = Task(0.9, reward=R)
 
 
 def log_prior(model, u):
-    prior = as_prior(model).read(resolve(TASK, LOG))
+    prior = read_prior(as_prior(model), resolve(TASK, LOG))
     with own_settings():
         return float(Traced(prior.evaluate, small=True)(np.array(u), {}).log_prior.sum())
 
@@ -43,7 +44,7 @@ def test_an_observed_site_with_no_latent_parent_leaves_a_prior_that_can_be_drawn
         sample("T", dist.Dirichlet(strength * jnp.exp(sample("x", dist.Normal())) * T))
 
     fixed = handlers.condition(model, {"strength": 10.0})
-    assert as_prior(fixed).read(resolve(TASK, LOG)).normalised
+    assert read_prior(as_prior(fixed), resolve(TASK, LOG)).normalised
     assert log_prior(fixed, [0.7]) == pytest.approx(stats.norm.logpdf(0.7))
 
 

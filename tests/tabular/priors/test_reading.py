@@ -10,6 +10,7 @@ from numpyro import handlers
 
 from pbppl import InputError, Log, Task, priors, select, temper
 from pbppl.modelling.model import as_prior
+from pbppl.tabular.priors.reading import read_prior
 from pbppl.tabular.problem import resolve
 from support import log_marginal, random_problem
 
@@ -53,7 +54,7 @@ def with_observed_q():
     ],
 )
 def test_only_what_is_conjugate_is_integrated_out(model, kind):
-    assert list(as_prior(model).read(resolve(TASK, LOG)).kinds.values()) == [kind]
+    assert list(read_prior(as_prior(model), resolve(TASK, LOG)).kinds.values()) == [kind]
     with pytest.raises(InputError, match="engine='exact' needs"):
         select(LOG, TASK, model, engine="exact")
 

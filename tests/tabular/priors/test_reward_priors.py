@@ -16,6 +16,7 @@ import pbppl
 from pbppl import Task, compare, priors, read_log, select, temper
 from pbppl.core.errors import PriorError
 from pbppl.modelling.model import as_prior
+from pbppl.tabular.priors.reading import read_prior
 from pbppl.tabular.problem import resolve
 from support import load
 
@@ -267,7 +268,7 @@ def test_a_transition_site_that_depends_on_the_rewards_keeps_them_as_values():
         R = numpyro.sample("R", dist.Normal(RATES, 0.1))
         numpyro.deterministic("T", jax.nn.softmax(R[..., None] * T))
 
-    assert as_prior(model).read(resolve(MANY, LOG)).kinds == {"T": "", "R": ""}
+    assert read_prior(as_prior(model), resolve(MANY, LOG)).kinds == {"T": "", "R": ""}
 
 
 @pytest.mark.slow
