@@ -6,25 +6,17 @@ A trial goes where the log is thin. There the fit's own posterior knows nothing 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from pbppl.core.arrays import Floats, Ints, sum_by
+from pbppl.core.pooling import Effects, MixedModel
 
 #: The variances that a pair's own part may have, relative to the `scale`'s square. The prior on their root is flat.
 _GRID = np.geomspace(1e-4, 4, 20)
-
-
-class _Fitted(NamedTuple):
-    """Given the own parts' variance: the log evidence, β's posterior, and each pair's (P,) weight."""
-
-    evidence: float
-    mean: Floats
-    covariance: Floats
-    weight: Floats
+#: The same for a state's level, whose prior is thus all but flat.
+_VAGUE = 1e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,39 +37,26 @@ class Pooled:
     prior: Floats
     scale: float
 
-    @cached_property
-    def _residual(self) -> Floats:
-        return self.shown - self.features @ self.prior
-
-    def _level(self, values: Floats, weight: Floats) -> Floats:
-        """(P,) the weighted mean of each pair's state."""
-        return (sum_by(self.state, weight * values, 0) / (sum_by(self.state, weight, 0) + 1e-300))[self.state]
-
-    def _fitted(self, variance: float) -> _Fitted:
-        """The states' levels have a flat prior, so they are taken out by centring."""
-        weight = self.precision / (1 + variance * self.precision)
-        y = self._residual - self._level(self._residual, weight)
-        X = np.column_stack([column - self._level(column, weight) for column in self.features.T])
-        covariance = np.linalg.inv((X.T * weight) @ X + np.eye(len(self.prior)))
-        mean = covariance @ (X.T @ (weight * y))
-        totals = sum_by(self.state, weight, 0)
-        determinants = np.log(weight[weight > 0]).sum() - np.log(totals[totals > 0]).sum()
-        misfit = weight @ (y - X @ mean) ** 2 + mean @ mean
-        return _Fitted(float(determinants + np.linalg.slogdet(covariance)[1] - misfit) / 2, mean, covariance, weight)
+    def _centred(self, values: Floats) -> Floats:
+        """(P,) values, less the weighted mean of each one's state."""
+        level = sum_by(self.state, self.precision * values, 0) / (sum_by(self.state, self.precision, 0) + 1e-300)
+        return values - level[self.state]
 
     def draws(self, count: int, rng: np.random.Generator) -> Floats:
-        """(count, P) of the pairs' true means, less their states' levels."""
+        """(count, P) draws of the pairs' true means, less their states' levels."""
+        expected = self.features @ self.prior
+        y = self._centred(self.shown - expected)
+        X = np.column_stack([self._centred(column) for column in self.features.T])
+        noise = np.divide(1, self.precision, out=np.full(len(y), np.inf), where=self.precision > 0)
+        model = MixedModel(y, noise, self.state, self.state.max() + 1, np.indices(X.shape)[1], X)
         variances = self.scale**2 * _GRID
-        fits = [self._fitted(variance) for variance in variances]
-        chances = softmax([fit.evidence for fit in fits] + np.log(_GRID) / 2)
-        draws = np.empty((count, len(self.state)))
-        for i, j in enumerate(rng.choice(len(fits), count, p=chances)):
-            _, mean, covariance, weight = fits[j]
-            explained = self.features @ (self.prior + rng.multivariate_normal(mean, covariance, check_valid="ignore"))
-            totals = sum_by(self.state, weight, 0)
-            level = self._level(self.shown - explained, weight)
-            level += (rng.standard_normal(len(totals)) / np.sqrt(np.where(totals > 0, totals, 1)))[self.state]
-            reliability = np.minimum(variances[j] * weight, 1)
-            doubt = np.sqrt(variances[j] * (1 - reliability)) * rng.standard_normal(len(weight))
-            draws[i] = explained + reliability * (self.shown - explained - level) + doubt
-        return draws
+        fits = [Effects(model, _VAGUE * self.scale**2, np.eye(len(self.prior)), variance) for variance in variances]
+        chances = softmax([fit.log_evidence for fit in fits] + np.log(_GRID) / 2)
+        draws = []
+        for fit, variance, n in zip(fits, variances, rng.multinomial(count, chances), strict=True):
+            levels, beta = fit.errors(n, rng)
+            reliability = np.minimum(variance * fit.weight, 1)
+            residual = y - fit.fitted - levels[:, self.state] - beta @ X.T
+            doubt = np.sqrt(variance * (1 - reliability)) * rng.standard_normal(residual.shape)
+            draws.append(expected + (fit.beta + beta) @ self.features.T + reliability * residual + doubt)
+        return rng.permutation(np.concatenate(draws))

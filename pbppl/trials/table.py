@@ -10,6 +10,7 @@ import pandas as pd
 from pbppl.assessment.assessment import Assessment
 from pbppl.assessment.nuisance import Shrinkage, nuisance_model
 from pbppl.core.arrays import Floats, Ints, sum_by
+from pbppl.core.pooling import Moments
 from pbppl.tabular.planning import MDP
 from pbppl.tabular.planning.chain import next_values, occupancy, step_values
 from pbppl.tabular.problem import Layout
@@ -187,12 +188,9 @@ class TableDesign(Design):
         after = np.append(values.mean(axis=0), 0)[layout.next_state(seen.row, seen.col)]
         paid = problem.rewards if problem.task.tied is not None else rewards
         shown = paid.at(seen.row, seen.col) + model.gamma * after
-        n = problem.pooled_visits
-        mean = sum_by(seen.row, seen.data * shown, len(n)) / np.maximum(n, 1)
-        squares = sum_by(seen.row, seen.data * (shown - mean[seen.row]) ** 2, len(n))
-        repeats = np.maximum(n - 1, 0)
-        noise = (squares + 4 * squares.sum() / max(repeats.sum(), 1)) / (repeats + 4)
-        return mean, noise if rewards.se is None else noise + rewards.se**2 * np.maximum(problem.visits, 1)
+        moments = Moments.of(seen.row, shown, seen.data, layout.n_pairs)
+        noise = moments.shrunk_variance(4)
+        return moments.mean, noise if rewards.se is None else noise + rewards.se**2 * np.maximum(problem.visits, 1)
 
     def options(self, outlook: Outlook) -> tuple[pd.DataFrame, Ints]:
         layout = self.layout

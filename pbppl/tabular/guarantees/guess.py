@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pbppl.core.arrays import Floats, sum_by
+from pbppl.core.pooling import Moments
 from pbppl.tabular.guarantees.sample import Sample
 from pbppl.tabular.planning import MDP
 from pbppl.tabular.planning.chain import occupancy, step_values
@@ -63,9 +64,6 @@ def outcome_variances(sample: Sample, values: Floats) -> Floats:
     P = sample.declared.layout.n_pairs
     entries = sample.entries(np.arange(P))
     X = entries.reward + sample.declared.gamma * np.append(values, 0)[entries.state]
-    n = sum_by(entries.owner, entries.times, P)
-    mean = sum_by(entries.owner, entries.times * X, P) / np.maximum(n, 1)
-    squares = sum_by(entries.owner, entries.times * (X - mean[entries.owner]) ** 2, P)
-    repeats = np.maximum(n - 1, 0)
-    pooled = (squares.sum() + (sample.declared.width / 10) ** 2) / (repeats.sum() + 1)
-    return (squares + 2 * pooled) / (repeats + 2)
+    moments = Moments.of(entries.owner, X, entries.times, P)
+    pooled = (moments.squares.sum() + (sample.declared.width / 10) ** 2) / (moments.dof.sum() + 1)
+    return moments.shrunk_variance(2, pooled)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from pbppl.core.arrays import Floats, run_ids, sum_by, take_runs
+from pbppl.core.arrays import Floats, run_ids, take_runs
 from pbppl.core.errors import TaskError
+from pbppl.core.pooling import Moments
 from pbppl.tabular.inference.data import NormalPrior
 from pbppl.tabular.planning.mdp import empirical_outcomes
 from pbppl.tabular.posterior.values import Targets, settle
@@ -43,25 +44,22 @@ class Bellman:
         entries, bounds = take_runs(outcomes.bounds, problem.layout.group)
         self._pair = run_ids(bounds)
         self._slot = outcomes.slot[0, entries]
-        self._share = outcomes.probability[0, entries]
+        self._counts = problem.counts.data[entries]
 
     def targets(self, V: Floats) -> Targets:
         """σ̂² is shrunk towards the pooled variance by two observations: alone it is 0 at n = 1, and often too small."""
         problem = self.problem
         n = self.n
         pair = self._pair
-        value = self.mdp.backup(V)
-        X = (
-            self._rewards.at(pair, self._slot)
-            + self.mdp.gamma * np.append(V, 0)[problem.layout.next_state(pair, self._slot)]
-        )
-        squares = n * sum_by(pair, self._share * (X - value[pair]) ** 2, len(n))
-        repeats = np.maximum(n - 1, 0)
-        pooled = squares.sum() / repeats.sum() if repeats.any() else float(np.var(X)) if len(X) else 0.0
+        X = self._rewards.worth(pair, self._slot, V, self.mdp.gamma)
+        moments = Moments.of(pair, X, self._counts, len(n))
+        pooled = moments.pooled_variance
+        if len(X) and not moments.dof.any():
+            pooled = float(np.var(X))
         low, high = problem.rewards.bounds
-        variance = np.maximum((squares + 2 * pooled) / (repeats + 2), (FLOOR * (high - low or 1)) ** 2)
+        variance = np.maximum(moments.shrunk_variance(2, pooled), (FLOOR * (high - low or 1)) ** 2)
         reward_error = 0 if self._rewards.se is None else self._rewards.se**2
-        return Targets(value, n / (variance + n * reward_error))
+        return Targets(self.mdp.backup(V), n / (variance + n * reward_error))
 
     def empirical(self) -> Targets:
         """The targets at Q̂, the fixed point of B̂."""

@@ -5,13 +5,10 @@ which outcomes are possible. The reference here is told that, and learns what a 
 """
 
 import numpy as np
-from scipy.optimize import minimize
 
 from pbppl.core.arrays import Floats, sum_by
+from pbppl.core.pooling import predictive_strengths
 from pbppl.tabular.posterior.transitions import Transitions
-
-#: The reference's three strengths are fitted on about this many distinct observations.
-_SAMPLE = 20_000
 
 
 def added(belief: Transitions) -> tuple[float, float]:
@@ -19,10 +16,10 @@ def added(belief: Transitions) -> tuple[float, float]:
     cells = belief.cells
     seen = cells.counts > 0
     counts, chances = belief.left_out()
-    others = cells.n[cells.group[seen]] - 1
+    totals = cells.n[cells.group[seen]]
     bases = _bases(belief)[:, seen]
-    strengths = _strengths(*(each[..., :: 1 + len(counts) // _SAMPLE] for each in (counts, others, bases)))
-    reference = (counts - 1 + strengths @ bases) / (others + strengths.sum())
+    strengths = predictive_strengths(counts, totals, bases)
+    reference = (counts - 1 + strengths @ bases) / (totals - 1 + strengths.sum())
     ratio = np.log(chances / reference)
     mean = np.average(ratio, weights=counts)
     return float(mean), float(np.sqrt(counts @ (ratio - mean) ** 2) / counts.sum())
@@ -45,16 +42,3 @@ def _bases(belief: Transitions) -> Floats:
         total = cells.total(weight)[cells.group]
         bases.append(np.where(total > 0, weight / np.maximum(total, 1), even))
     return np.stack(bases)
-
-
-def _strengths(counts: Floats, others: Floats, bases: Floats) -> Floats:
-    """The pseudo-counts of each base that predict a left-out step best."""
-
-    def loss(logs: Floats) -> tuple[float, Floats]:
-        strengths = np.exp(logs)
-        above = counts - 1 + strengths @ bases
-        below = others + strengths.sum()
-        slope = strengths * (bases @ (counts / above) - (counts / below).sum())
-        return -float(counts @ np.log(above / below)), -slope
-
-    return np.exp(minimize(loss, np.zeros(3), jac=True, method="L-BFGS-B", bounds=[(-10, 10)] * 3).x)

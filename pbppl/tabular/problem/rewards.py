@@ -96,6 +96,10 @@ class Rewards:
             paid = np.take_along_axis(values, self.layout.next_state(pair, slot * ~ended), axis=-1)
         return np.where(ended, self.ended[pair], paid)
 
+    def worth(self, pair: Ints, slot: Ints, V: Floats, gamma: float) -> Floats:
+        """The worth r + γV of each (pair, slot), given the (S,) values V. Nothing follows an ending."""
+        return self.at(pair, slot) + gamma * np.append(V, 0)[self.layout.next_state(pair, slot)]
+
     @cached_property
     def uniform_mean(self) -> Floats:
         """(P,) the mean reward when the next state is uniform. Only for a layout without successors."""
