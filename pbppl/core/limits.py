@@ -52,6 +52,8 @@ CATEGORIES = Limit("categories", 250, "PBPPL_MAX_CATEGORIES", for_memory=False)
 DRAWS = Limit("draws", 1_000_000, "PBPPL_MAX_DRAWS", for_memory=False)
 #: The most transitions that counts may stand for. Floats hold every whole number up to about nine times this.
 MOST_COUNTED = 10**15
+#: A report is made to be handed on, so it describes no group of fewer logged rows than this.
+FEWEST_SHOWN = 5
 #: Past this, the powers of a reward that a fit takes would overflow.
 _LARGEST_REWARD = 1e30
 

@@ -1,5 +1,10 @@
-"""From a data frame of measurements to a matrix of standardised numbers."""
+"""From a data frame of measurements to a matrix of standardised numbers.
 
+A column's *flags* are the values that each get an input of 0 or 1 to themselves. `None` among them is an empty cell.
+"""
+
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,16 +13,22 @@ import numpy as np
 import pandas as pd
 
 from pbppl.core.arrays import Bools, Floats, Ints
-from pbppl.core.labels import Labels
+from pbppl.core.labels import Label, Labels
+from pbppl.core.limits import FEWEST_SHOWN
 from pbppl.data.features import is_category
 
 #: Only this many of a column's categories, the commonest, are told apart.
 MOST_CATEGORIES = 30
+#: How codes for a missing number are mostly written: −999, 9998, 99.9.
+_NINES = re.compile(r"-?9\.?9[9.]*[78]?(\.0)?")
 
 
 @dataclass(frozen=True)
 class Number:
-    """A column of numbers. Values beyond `low` and `high` count as those, and a missing one as the mean and a flag."""
+    """A column of numbers. Values beyond `low` and `high` count as those.
+
+    An empty cell, and each of the `codes` such as −999, counts as the mean and raises a flag of its own.
+    """
 
     name: str
     low: float
@@ -25,33 +36,61 @@ class Number:
     mean: float
     sd: float
     has_gaps: bool
+    codes: Sequence[float] = ()
 
     @classmethod
     def of(cls, name: str, values: Floats) -> "Number":
         known = values[np.isfinite(values)]
         if not len(known):
             return cls(name, 0.0, 0.0, 0.0, 1.0, True)
+        codes = _codes(known)
+        known = known[~np.isin(known, codes)]
         low, high = _usual_range(np.sort(known))
         clipped = known.clip(low, high)
-        return cls(name, low, high, float(clipped.mean()), float(clipped.std() or 1), bool(np.isnan(values).any()))
+        has_gaps = bool(np.isnan(values).any())
+        return cls(name, low, high, float(clipped.mean()), float(clipped.std() or 1), has_gaps, codes)
+
+    @property
+    def flags(self) -> tuple[Label, ...]:
+        return (*self.codes, None) if self.has_gaps else tuple(self.codes)
 
     @property
     def width(self) -> int:
-        return 1 + self.has_gaps
+        return 1 + len(self.flags)
+
+    def raised(self, column: pd.Series) -> Ints:
+        """The position of each row's flag, or −1 if it raises none."""
+        return pd.Index(np.array(self.flags, dtype=float)).get_indexer(column.to_numpy(dtype=float))
+
+    def amounts(self, column: pd.Series) -> Floats:
+        """The number that each row counts as."""
+        values = column.to_numpy(dtype=float)
+        return np.where(np.isnan(values) | np.isin(values, self.codes), self.mean, values.clip(self.low, self.high))
 
     def encode(self, column: pd.Series) -> Floats:
-        values = column.to_numpy(dtype=float)
-        missing = np.isnan(values)
-        standard = np.where(missing, 0, (values.clip(self.low, self.high) - self.mean) / self.sd)
-        return np.column_stack([standard, missing][: self.width])
+        standard = (self.amounts(column) - self.mean) / self.sd
+        return np.column_stack([standard, self.raised(column)[:, None] == np.arange(len(self.flags))])
 
     def unusual(self, column: pd.Series) -> Bools:
-        values = column.to_numpy(dtype=float)
-        return (values < self.low) | (values > self.high) | (np.isnan(values) & (not self.has_gaps))
+        return (self.raised(column) < 0) & ~column.between(self.low, self.high).to_numpy()
+
+
+def _codes(known: Floats) -> tuple[float, ...]:
+    """The values far from all the rest that are written in nines, or that fill a twentieth of the rows.
+
+    Each distinct value counts once in what is far, so a code may fill most of the rows. A real amount that is taken
+    for a code loses nothing, since its flag tells it from any other.
+    """
+    distinct, counts = np.unique(known, return_counts=True)
+    distance = np.abs(distinct - np.quantile(distinct, 0.5, method="lower"))
+    far = distance > 10 * (np.quantile(distance, 0.5, method="lower") or np.inf)
+    common = max(FEWEST_SHOWN, len(known) / 20)
+    candidates = zip(distinct[far].tolist(), counts[far], strict=True)
+    return tuple(value for value, count in candidates if count >= common or _NINES.fullmatch(str(value)))
 
 
 def _usual_range(ordered: Floats) -> tuple[float, float]:
-    """A little beyond the central 99%, or less where a code such as 9999 fills more than the rest."""
+    """A little beyond the central 99%, or less where more rows than that are wild."""
     low, high = float(ordered[0]), float(ordered[-1])
     for tail, margin in ((0.005, 0.25), (0.1, 5.0)):
         cut = min(int(np.ceil(tail * len(ordered))), (len(ordered) - 1) // 2)
@@ -79,20 +118,24 @@ class Category:
         return cls(name, Labels.ordered(Labels.of(commonest)), bool(column.isna().any()))
 
     @property
-    def width(self) -> int:
-        return len(self.levels) + self.has_gaps
+    def flags(self) -> tuple[Label, ...]:
+        return (*self.levels, None) if self.has_gaps else self.levels
 
-    def _codes(self, column: pd.Series) -> Ints:
-        """Positions among the flags; −1 for none."""
+    @property
+    def width(self) -> int:
+        return len(self.flags)
+
+    def raised(self, column: pd.Series) -> Ints:
+        """The position of each row's flag, or −1 if it raises none."""
         values = column.array
         gap = len(self.levels) if self.has_gaps else -1
         return np.append(self.levels.find_all(values.categories), gap)[values.codes]
 
     def encode(self, column: pd.Series) -> Floats:
-        return self._codes(column)[:, None] == np.arange(self.width)
+        return self.raised(column)[:, None] == np.arange(self.width)
 
     def unusual(self, column: pd.Series) -> Bools:
-        return self._codes(column) < 0
+        return self.raised(column) < 0
 
 
 @dataclass(frozen=True, eq=False)

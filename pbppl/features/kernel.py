@@ -183,14 +183,8 @@ class Features:
 
 def spread_rows(inputs: Floats, scale: Floats, count: int, rng: np.random.Generator) -> Floats:
     """Up to `count` distinct rows, each drawn by its squared distance from those before it (k-means++ seeding)."""
-    scaled = inputs * scale
-    chosen = [int(rng.integers(len(inputs)))]
-    squares = np.full(len(inputs), np.inf)
-    for draw in rng.random(count - 1):
-        gaps = scaled - scaled[chosen[-1]]
-        squares = np.minimum(squares, np.einsum("nd,nd->n", gaps, gaps))
-        total = squares.cumsum()
-        if not total[-1]:
-            break
-        chosen.append(int(np.searchsorted(total, draw * total[-1])))
-    return inputs[chosen]
+    from sklearn.cluster import kmeans_plusplus
+
+    seed = int(rng.integers(2**32))
+    _, chosen = kmeans_plusplus(inputs * scale, min(count, len(inputs)), random_state=seed, n_local_trials=1)
+    return np.unique(inputs[chosen], axis=0)

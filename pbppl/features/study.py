@@ -197,9 +197,11 @@ def _column_warnings(steps: Steps) -> list[str]:
                     f"The feature {name!r} has {count:,} categories. Only the {MOST_CATEGORIES} commonest are told "
                     "apart, and the rest count as one. Merge them as you see fit."
                 )
-        elif count := int((np.abs(frame[name] - frame[name].clip(column.low, column.high)) > 5 * column.sd).sum()):
+            continue
+        amounts = frame[name][column.raised(frame[name]) < 0]
+        if count := int((np.abs(amounts - amounts.clip(column.low, column.high)) > 5 * column.sd).sum()):
             warnings.append(
-                f"The feature {name!r} has {plural(count, 'value')} far outside {column.low:.4g} to {column.high:.4g}, "
+                f"The feature {name!r} has {plural(count, 'value')} far outside its usual range, "
                 "and those count as that range's ends. If they are codes for a missing value, leave them empty."
             )
     return warnings

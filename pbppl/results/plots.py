@@ -8,9 +8,8 @@ import numpy as np
 from pbppl.assessment.assessment import Assessment
 from pbppl.assessment.estimates import Estimate
 from pbppl.core.arrays import Floats
-from pbppl.core.labels import Label
+from pbppl.core.labels import Label, plain
 from pbppl.results.formatting import printable
-from pbppl.results.lettering import set_ticks, set_title
 from pbppl.tabular.bounds import Score
 from pbppl.tabular.problem import Layout
 
@@ -28,12 +27,19 @@ def axes(ax: Any, height: float = 3.0) -> Any:
     return ax
 
 
-def _ticks(axis: Any, labels: Sequence[Label], most: int, **style: Any) -> None:
+def set_ticks(axis: Any, labels: Mapping[Any, Label]) -> None:
+    """Put labels at their places on an axis, aslant if they would collide."""
+    across = axis.axis_name == "x"
+    shown = [printable(plain(label), 16 if across else 24) for label in labels.values()]
+    aslant = across and sum(map(len, shown)) > 50
+    style = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if aslant else {}
+    axis.set_ticks(list(labels), shown, parse_math=False, **style)
+
+
+def _ticks(axis: Any, labels: Sequence[Label], most: int) -> None:
+    """Label evenly spaced places, and no more than `most`."""
     step = next(n * 10**k for k in range(9) for n in (1, 2, 5) if len(labels) <= most * n * 10**k)
-    shown = [printable(label, 16) for label in labels[::step]]
-    if axis.axis_name == "x" and sum(map(len, shown)) > 50:
-        style |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    set_ticks(axis, range(0, len(labels), step), shown, **style)
+    set_ticks(axis, {place: labels[place] for place in range(0, len(labels), step)})
 
 
 def _state_title(layout: Layout) -> str:
@@ -53,9 +59,9 @@ def _map(assessment: Assessment, ax: Any, values: Floats, colours: str, title: s
     ax.figure.colorbar(image, ax=ax, label=title, pad=0.02)
     _ticks(ax.xaxis, layout.states, 16)
     _ticks(ax.yaxis, layout.actions, 13)
-    set_title(ax.xaxis, _state_title(layout))
+    ax.set_xlabel(_state_title(layout), parse_math=False)
     name = assessment.study.fitted_log.action_column
-    set_title(ax.yaxis, "Action" if name == "action" else printable(name))
+    ax.set_ylabel("Action" if name == "action" else printable(name), parse_math=False)
     return ax
 
 
@@ -89,7 +95,7 @@ def _policy_by_step(assessment: Assessment, ax: Any) -> Any:
     _ticks(bar.ax.yaxis, layout.actions.take(taken), 13)
     _ticks(ax.xaxis, layout.states, 16)
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
-    set_title(ax.xaxis, _state_title(layout))
+    ax.set_xlabel(_state_title(layout), parse_math=False)
     ax.set_ylabel("Step")
     return ax
 
@@ -167,7 +173,7 @@ def forest(entries: Mapping[str, Assessment], ax: Any) -> Any:
             ax.plot(max(lower, edge), y, "<" if lower < edge else "D", color=_ORANGE, label="Guarantee")
             if lower < edge:
                 ax.annotate(f"{lower:.4g}, off the scale", (edge, y), (8, 0), textcoords="offset points", va="center")
-    set_ticks(ax.yaxis, range(len(lines)), [printable(line[0], 24) for line in lines])
+    set_ticks(ax.yaxis, {y: line[0] for y, line in enumerate(lines)})
     ax.set(xlabel="Value from the start", ylim=(len(lines) - 0.5, -0.5))
     marks = {line.get_label(): line for line in reversed(ax.lines)}
     labels = sorted(marks)

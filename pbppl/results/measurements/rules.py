@@ -1,12 +1,13 @@
 """`Rules`: a policy that people can read."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from pbppl.assessment.estimates import Estimate, Improvement
-from pbppl.core.labels import percent
+from pbppl.core.labels import percent, text
 from pbppl.data.column import objects
 from pbppl.data.task import Task
 from pbppl.features.assessment import Assessment
@@ -65,16 +66,11 @@ class Rules:
     def lines(self) -> list[tuple[str, str]]:
         """How good the rules are, by title."""
         lines = estimate_lines(self.value, self.improvement, self._assessment.options.delta)
-        agreement = f"with the fit in {percent(self.agreement)} of the logged rows"
-        if gaps := self._tree.gaps():
-            agreement += ". Where a number is missing, these stand in: " + ", ".join(gaps)
-        return [*lines, ("Agrees", agreement)]
+        return [*lines, ("Agrees", f"with the fit in {percent(self.agreement)} of the logged rows")]
 
     def __repr__(self) -> str:
-        table = self.table()
-        table["condition"] = [printable(condition, 300) for condition in table["condition"]]
-        rules = [
-            f"{printable(action):>12}  {percent(share):>4}  {'if ' * (condition != 'always')}{condition}"
-            for condition, action, share in table.itertuples(index=False)
-        ]
+        rules = []
+        for condition, action, share in self.table().itertuples(index=False):
+            when = condition if condition == "always" else f"if {condition}"
+            rules.append(printable(f"{text(action):>12}  {percent(share):>4}  {when}", sys.maxsize))
         return "\n".join([f"{'Action':>12}  Rows", *rules, "", laid_out(self.lines())])
