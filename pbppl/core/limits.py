@@ -49,6 +49,7 @@ TRANSITIONS = Limit("transitions", 50_000_000, "PBPPL_MAX_TRANSITIONS")
 FEATURES = Limit("columns", 1_000, "PBPPL_MAX_FEATURES", for_memory=False)
 FEATURE_CELLS = Limit("cells", 100_000_000, "PBPPL_MAX_FEATURE_CELLS")
 CATEGORIES = Limit("categories", 250, "PBPPL_MAX_CATEGORIES", for_memory=False)
+LEVELS = Limit("categories", 100_000, "PBPPL_MAX_ADJUST_CATEGORIES", for_memory=False)
 DRAWS = Limit("draws", 1_000_000, "PBPPL_MAX_DRAWS", for_memory=False)
 #: The most transitions that counts may stand for. Floats hold every whole number up to about nine times this.
 MOST_COUNTED = 10**15

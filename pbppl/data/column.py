@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import gammaln
 
 from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.errors import LogError, OptionError
@@ -22,6 +23,8 @@ from pbppl.data.origin import Origin
 
 _TRUE = ("1", "1,0", "true", "t", "yes", "y")
 _FALSE = ("0", "0,0", "false", "f", "no", "n")
+#: How programs write a missing number or flag. A dash or "none" may mean 0.
+_MARKER = r"(?i)^\s*(na|#?n/a|nan|null|<na>|\\n)\s*$"
 #: This many rows stay in a core's cache, and usually show every label.
 _STRIDE = 1 << 16
 
@@ -188,14 +191,14 @@ class Column:
         row = int(np.argmax(bad))
         value = self.values[row if self.codes is None else self.codes[row]]
         found = "the value is missing (empty or NaN)" if pd.isna(value) is True else f"found {plain(value)!r:.80}"
-        mend = f"but {doubt}" if doubt else f"where {needed} is needed. Correct or remove that row"
+        mend = f"but {doubt}" if doubt else f"where {needed} is needed. Correct that row"
         raise LogError(
             f"{self.origin.place(row)}, column {self.name!r}: {found}, {mend} ({bad.sum():,} like it in all)."
         )
 
     def require_values(self) -> None:
         """Refuse an empty cell."""
-        self.refuse(self.is_empty(), "a label")
+        self.refuse(self.is_empty(), "a label, even if only 'none',")
 
     def widths(self) -> Ints:
         """How many entries each of the `distinct` values has if it is a list, and else −1."""
@@ -212,6 +215,14 @@ class Column:
         entries = [value[0] if isinstance(value, tuple) and value else value for value in self.values]
         return replace(self, values=objects(entries)).scalars()
 
+    def unmarked(self) -> "Column":
+        """With NA and the like as empty cells."""
+        if self.values.dtype != object:
+            return self
+        values = self.values.copy()
+        values[matching(arrow_text(values), _MARKER)] = None
+        return replace(self, values=values)
+
     def numbers(self, *, optional: bool = False, needed: str = "a finite number") -> Floats:
         """The rows as finite numbers. If they are `optional`, an empty cell gives NaN."""
         column = self.scalars()
@@ -221,8 +232,9 @@ class Column:
 
     def amounts(self, needed: str = "a finite number") -> Floats:
         """The rows as numbers, or as percentages if all have the sign. An empty cell gives NaN."""
-        bare = self._without_percent()
-        return bare.numbers(optional=True, needed=needed) / (1 if bare is self else 100)
+        column = self.unmarked()
+        bare = column._without_percent()
+        return bare.numbers(optional=True, needed=needed) / (1 if bare is column else 100)
 
     def spells_numbers(self) -> Bools:
         """Which of the `distinct` values are numbers or their text, with either decimal mark. Flags are not."""
@@ -230,13 +242,32 @@ class Column:
         flags = np.array([isinstance(value, bool) for value in self.distinct], dtype=bool)
         return (~np.isnan(parsed.numbers) | (parsed.doubtful is not None and parsed.doubtful)) & ~flags
 
-    def probabilities(self, needed: Bools | bool) -> Floats:
-        """The rows as `amounts` above 0 and up to 1. Those that are not `needed` may be empty."""
-        self.refuse(self.is_empty() & needed, "the chance that its action had")
-        chances = self.amounts()
-        self.refuse(chances > 1, doubt="a chance is at most 1. Divide percentages by 100, and invert weights")
-        self.refuse(chances <= 0, doubt="an action that was taken had a chance above 0. Export it unrounded")
+    def probabilities(self) -> Floats:
+        """The rows as `amounts` above 0 and up to 1. An empty cell gives NaN."""
+        try:
+            chances = self.amounts()
+            self.refuse(chances > 1, doubt="a chance is at most 1. Divide percentages by 100, and invert weights")
+            self.refuse(chances <= 0, doubt="an action that was taken had a chance above 0. Export it unrounded")
+        except LogError as cause:
+            raise LogError(
+                f"{cause} If the column is not the chance that the logged action had, leave it out with "
+                '"propensity": None in `columns` (--column propensity=).'
+            ) from None
         return chances
+
+    def copies(self, other: "Column") -> bool:
+        """Whether it equals the other wherever that is filled, which chance does in under one log in a million."""
+        filled = np.flatnonzero(~other.is_empty())
+        for rows in (filled[:100], filled[:10_000], filled):  # Most columns differ at once.
+            ours = self.take(rows)._keys()
+            if not np.array_equal(ours, other.take(rows)._keys()):
+                return False
+        ties = pd.Series(ours).value_counts().to_numpy()
+        orders = gammaln(len(ours) + 1) - gammaln(ties + 1).sum()
+        return bool(orders > np.log(1e6))
+
+    def _keys(self) -> NDArray[Any]:
+        return self.by_row(objects(map(match_key, self.distinct)), None)
 
     def times(self, date_format: str | None, *, optional: bool = False) -> Times:
         """The rows as numbers or as dates, whichever most are. If they are `optional`, a bad one gives NaN."""

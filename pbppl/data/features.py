@@ -1,7 +1,6 @@
 """Features: a data frame with one row an observation, whose columns are numbers or categories."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -17,8 +16,6 @@ from pbppl.data.labelling import label_warnings
 from pbppl.data.numerals import arrow_text, matching
 from pbppl.data.sources import open_table
 
-#: How programs write a missing number or flag. A dash or "none" may mean 0.
-_MARKER = r"(?i)^\s*(na|#?n/a|nan|null|<na>|\\n)\s*$"
 _DATE = r"^\s*(\d{4}([-/.]\d\d?){2}|(\d\d?[-/.]){2}(\d{4}|\d\d))($|[ T])"
 _FLAGS: dict[Hashable, Label] = {"true": True, "false": False}
 #: More categories than this, none of which recurs, are names.
@@ -42,7 +39,9 @@ def read_features(source: Any, like: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns, index=source.index if isinstance(source, pd.DataFrame) else None)
 
 
-def observations(names: Sequence[str], *groups: Sequence[Column]) -> tuple[pd.DataFrame, tuple[str, ...]]:
+def observations(
+    names: Sequence[str], *groups: Sequence[Column], most: limits.Limit = limits.CATEGORIES
+) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """The rows of each group of columns, one group below another, under these names; and what was assumed."""
     features: dict[str, Any] = {}
     warnings: list[str] = []
@@ -53,8 +52,8 @@ def observations(names: Sequence[str], *groups: Sequence[Column]) -> tuple[pd.Da
         if _are_numbers(columns):
             features[name] = np.concatenate([_numbers(column) for column in columns])
             continue
-        mend = "If it is an id, leave it out, or name it as `episode`. If it is an amount, remove its units."
-        limits.CATEGORIES.check(max(len(column.held) for column in columns), f"{first.title}, has", mend)
+        mend = "If it is an id, name it as `episode`, `cluster` or `adjust`. If it is an amount, remove its units."
+        most.check(max(len(column.held) for column in columns), f"{first.title}, has", mend)
         features[name] = _categories(columns, Labels())
         warnings += _doubts(first)
     return pd.DataFrame(features), tuple(warnings)
@@ -88,14 +87,14 @@ def rows_of(features: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     return taken
 
 
-def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+def stacked(frames: Sequence[pd.DataFrame], most: limits.Limit = limits.CATEGORIES) -> pd.DataFrame:
     """Frames of the same columns, one below another, with their categories united."""
     features: dict[str, Any] = {}
     for name in frames[0]:
         columns = [frame[name] for frame in frames]
         categories = [Labels.of(column.cat.categories) if is_category(column) else Labels() for column in columns]
         united = Labels.ordered(*categories)
-        limits.CATEGORIES.check(len(united), f"Together, the logs' feature {name!r} has", "Merge rare categories.")
+        most.check(len(united), f"Together, the logs' column {name!r} has", "Merge rare categories.")
         if not united:
             features[name] = np.concatenate([values_of(column) for column in columns])
             continue
@@ -131,18 +130,9 @@ def _refuse_structure(column: Column) -> None:
     column.refuse(column.by_row(matching(texts, _DATE) & matching(texts, _DATE).all(), False), doubt=dated)
 
 
-def _without_markers(column: Column) -> Column:
-    """With NA and the like as empty cells."""
-    if column.values.dtype != object:
-        return column
-    values = column.values.copy()
-    values[matching(arrow_text(values), _MARKER)] = None
-    return replace(column, values=values)
-
-
 def _numbers(column: Column) -> Floats:
     needed = "a finite number (or an empty cell, if it is missing)"
-    return _without_markers(column).amounts(needed)
+    return column.amounts(needed)
 
 
 def _are_numbers(columns: Sequence[Column]) -> bool:
@@ -152,7 +142,7 @@ def _are_numbers(columns: Sequence[Column]) -> bool:
     column = next((column for column in columns if not column.is_empty().all()), None)
     if column is None or column.values.dtype != object:
         return True
-    column = _without_markers(column)
+    column = column.unmarked()
     numeric = column.spells_numbers()
     if numeric.all():
         codes = (isinstance(value, str) and value.strip().isdigit() for value in column.distinct)
@@ -163,7 +153,7 @@ def _are_numbers(columns: Sequence[Column]) -> bool:
 def _categories(columns: Sequence[Column], known: Labels) -> pd.Categorical:
     """A value is a `known` category that it prints as, or failing that, one that it spells in another way."""
     spellings = {match_key(label): label for label in known}
-    unmarked = [_without_markers(column) for column in columns]
+    unmarked = [column.unmarked() for column in columns]
     words = {match_key(value) for value in known or chain(*(column.distinct for column in unmarked))}
     if words and words <= _FLAGS.keys():
         columns = unmarked

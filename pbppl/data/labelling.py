@@ -94,6 +94,16 @@ def identifiers(column: Column) -> tuple[Ints, NDArray[Any]]:
     return codes, names[order]
 
 
+def cluster_indices(columns: Sequence[Column]) -> tuple[Labels, Ints]:
+    """The clusters' labels, which are tuples for several columns, and each row's index into them."""
+    codes, names = zip(*map(identifiers, columns), strict=True)
+    if len(columns) == 1:
+        return Labels.of(names[0].tolist()), codes[0]
+    distinct, cluster = np.unique(np.column_stack(codes), axis=0, return_inverse=True)
+    parts = (own[indices].tolist() for own, indices in zip(names, distinct.T, strict=True))
+    return Labels.of(zip(*parts, strict=True)), cluster.ravel().astype(np.int32)
+
+
 def identifier_warnings(names: NDArray[Any]) -> tuple[str, ...]:
     """Warnings of episodes' distinct `names` that may be one id in two spellings, or several ids in one."""
     if names.dtype.kind == "f" and (np.abs(names) > 2.0 ** (np.finfo(names.dtype).nmant + 1)).any():

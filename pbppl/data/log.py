@@ -17,7 +17,7 @@ from pbppl.core.errors import LimitError, LogError
 from pbppl.core.labels import Labels, plural, text
 from pbppl.data.column import Column, objects
 from pbppl.data.features import category_warnings, rows_of, values_of
-from pbppl.data.labelling import label_warnings
+from pbppl.data.labelling import by_appearance, label_warnings
 from pbppl.data.origin import Origin
 from pbppl.data.panel import Panel
 from pbppl.data.records import Records
@@ -42,7 +42,12 @@ class Log(Records):
         reward: (N,), or `None` if rewards were not logged.
         terminated: (N,) whether the step ended its episode for good.
         episode: (N,) episode numbers from 0, in order of their first step. `None` for counts.
-        propensity: (N,) the chance that each action had, or `None`. NaN in a joined log's part that has none.
+        propensity: (N,) the chance that each action had, or `None`. NaN where it is unknown.
+        cluster: (N,) codes from 0, shared by the records that are not independent; or `None`.
+        adjust: A data frame of floats and categories with a row for each record, or `None`.
+        time: (N,) the time of each decision, in seconds for dates; or `None`.
+        unseen: The M steps whose reward is missing, with these same attributes and labels; or `None`.
+        unseen_at: (M,) the index of the record that each of those stood before.
         skipped: How many rows of the source gave no record, by reason.
 
     Besides those, `weights`, `n_episodes`, `warnings` and `to_frame` are public. The other members are
@@ -69,11 +74,14 @@ class Log(Records):
         truncated: ArrayLike | None = None,
         episode: ArrayLike | None = None,
         propensity: ArrayLike | None = None,
+        cluster: ArrayLike | None = None,
+        time: ArrayLike | None = None,
     ) -> "Log":
         """A log from (N,) arrays in time order. States, actions and episodes are labels.
 
         Without `episode`, one begins after a terminated or truncated step, and wherever `state`
-        is not the last `next_state`. `propensity` is the chance that each action had.
+        is not the last `next_state`. `propensity` is the chance that each action had. Steps that share a `cluster`
+        are not independent. With `time`, the steps may come in any order.
 
         Example:
             >>> Log.from_arrays(["new", "worn"], ["run", "fix"], ["worn", "new"], reward=[5, -3])
@@ -86,6 +94,8 @@ class Log(Records):
             "truncated": truncated,
             "episode": episode,
             "propensity": propensity,
+            "cluster": cluster,
+            "time": time,
         }
         arrays |= {name: array for name, array in optional.items() if array is not None}
         lengths = {name: _length(array, name) for name, array in arrays.items()}
@@ -175,10 +185,12 @@ class Log(Records):
         return Log.concatenated([part.transitions(horizon) if isinstance(part, Panel) else part for part in self.parts])
 
     def to_frame(self) -> pd.DataFrame:
-        """The records as a data frame, one row a transition, which `read_log` reads back.
+        """The records as a data frame, one row a step, seen or not, which `read_log` reads back.
 
         Where a feature has the name of another column, such as `reward`, that one is called `logged_reward`.
         """
+        if self.unseen is not None:
+            return self.with_unseen().to_frame()
         limits.TRANSITIONS.check(len(self), "The data frame would have", "Use the log's arrays and `count` instead.")
         if self.features is None:
             before = pd.DataFrame({"state": self.states.take(self.state)})
@@ -187,6 +199,10 @@ class Log(Records):
             before = rows_of(self.features, self.state)
             after = rows_of(self.features, self.next_state)
         features = [] if self.features is None else list(self.features)
+        if self.adjust is not None:
+            adjust = self.adjust.rename(columns=lambda name: beside(name, before.columns))
+            before = pd.concat([before, adjust], axis=1)
+            features += list(adjust)
         others = {
             "episode": self.episode,
             "action": self.actions.take(self.action),
@@ -194,6 +210,8 @@ class Log(Records):
             "reward": self.reward,
             "terminated": self.terminated,
             "propensity": self.propensity,
+            "time": pd.to_datetime(self.time, unit="s") if self.dated and self.time is not None else self.time,
+            "cluster": None if self.cluster is None else self.clusters.take(self.cluster),
         }
         frame = pd.DataFrame({beside(name, features): each for name, each in others.items() if each is not None})
         place = int(self.episode is not None)
@@ -218,6 +236,11 @@ class Log(Records):
             raise LogError(f"One log's features are {ours} and the other's {theirs}. Name the same columns in both.")
         if len(ours) > 1 and ours != theirs and sorted(ours) == sorted(theirs):
             raise LogError(f"One log's state is {ours} and the other's {theirs}. Name the columns in one order.")
+        if (self.cluster is None) != (later.cluster is None):
+            raise LogError("One log has a `cluster` and the other has none. Name its column in both or in neither.")
+        first_has, later_has = ([] if log.adjust is None else sorted(log.adjust) for log in (self, later))
+        if first_has != later_has:
+            raise LogError(f"One log's `adjust` is {first_has} and the other's {later_has}. Name the same in both.")
         if self.reduced or later.reduced:
             return reduce_logs([self, later])
         limits.TRANSITIONS.check(len(self.state) + len(later.state), "The joined log has", limits.AS_COUNTS)
@@ -235,6 +258,8 @@ class Log(Records):
 
     def digest(self) -> str:
         """A SHA-256 of the labels and records, whatever they were read from."""
+        if self.unseen is not None:
+            return replace(self, unseen=None, unseen_at=None).pruned().digest()
         labels: list[Any] = [self.states, self.actions]
         steps: Iterable[Any] = (self.state, self.action, self.next_state)
         if self.features is not None:  # By value, since the observations' order depends on the source.
@@ -248,6 +273,10 @@ class Log(Records):
             digest.update(b"none" if array is None else np.asarray(array, dtype="<f8").tobytes())
         if self.propensity is not None:
             digest.update(np.asarray(self.propensity, dtype="<f8").tobytes())
+        if self.cluster is not None:
+            digest.update(by_appearance(self.cluster)[0].astype("<f8").tobytes())
+        if self.adjust is not None:
+            digest.update(pd.util.hash_pandas_object(self.adjust, index=False).to_numpy("<u8").tobytes())
         return digest.hexdigest()
 
     def describe(self) -> str:

@@ -13,7 +13,7 @@ from pbppl.core.labels import key, plain, plural
 from pbppl.data.censoring import Timeline, ages, common_breaks, end_together
 from pbppl.data.column import Times, objects
 from pbppl.data.dates import DAY
-from pbppl.data.labelling import by_appearance, identifier_warnings, identifiers, label_indices
+from pbppl.data.labelling import by_appearance, identifier_warnings, identifiers
 from pbppl.data.records import UNRECORDED, Records, added
 from pbppl.data.rows import Rows
 from pbppl.data.transitions import steps_after_endings, time_order
@@ -31,7 +31,6 @@ class Panel:
             Its `episode` indexes `names`.
         timed: Whether the times are a column. If not they count each episode's rows.
         resumed: (N,) rows whose episode's next row was removed by a filter.
-        columns: The names of the action's and the reward's column.
     """
 
     rows: Records
@@ -41,43 +40,19 @@ class Panel:
     truncated: Bools
     resumed: Bools
     last: str
-    columns: tuple[str, str]
 
     @classmethod
     def of(cls, source: Rows, last: str) -> "Panel":
-        roles = source.roles
-        states, (state,), features, warnings = source.states()
-        actions, (action,) = label_indices(*roles["action"])
         episode, names = source.episodes()
+        logged = source.times()
+        rows = source.records(episode, logged)
         # Rows are counted before filtering, so that one filtered out leaves a gap.
-        times = source.times() or Times(_unfiltered(source).query("kept")["time"].to_numpy(float), False)
-        resumed = np.zeros(len(state), dtype=bool) if source.kept is None else _resumed(_unfiltered(source))
-        reward = roles["reward"][0].numbers(optional=True) if "reward" in roles else None
-        terminated = source.flags("terminated")
+        times = logged or Times(_unfiltered(source).query("kept")["time"].to_numpy(float), False)
+        resumed = np.zeros(len(episode), dtype=bool) if source.kept is None else _resumed(_unfiltered(source))
         truncated = source.flags("truncated")
-        rows = Records(
-            states=states,
-            actions=actions,
-            state=state,
-            action=action,
-            next_state=np.broadcast_to(UNRECORDED, len(state)),
-            reward=reward,
-            terminated=terminated,
-            episode=episode,
-            count=None,
-            origins=(source.origin,),
-            skipped=source.skipped,
-            reading_warnings=source.warnings + warnings + times.warnings,
-            action_column=roles["action"][0].name,
-            state_columns=source.state_columns,
-            propensity=source.propensities(needed=(action >= 0) & (reward is None or ~np.isnan(reward))),
-            named_episodes="episode" in roles,
-            assumed_one_run=not ({"episode", "time"} & roles.keys() or terminated.any() or truncated.any()),
-            selection_bias=source.selection_bias,
-            features=features,
-        )
-        columns = roles["action"][0].name, roles["reward"][0].name if "reward" in roles else ""
-        return cls(rows, names, times, "time" in roles, truncated, resumed, last, columns)
+        marked = rows.named_episodes or logged is not None or rows.terminated.any() or truncated.any()
+        rows = replace(rows, assumed_one_run=not marked)
+        return cls(rows, names, times, logged is not None, truncated, resumed, last)
 
     def linked(self, other: "Panel") -> tuple["Panel | None", tuple[str, ...]]:
         """The rows of both, if one takes up where the other ends. If not, a warning where they seem meant to."""
@@ -109,7 +84,7 @@ class Panel:
         return both, ()
 
     def decisions(self) -> Records:
-        """Every row that has an action and its reward, in the source's order unless a calendar gives another."""
+        """Every row that has an action, in the source's order unless a calendar gives another."""
         rows = self.rows
         assert rows.episode is not None
         time = self.times.values
@@ -119,32 +94,26 @@ class Panel:
         # If only the latest period lacks rewards, all of it goes, since those that came in may be of one kind.
         first_unpaid = time[unpaid].min(initial=np.inf)
         earlier = paid & (time < first_unpaid)
-        pending = earlier.any() and time[paid].max() <= first_unpaid
-        used = np.flatnonzero(earlier if pending else paid)
+        pending = self.timed and earlier.any() and time[paid].max() <= first_unpaid
+        used = np.flatnonzero(earlier if pending else acted)
         if self.timed and (not rows.named_episodes or self._timeline().calendar):
             used = used[np.lexsort((time[used], rows.source_of(used)))]
-        bias = None
-        if unpaid.any() and not pending:
-            bias = (
-                f"Decisions with no reward are left out ({self._instances(np.flatnonzero(unpaid))}), which biases the "
-                "log if that depends on how they turned out. Fill the rewards in, with 0 where nothing came of it."
-            )
         skipped = {
             "with no action": int((~acted).sum()),
             "with no reward": int(unpaid.sum()),
-            "as recent as those with no reward": int(paid.sum()) - len(used),
+            "as recent as those with no reward": int((paid & ~earlier).sum()) if pending else 0,
         }
         return replace(
             rows.take(used),
             episode=by_appearance(rows.episode[used])[0],
             skipped=added(rows.skipped, skipped),
             reading_warnings=rows.reading_warnings + identifier_warnings(self.names),
-            selection_bias=rows.selection_bias or bias,
         ).decisions()
 
     def transitions(self, horizon: int | None = None) -> Records:
         """Pair each row with the next of its episode. If none has more rows than the `horizon`, that row needs none."""
         rows = self.rows
+        rows.require_whole_episodes()
         single = rows.reward is not None and not rows.named_episodes and self.last == "truncated"
         if single and pd.Index(self.times.values).has_duplicates:
             return self._unpaired()
@@ -163,8 +132,6 @@ class Panel:
 
         age = np.where(acted, ages(paired), -1)
         closing = (age == age.max()) & (age + 1 == horizon) & ~paired
-        if rows.reward is not None:
-            closing &= ~np.isnan(rows.reward[order])
         complete |= closing
         terminated, ends, stops = (flag & ~closing for flag in (terminated, ends, stops))
         censored = acted & ~paired & ~terminated & ~closing
@@ -183,25 +150,35 @@ class Panel:
         warnings += self._uneven_times(timeline) or self._restarting_times(timeline) or self._common_jumps(timeline)
         warnings += () if bias else self._doubtful_last(timeline, stops)
 
-        used = np.flatnonzero(complete & ~(breaks & terminated.any()))
+        kept = complete & ~(breaks & terminated.any())
+        unpaid = np.zeros_like(kept) if rows.reward is None else np.isnan(rows.reward[order])
+        used = np.flatnonzero(kept | (lost & unpaid))
         if timeline.calendar:
             used = used[np.argsort(timeline.time[used], kind="stable")]
         used = used[np.argsort(rows.source_of(order[used]), kind="stable")]
         skipped = {
             "with no next state": int((~complete).sum()),
-            "left out where the log breaks off, so as not to favour endings": int(complete.sum()) - len(used),
+            "left out where the log breaks off, so as not to favour endings": int((complete & ~kept).sum()),
+            "with no reward": int((kept & unpaid).sum()),
         }
+        begins = np.append(False, ~paired[:-1])
+        if rows.cluster is not None:
+            begins[1:] |= np.diff(rows.cluster[order]) != 0
         records = replace(
             rows.take(order[used]),
             next_state=np.where(paired, np.roll(rows.state[order], -1), np.int32(UNRECORDED))[used],
             terminated=(terminated | closing)[used],
-            episode=by_appearance(np.cumsum(np.append(False, ~paired[:-1]))[used])[0],
+            episode=by_appearance(np.cumsum(begins)[used])[0],
             skipped=added(rows.skipped, skipped),
             reading_warnings=rows.reading_warnings + warnings,
             selection_bias=rows.selection_bias or bias,
         )
-        self._require_values(records)
-        return records.pruned()
+        if (idle := records.action < 0).any():
+            raise LogError(
+                f"{records.place(int(idle.argmax()))}, column {rows.action_column!r}: the value is missing (empty or "
+                f"NaN), where a label is needed. Correct or remove that row ({idle.sum():,} like it in all)."
+            )
+        return records.pruned().set_aside()
 
     def _timeline(self) -> Timeline:
         episode = self.rows.episode
@@ -362,16 +339,6 @@ class Panel:
                 "are read as cut short, so nothing ever ends. If they left for good, use last='churn' (--last churn).",
             )
         return ()
-
-    def _require_values(self, records: Records) -> None:
-        """An unused row needs no action and no reward."""
-        missing = records.action < 0, np.isnan([] if records.reward is None else records.reward)
-        for bad, name, needed in zip(missing, self.columns, ("a label", "a finite number"), strict=True):
-            if bad.any():
-                raise LogError(
-                    f"{records.place(int(bad.argmax()))}, column {name!r}: the value is missing (empty or NaN), where "
-                    f"{needed} is needed. Correct or remove that row ({bad.sum():,} like it in all)."
-                )
 
 
 def _unfiltered(source: Rows) -> pd.DataFrame:

@@ -35,12 +35,13 @@ def read_log(
         source: The path of a CSV, TSV, JSON Lines, Parquet or Excel file; a pandas, Polars or Arrow table; or a
             Minari dataset. A folder of Parquet files or a Dask data frame may be larger than memory: if its rows
             hold their next state it is reduced to counts, which leaves the Bellman guarantee and no holdout.
-        columns: Maps `state`, `action`, `next_state`, `reward`, `terminated`, `truncated`, `episode`
-            and `time` to your columns' names. `state` and `next_state` may be lists of columns.
-            Without a next state, the episode's next row supplies it, and a gap in time splits
-            the episode. `None` ignores a column that happens to have a role's name. The role `propensity`,
-            the chance that the logged action had, is read only if it is named. So is `features`, a list of
-            columns of numbers and categories in place of `state`, whose next values are the columns ``next_<name>``.
+        columns: Maps each role to your column's name. `state`, `action`, `next_state`, `reward`, `terminated`,
+            `truncated`, `episode`, `time` and `propensity`, the chance that the logged action had, take the column
+            of their own name unless given another, or `None`. Without a next state, the episode's next row supplies
+            it, and a gap in time splits the episode. Three roles are read only if named, and like a state may be lists:
+            `features`, numbers and categories in place of `state`, whose next values are the columns ``next_<name>``;
+            `adjust`, what else may have driven both the action and the outcome; and `cluster`, which rows that are
+            not independent share.
         where: Maps a column to the value, or the values, to keep. A filter on an outcome voids the guarantees.
         last: Without a next state, what an episode's final row is: ``"truncated"`` (unused, and counted),
             ``"terminated"``, or ``"churn"``, which is terminated unless it falls on the log's last time.
@@ -71,7 +72,8 @@ def read_log(
             f"The propensities are not used, since they are not the actions' chances among the rows that a filter on "
             f"{chosen[0]!r} keeps. To use them, drop that filter.",
         )
-    if "next_state" in request.roles and isinstance(table, PartitionedTable) and not request.features:
+    countable = "next_state" in request.roles and not (request.features or request.roles.keys() & {"adjust", "cluster"})
+    if countable and isinstance(table, PartitionedTable):
         warnings += (NO_PROPENSITIES,) if "propensity" in request.roles else ()
         return replace(Log.of(_reduced(table, request)), reading_warnings=table.warnings + warnings)
     rows = Rows.of(table, request)
@@ -102,13 +104,14 @@ def _reduced(table: PartitionedTable, request: Request) -> Records:
     kept = {name: frozenset(map(match_key, values)) for name, values in request.filters.items()}
     origin = Origin(table.name, "record", range(0), table.identity, kept)
     bias = request.selection_bias() if "filtered out" in skipped else None
-    return replace(counts, origins=(origin,), skipped=skipped, selection_bias=bias)
+    return replace(counts, origins=(origin,), skipped=skipped, selection_bias=bias or counts.selection_bias)
 
 
 def _tally(request: Request, partition: Table) -> _Tally:
     rows = Rows.of(partition, request)
     counts = None if rows.why_empty else reduce_logs([from_transitions(rows)])
-    return _Tally(counts, rows.skipped, rows.why_empty if rows.kept is not None else "")
+    skipped = rows.skipped if counts is None else dict(counts.skipped)
+    return _Tally(counts, skipped, rows.why_empty if rows.kept is not None else "")
 
 
 def _merge(tallies: list[_Tally]) -> _Tally:

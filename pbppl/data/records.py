@@ -8,15 +8,22 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from pbppl.core import limits
 from pbppl.core.arrays import Bools, Floats, Ints
+from pbppl.core.errors import LogError
 from pbppl.core.labels import Labels
 from pbppl.data.column import present
 from pbppl.data.features import rows_of, stacked
+from pbppl.data.labelling import by_appearance
 from pbppl.data.origin import Origin
 
 #: The next state of a terminated step whose source does not say where it led.
 UNRECORDED = -1
-_ARRAYS = ("state", "action", "next_state", "reward", "terminated", "episode", "count", "spread", "propensity")
+#: The fields that have an entry for each record, `adjust` aside.
+_ARRAYS = (
+    *("state", "action", "next_state", "reward", "terminated", "episode"),
+    *("count", "spread", "propensity", "cluster", "time", "missed"),
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +40,9 @@ class Records:
         named_episodes: Whether the source said which rows share an episode. If not, that was inferred.
         assumed_one_run: Whether nothing in the source marked an episode, a time or a next state.
         selection_bias: If steps were kept or lost by their outcomes, the cause and the mend. No guarantee then holds.
+        clusters, cluster_column: The labels that `cluster` points into, and the name of the column that held them.
+        dated: Whether `time` holds dates.
+        missed: (N,) how many earlier steps of its episode are among the `unseen`, or for one of those, are not.
     """
 
     states: Labels
@@ -56,6 +66,15 @@ class Records:
     assumed_one_run: bool = False
     selection_bias: str | None = None
     features: pd.DataFrame | None = None
+    cluster: Ints | None = None
+    clusters: Labels = field(default_factory=Labels)
+    cluster_column: str | None = None
+    adjust: pd.DataFrame | None = None
+    time: Floats | None = None
+    dated: bool = False
+    unseen: "Records | None" = None
+    unseen_at: Ints | None = None
+    missed: Ints | None = None
 
     @classmethod
     def of(cls, records: "Records") -> Self:
@@ -64,7 +83,9 @@ class Records:
 
     @classmethod
     def concatenated(cls, parts: Sequence["Records"]) -> Self:
-        """Records of one kind, end to end. Their episodes stay apart."""
+        """Records of one kind, end to end. Their episodes stay apart, and what only some of them hold is dropped."""
+        if any(part.unseen is not None for part in parts):
+            return cls.concatenated([replace(part.with_unseen(), missed=None) for part in parts]).set_aside()
         frames = [part.features for part in parts if part.features is not None]
         features = stacked(frames) if frames else None
         states = Labels.ordered(*(part.states for part in parts)) if features is None else Labels(features.index)
@@ -72,6 +93,7 @@ class Records:
         if parts[0].fixed_sizes:  # Counts meet a task by position, so their labels must keep their order.
             states = Labels(dict.fromkeys(label for part in parts for label in part.states))
             actions = Labels(dict.fromkeys(label for part in parts for label in part.actions))
+        clusters = Labels.ordered(*(part.clusters for part in parts))
         aligned = []
         episodes = 0
         observations = 0
@@ -85,13 +107,23 @@ class Records:
                 part = replace(part, episode=episode)
             if part.propensity is None and any(other.propensity is not None for other in parts):
                 part = replace(part, propensity=np.full(len(part.state), np.nan))
+            if part.cluster is not None:
+                part = replace(part, cluster=_reindexed(part.cluster, clusters.find_all(part.clusters)))
             aligned.append(part)
-        names = [name for name in _ARRAYS if getattr(aligned[0], name) is not None]
-        arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in aligned]) for name in names}
+        arrays: dict[str, Any] = {}
+        for name in _ARRAYS:
+            each = [getattr(part, name) for part in aligned]
+            arrays[name] = None if any(array is None for array in each) else np.concatenate(each)
+        if len({part.dated for part in parts}) > 1:
+            arrays["time"] = None
+        adjust = [part.adjust for part in parts if part.adjust is not None]
+        alike = len(adjust) == len(parts) and len({frozenset(frame) for frame in adjust}) == 1
         return replace(
             cls.of(aligned[0]),
             **arrays,
             features=features,
+            clusters=clusters,
+            adjust=stacked(adjust, limits.LEVELS) if alike else None,
             origins=tuple(origin for part in parts for origin in part.origins),
             skipped=added(*(part.skipped for part in parts)),
             reading_warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.reading_warnings)),
@@ -108,9 +140,9 @@ class Records:
 
     @property
     def step(self) -> Ints:
-        """(N,) how many records of its episode come before each. Counts have no episodes, and so no steps."""
+        """(N,) how many steps of its episode come before each, seen or not. Counts have no episodes, and no steps."""
         assert self.episode is not None
-        return pd.Series(self.episode).groupby(self.episode).cumcount().to_numpy()
+        return _earlier_alike(self.episode) + (0 if self.missed is None else self.missed)
 
     @property
     def fixed_sizes(self) -> bool:
@@ -136,8 +168,24 @@ class Records:
         return np.searchsorted(np.cumsum([len(origin.numbers) for origin in self.origins]), records, side="right")
 
     def take(self, records: Ints) -> Self:
-        """Some of the records, in the order given. Episodes keep their numbers."""
+        """Some of the records, in the order given. Episodes and clusters keep their numbers.
+
+        An unseen step goes with the record that it stood before, or with the last record if it stood after all.
+        """
+        if self.unseen_at is None:
+            return self._take(records)
+        # With the unseen steps put back, each record brings the rows from `starts` up to `stops`.
+        n = len(self.state)
+        stops = np.arange(1, n + 1) + np.searchsorted(self.unseen_at, np.arange(n), side="right")
+        stops[-1:] = n + len(self.unseen_at)
+        sizes = np.diff(stops, prepend=0)[records]
+        rows = np.repeat(stops[records] - np.cumsum(sizes), sizes) + np.arange(sizes.sum())
+        return self.with_unseen()._take(rows)._parted()
+
+    def _take(self, records: Ints) -> Self:
         arrays = {name: array[records] for name in _ARRAYS if (array := getattr(self, name)) is not None}
+        if self.adjust is not None:
+            arrays["adjust"] = self.adjust.iloc[records].reset_index(drop=True)
         if self.reduced:
             return replace(self, **arrays)
         source = self.source_of(records)
@@ -147,10 +195,65 @@ class Records:
         origins = (origin.take(records[source == i] - starts[i]) for i, origin in enumerate(self.origins))
         return replace(self, origins=tuple(origins), **arrays)
 
+    def set_aside(self) -> Self:
+        """With the steps whose reward is NaN moved to `unseen`. Episodes that have no other step are numbered last."""
+        if self.reward is None or not (missing := np.isnan(self.reward)).any():
+            return self
+        assert self.episode is not None
+        seen_first = np.argsort(missing, kind="stable")
+        episode = np.empty(len(missing), dtype=np.int32)
+        episode[seen_first] = by_appearance(self.episode[seen_first])[0]
+        missed = _earlier_alike(episode) - _earlier_alike(2 * episode + missing)
+        return replace(self, episode=episode, missed=missed)._parted()
+
+    def _parted(self) -> Self:
+        """With the steps whose reward is NaN as `unseen`, and nothing renumbered."""
+        assert self.reward is not None
+        missing = np.isnan(self.reward)
+        if not missing.any():
+            return self
+        unseen = Records.of(self)._take(np.flatnonzero(missing))
+        return replace(self._take(np.flatnonzero(~missing)), unseen=unseen, unseen_at=np.cumsum(~missing)[missing])
+
+    def with_unseen(self) -> Self:
+        """With the unseen steps back in their places, as records whose reward is NaN."""
+        unseen = self.unseen
+        if unseen is None or self.unseen_at is None:
+            return self
+        n = len(self.state)
+        order = np.insert(np.arange(n), self.unseen_at, n + np.arange(len(self.unseen_at)))
+        names = [name for name in _ARRAYS if getattr(self, name) is not None]
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(self, name), getattr(unseen, name)])[order] for name in names
+        }
+        if self.adjust is not None:
+            arrays["adjust"] = pd.concat([self.adjust, unseen.adjust]).iloc[order].reset_index(drop=True)
+        numbers = np.concatenate([origin.numbers for origin in (*self.origins, *unseen.origins)])[order]
+        sizes = [len(ours.numbers) + len(its.numbers) for ours, its in zip(self.origins, unseen.origins, strict=True)]
+        runs = np.split(numbers, np.cumsum(sizes)[:-1])
+        origins = tuple(replace(origin, numbers=run) for origin, run in zip(self.origins, runs, strict=True))
+        return replace(self, **arrays, origins=origins, unseen=None, unseen_at=None)
+
+    def require_whole_episodes(self) -> None:
+        """Refuse a named episode that lies in two clusters."""
+        if self.cluster is None or self.episode is None or not self.named_episodes:
+            return
+        first = pd.Series(self.cluster).groupby(self.episode).transform("first").to_numpy()
+        if (moved := self.cluster != first).any():
+            row = int(moved.argmax())
+            raise LogError(
+                f"{self.place(row)}, column {self.cluster_column!r}: found {self.clusters[self.cluster[row]]!r}, but "
+                f"its episode began in the cluster {self.clusters[first[row]]!r} ({moved.sum():,} like it in all). "
+                "Give each episode one cluster, such as its first. If each cluster numbers its own episodes, give "
+                "them ids that differ."
+            )
+
     def pruned(self) -> Self:
         """Without the labels and observations that no record uses. A log from an array of counts keeps its shape."""
         if self.fixed_sizes:
             return self
+        if self.unseen is not None:
+            return self.with_unseen().pruned()._parted()
         S = len(self.states)
         seen = present(self.state, S) | present(self.next_state, S + 1)[:S]
         kept = np.flatnonzero(seen)
@@ -161,15 +264,18 @@ class Records:
 
     def decisions(self) -> "Records":
         """Each record as a decision on its own, which ends at once. Only an episode that was named holds several."""
-        n = len(self.state)
-        return replace(
-            self,
+        whole = self.with_unseen()
+        n = len(whole.state)
+        decisions = replace(
+            whole,
             next_state=np.full(n, UNRECORDED, dtype=np.int32),
             terminated=np.ones(n, dtype=bool),
-            episode=self.episode if self.named_episodes or self.episode is None else np.arange(n),
+            episode=whole.episode if self.named_episodes or self.episode is None else np.arange(n),
+            missed=None,
             named_episodes=True,
             assumed_one_run=False,
-        ).pruned()
+        )
+        return decisions.pruned().set_aside()
 
     def _relabelled(self, states: Labels, moved: Ints, actions: Labels) -> Self:
         """With other labels. `moved` is each present state's index among the new ones."""
@@ -186,6 +292,11 @@ class Records:
 def added(*skipped: Mapping[str, int]) -> dict[str, int]:
     """The total for each reason that has any rows."""
     return dict(sum(map(Counter, skipped), Counter[str]()))
+
+
+def _earlier_alike(codes: Ints) -> Ints:
+    """How many earlier entries equal each."""
+    return pd.Series(codes).groupby(codes).cumcount().to_numpy()
 
 
 def _reindexed(indices: Ints, moved: Ints) -> Ints:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pbppl.core import limits
 from pbppl.core.arrays import Bools, Floats, Ints
+from pbppl.core.errors import LogError
 from pbppl.data.origin import Origin
 from pbppl.data.records import Records
 
@@ -15,10 +16,8 @@ R = TypeVar("R", bound=Records)
 
 #: Rewards may split the distinct transitions into this many more records. Past that, close rewards share one.
 REWARD_RECORDS = 200_000
-NO_PROPENSITIES = (
-    "A log that is reduced to counts can't keep its propensities, so they are not used. To use them, read the rows "
-    "into memory, as with pandas.read_parquet(folder)."
-)
+_IN_MEMORY = "To use them, read the rows into memory, as with pandas.read_parquet(folder)."
+NO_PROPENSITIES = f"A log that is reduced to counts can't keep its propensities, so they are not used. {_IN_MEMORY}"
 
 
 def reduce_logs(logs: Sequence[R]) -> R:
@@ -52,6 +51,12 @@ def reduce_logs(logs: Sequence[R]) -> R:
 def _as_counts(log: Records) -> Records:
     if log.reduced:
         return log
+    if log.cluster is not None or log.adjust is not None:
+        raise LogError(f"A log that is reduced to counts can't keep `cluster` or `adjust`. {_IN_MEMORY}")
+    if log.unseen is not None:
+        bias = f"Steps with no reward are left out of the counts, which biases the log if they differ. {_IN_MEMORY}"
+        log = replace(log, unseen=None, unseen_at=None, selection_bias=log.selection_bias or bias)
+    log = replace(log, time=None, missed=None)
     spread = None if log.reward is None else np.column_stack([log.reward, log.reward, np.zeros(len(log.reward))])
     origins = tuple(replace(origin, identity=None) for origin in log.origins)
     if log.propensity is not None:

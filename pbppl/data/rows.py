@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,21 +13,22 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pbppl.core import limits
-from pbppl.core.arrays import Bools, Floats, Ints
+from pbppl.core.arrays import Bools, Ints
 from pbppl.core.errors import LogError
 from pbppl.core.labels import Labels, listing, plain, suggestion
 from pbppl.data.column import Column, Times
 from pbppl.data.features import observations
-from pbppl.data.labelling import as_features, identifiers, state_indices
+from pbppl.data.labelling import as_features, cluster_indices, identifiers, label_indices, state_indices
 from pbppl.data.origin import Origin
-from pbppl.data.records import added
+from pbppl.data.records import UNRECORDED, Records, added
 from pbppl.data.sources import Table
 
 Roles = dict[str, list[Column]]
 
 #: These take the column of their own name unless they are given another. The rest are read only when named.
-_BY_NAME = ("state", "action", "next_state", "reward", "terminated", "truncated", "episode", "time")
-ROLES = (*_BY_NAME, "propensity", "features")
+_BY_NAME = ("state", "action", "next_state", "reward", "terminated", "truncated", "episode", "time", "propensity")
+ROLES = (*_BY_NAME, "features", "adjust", "cluster")
+_SEVERAL = ("state", "next_state", "features", "adjust", "cluster")
 #: What Gymnasium, Minari and D4RL call the flags. To miss one would count the steps after an ending.
 _ALSO_CALLED = {"terminated": ("terminations", "terminals"), "truncated": ("truncations", "timeouts")}
 
@@ -59,8 +61,8 @@ class Request:
                     f"Its keys are {', '.join(ROLES)}, and its values are your columns' names."
                 )
             given = [] if names is None else names if isinstance(names, list | tuple) else [names]
-            if len(given) > 1 and role not in ("state", "next_state", "features"):
-                raise LogError(f"columns gives {len(given)} names for {role}. Only a state may span several.")
+            if len(given) > 1 and role not in _SEVERAL:
+                raise LogError(f"columns gives {len(given)} names for {role}. Only {listing(_SEVERAL)} take several.")
             roles[role] = [str(name) for name in given]
         features = tuple(roles.get("features", ()))
         if features and roles.get("state"):
@@ -88,7 +90,7 @@ class Request:
     def numeric(self) -> list[str]:
         """The columns that may be read as amounts, and are read as nothing else."""
         uses = Counter([*(name for names in self.roles.values() for name in names), *self.filters])
-        roles = ("reward", "propensity", *(("state", "next_state") if self.features else ()))
+        roles = ("reward", "propensity", "adjust", *(("state", "next_state") if self.features else ()))
         return [name for role in roles for name in self.roles.get(role, ()) if uses[name] == 1]
 
     def on(self, table: Table) -> "Request":
@@ -220,8 +222,8 @@ class Rows:
 
     @classmethod
     def of(cls, table: Table, request: Request) -> "Rows":
-        if request.features:
-            table.features = len(request.roles["state"]) + len(request.roles.get("next_state", ()))
+        measured = ("adjust", "state", "next_state") if request.features else ("adjust",)
+        table.features = sum(len(request.roles.get(role, ())) for role in measured)
         read = table.read(request.names, request.numeric)
         roles = {role: [read[name] for name in names] for role, names in request.roles.items()}
         empty = empty_rows(list(read.values()))
@@ -279,8 +281,61 @@ class Rows:
     def times(self) -> Times | None:
         return self.roles["time"][0].times(self.date_format) if "time" in self.roles else None
 
-    def propensities(self, needed: Bools | bool) -> Floats | None:
-        return self.roles["propensity"][0].probabilities(needed) if "propensity" in self.roles else None
+    def records(self, episode: Ints, times: Times | None) -> Records:
+        """A record for each row, with −1 for an empty action or next state, and NaN for an empty reward."""
+        roles = self.roles
+        self._refuse_foresight()
+        states, (state, *next_state), features, warnings = self.states()
+        actions, (action,) = label_indices(*roles["action"])
+        propensity = roles["propensity"][0].probabilities() if "propensity" in roles else None
+        records = Records(
+            states=states,
+            actions=actions,
+            state=state,
+            action=action,
+            next_state=next_state[0] if next_state else np.broadcast_to(UNRECORDED, len(state)),
+            reward=roles["reward"][0].unmarked().numbers(optional=True) if "reward" in roles else None,
+            terminated=self.flags("terminated"),
+            episode=episode,
+            count=None,
+            origins=(self.origin,),
+            skipped=self.skipped,
+            reading_warnings=self.warnings + warnings + (times.warnings if times else ()),
+            action_column=roles["action"][0].name,
+            state_columns=self.state_columns,
+            propensity=None if propensity is None or np.isnan(propensity).all() else propensity,
+            named_episodes="episode" in roles,
+            selection_bias=self.selection_bias,
+            features=features,
+            time=times.values if times else None,
+            dated=bool(times and times.dated),
+        )
+        if "cluster" in roles:
+            clusters, cluster = cluster_indices(roles["cluster"])
+            name = ", ".join(column.name for column in roles["cluster"])
+            records = replace(records, cluster=cluster, clusters=clusters, cluster_column=name)
+        if "adjust" in roles:
+            names = [column.name for column in roles["adjust"]]
+            adjust, warnings = observations(names, roles["adjust"], most=limits.LEVELS)
+            records = replace(records, adjust=adjust, reading_warnings=records.reading_warnings + warnings)
+        return records
+
+    def _refuse_foresight(self) -> None:
+        """Refuse the action, its chance or its reward among the columns that were known before the decision."""
+        state = "features" if self.features else "state"
+        known = [(state, column) for column in self.roles["state"]]
+        for column in self.roles.get("adjust", ()):
+            if any(column.name == other.name for _, other in known):
+                raise LogError(f"{column.title}, is named twice among `{state}` and `adjust`. Name it once.")
+            known.append(("adjust", column))
+        for later in ("action", "propensity", "reward"):
+            for other, (role, column) in product(self.roles.get(later, ()), known):
+                if column.name == other.name or column.copies(other):
+                    what = f"the {later}" if column.name == other.name else f"a copy of the {later}, {other.name!r}"
+                    raise LogError(
+                        f"{column.title}, is {what}, so it can't be in `{role}`, which holds what was known before "
+                        "the decision. Leave it out, or give its value from the step before."
+                    )
 
 
 def empty_rows(columns: Sequence[Column]) -> Bools:

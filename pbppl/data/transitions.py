@@ -11,8 +11,8 @@ from pbppl.core.arrays import Bools, Ints
 from pbppl.core.errors import LogError
 from pbppl.data.column import Times, present
 from pbppl.data.features import equal_rows
-from pbppl.data.labelling import by_appearance, identifier_warnings, label_indices
-from pbppl.data.records import UNRECORDED, Records
+from pbppl.data.labelling import by_appearance, identifier_warnings
+from pbppl.data.records import UNRECORDED, Records, added
 from pbppl.data.rows import Rows, empty_rows
 
 #: A time from here on is a year or a date's serial number, and no count of steps.
@@ -22,49 +22,37 @@ _FEW_ENDINGS = 3
 
 
 def from_transitions(rows: Rows) -> Records:
-    """Without `episode`, one begins after a terminated or truncated row, and wherever the states don't link up."""
-    roles = rows.roles
-    states, (state, next_state), features, warnings = rows.states()
-    roles["action"][0].require_values()
-    terminated = rows.flags("terminated")
-    unrecorded = _unrecorded(rows, terminated)
-    actions, (action,) = label_indices(*roles["action"])
+    """Without `episode`, one begins after a terminated or truncated row, and where the state or the cluster jumps."""
     episode, names = rows.episodes()
     times = rows.times()
-    records = Records(
-        states=states,
-        actions=actions,
-        state=state,
-        action=action,
-        next_state=np.where(unrecorded, UNRECORDED, next_state) if rows.features else next_state,
-        reward=roles["reward"][0].numbers() if "reward" in roles else None,
-        terminated=terminated,
-        episode=episode,
-        count=None,
-        origins=(rows.origin,),
-        skipped=rows.skipped,
-        reading_warnings=rows.warnings + warnings + (times.warnings if times else ()),
-        action_column=roles["action"][0].name,
-        state_columns=rows.state_columns,
-        propensity=rows.propensities(needed=True),
-        named_episodes="episode" in roles,
-        selection_bias=rows.selection_bias,
-        features=features,
-    )
+    records = rows.records(episode, times)
+    rows.roles["action"][0].require_values()
+    records.require_whole_episodes()
+    terminated = records.terminated
+    unpaid = np.zeros_like(terminated) if records.reward is None else np.isnan(records.reward)
+    unrecorded = _unrecorded(rows, terminated | unpaid)
+    if rows.features:
+        records = replace(records, next_state=np.where(unrecorded, UNRECORDED, records.next_state))
     over = terminated | rows.flags("truncated")
     if times:
-        order, calendar = time_order(episode, names, times, records.place)
+        order: Ints = np.arange(len(over))
+        calendar = True
+        if records.named_episodes or not over.all():  # Decisions on their own may share a time.
+            order, calendar = time_order(episode, names, times, records.place)
         if calendar:
             order = order[np.argsort(times.values[order], kind="stable")]
         records = replace(records.take(order), episode=by_appearance(episode[order])[0])
         over = over[order]
     records = _sharing_observations(records, over)
     warnings = identifier_warnings(names) + _after_endings(records)
-    records = replace(records, reading_warnings=records.reading_warnings + warnings)
-    if "episode" in roles:
-        return records
-    begins = over[:-1] | (records.state[1:] != records.next_state[:-1])
-    return replace(records, episode=np.cumsum(np.append(False, begins), dtype=np.int32))
+    skipped = added(records.skipped, {"with no reward": int(unpaid.sum())})
+    records = replace(records, reading_warnings=records.reading_warnings + warnings, skipped=skipped)
+    if not records.named_episodes:
+        begins = over[:-1] | (records.state[1:] != records.next_state[:-1])
+        if records.cluster is not None:
+            begins |= np.diff(records.cluster) != 0
+        records = replace(records, episode=np.cumsum(np.append(False, begins), dtype=np.int32))
+    return records.set_aside()
 
 
 def _after_endings(records: Records) -> tuple[str, ...]:
@@ -101,20 +89,20 @@ def steps_after_endings(rows: Ints, records: Records) -> tuple[str, ...]:
     )
 
 
-def _unrecorded(rows: Rows, terminated: Bools) -> Bools:
-    """Only a terminated step may leave its next state out, and then all of it."""
+def _unrecorded(rows: Rows, excused: Bools) -> Bools:
+    """Only a step that ended or has no reward may leave its next state out, and then all of it."""
     columns = rows.roles["next_state"]
     empty = empty_rows(columns)
     if not rows.features:
         for column in columns:
-            column.refuse(column.is_empty() & ~(terminated & empty), "a label")
+            column.refuse(column.is_empty() & ~(excused & empty), "a label")
     elif not empty_rows(rows.roles["state"]).any():  # Otherwise, it is usual for an observation to be all missing.
         doubt = (
-            "a step that is not terminated needs some next value. Remove that row, or turn `next_state` off in "
+            "a step that is not terminated needs some next value. Fill it in, or turn `next_state` off in "
             "`columns`, to take the episode's next row"
         )
-        columns[0].refuse(empty & ~terminated, doubt=doubt)
-    return terminated & empty
+        columns[0].refuse(empty & ~excused, doubt=doubt)
+    return excused & empty
 
 
 def _sharing_observations(records: Records, over: Bools) -> Records:
@@ -125,7 +113,7 @@ def _sharing_observations(records: Records, over: Bools) -> Records:
     goes_on = (np.diff(records.episode[order]) == 0) & ~over[order[:-1]]
     step = order[:-1][goes_on]
     following = records.state[order[1:][goes_on]]
-    same = equal_rows(records.features, records.next_state[step], following)
+    same = equal_rows(records.features, records.next_state[step], following) & (records.next_state[step] >= 0)
     next_state = records.next_state.copy()
     next_state[step[same]] = following[same]
     return replace(records, next_state=next_state).pruned()

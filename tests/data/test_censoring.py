@@ -113,7 +113,8 @@ def test_single_decisions_are_biased_only_by_their_rewards():
     decisions = read_log(unpaid).decisions()
     assert (len(decisions), decisions.selection_bias) == ((rows.age < 2).sum(), None)
     assert len(decisions) + sum(decisions.skipped.values()) == len(rows)
-    assert "no reward" in read_log(unpaid[unpaid.age == 2]).decisions().selection_bias
+    untimed = read_log(unpaid, columns={"time": None}).decisions()
+    assert len(untimed.unseen.state) == unpaid.reward.isna().sum()
 
 
 def test_a_lone_row_with_no_action_is_no_ending():

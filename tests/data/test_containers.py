@@ -188,7 +188,6 @@ def test_arrays_of_one_column():
         ({"next_state": np.array([[0], [1]])}, "'state' holds single values"),
         ({"state": [[0, 1], [1, 1]], "next_state": [[0, 1, 1], [1, 1, 1]]}, "lists of 2"),
         ({"state": [[0, 1], [np.nan, 1]], "next_state": [[0, 1], [0, 1]]}, "index 1, column 'state'.*missing"),
-        ({"reward": np.ma.masked_equal([1, -999], -999)}, "index 1, column 'reward'.*missing"),
         ({"action": np.ma.masked_equal([-1, 0], -1)}, "index 0, column 'action'.*missing"),
         ({"reward": np.ones((2, 1, 2))}, "no list"),
         ({"reward": [[], [1]]}, "no list"),
@@ -246,9 +245,9 @@ def test_a_table_that_keeps_removed_files_is_refused(mark, kind, named, tmp_path
 
 
 def test_a_folder_with_too_many_files_or_too_few(tmp_path):
-    dd.from_pandas(steps(), npartitions=2).to_parquet(tmp_path, write_metadata_file=True)
+    dd.from_pandas(steps().drop(columns="propensity"), npartitions=2).to_parquet(tmp_path, write_metadata_file=True)
     assert not read_log(tmp_path).warnings
-    steps(n=5).to_parquet(tmp_path / "part.2.parquet")
+    steps(n=5).drop(columns="propensity").to_parquet(tmp_path / "part.2.parquet")
     assert "65 rows, and all were read, but its _metadata lists 60" in read_log(tmp_path).warnings[0]
     (tmp_path / "latest.parquet").symlink_to(tmp_path / "part.2.parquet")
     with pytest.raises(InputError, match="part.2.parquet twice"):

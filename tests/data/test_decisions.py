@@ -63,7 +63,8 @@ def test_a_calendar_orders_the_decisions():
 def test_rows_that_are_no_decision_are_counted():
     table = TABLE.assign(episode=list("ppqqr"), shop=[1, 1, 1, 1, 2], action=["x", None, "x", "x", "y"])
     decisions = read_log(table.assign(reward=[1, None, 3, None, 5]), where={"shop": 1}).decisions()
-    assert rows(decisions) == [["b", "x", 1], ["c", "x", 3]]
+    assert rows(decisions)[:2] == [["b", "x", 1], ["c", "x", 3]]
+    assert decisions.states.take(decisions.unseen.state) == ["a"]
     assert decisions.skipped == {"filtered out": 1, "with no action": 1, "with no reward": 1}
 
 
@@ -93,7 +94,7 @@ def test_counts_as_decisions(tmp_path):
 
 def test_propensities_follow_their_rows():
     table = TABLE.assign(chance=CHANCES, propensity=7)
-    plain = read_log(table)
+    plain = read_log(table, columns={"propensity": None})
     log = read_log(table, columns=NAMED)
     assert plain.propensity is None
     assert plain.digest() == read_log(TABLE).digest() != log.digest()
@@ -114,9 +115,8 @@ def test_propensities_follow_their_rows():
         ("0", "above 0"),
         ("-0.5", "above 0"),
         ("25", "Divide percentages by 100"),
-        ("", "missing"),
         ("25%", "found '25%'"),
-        ("nan", "finite"),
+        ("inf", "finite"),
     ],
 )
 def test_impossible_propensities(tmp_path, capsys, cell, message):

@@ -92,7 +92,7 @@ def test_logs_join_by_label():
         (HEADER.strip(), {}, "empty"),
         (HEADER + "0,a,1,1\n", {"where": {"action": "b"}}, "empty.*holds: a"),
         (HEADER + "0,a,1,1\n\n0,a,1,high\n", {}, "line 4, column 'reward': found 'high'"),
-        (HEADER + '0,"a\nb",1,1\n0,a,1,nan\n', {}, "line 4, column 'reward'"),
+        (HEADER + '0,"a\nb",1,1\n0,a,1,inf\n', {}, "line 4, column 'reward'"),
         (HEADER + "0,a,1,1\n0,a,,1\n", {}, "line 3, column 'next_state'.*missing"),
         (HEADER + "0,a,1,1\n0,a,1\n", {}, "line 3: found 3 cells"),
         ("stat,action\n0,a\n", {}, "no column 'state'.*Did you mean 'stat'"),

@@ -107,9 +107,16 @@ def test_rows_with_no_next_state_keep_their_order(frame, folder):
 
 def test_a_bad_value_is_placed_in_its_file(frame, tmp_path):
     frame[:5].to_parquet(tmp_path / "a.parquet")
-    frame[:5].assign(reward=[1, 2, None, 3, 4]).to_parquet(tmp_path / "b.parquet")
+    frame[:5].assign(reward=[1, 2, np.inf, 3, 4]).to_parquet(tmp_path / "b.parquet")
     with pytest.raises(InputError, match=r"b.parquet, row 2, column 'reward'"):
         read_log(tmp_path)
+
+
+def test_counts_that_lack_some_rewards_are_biased(frame, tmp_path):
+    frame[:5].assign(reward=[1, 2, None, 3, 4]).to_parquet(tmp_path / "a.parquet")
+    log = read_log(tmp_path)
+    assert (len(log), log.skipped) == (4, {"with no reward": 1})
+    assert "Steps with no reward" in log.selection_bias
 
 
 @pytest.mark.slow

@@ -33,7 +33,7 @@ CLEAN, GERMAN = joined(), joined(";").replace(".", ",")
 
 
 def steps(log):
-    return list(log.to_frame().itertuples(index=False, name=None))
+    return list(log.to_frame().drop(columns="time", errors="ignore").itertuples(index=False, name=None))
 
 
 @pytest.fixture
@@ -114,7 +114,7 @@ def test_numbers(read, separator, cells, numbers):
         (",", ["0.5", "1.5", "2,5"], "line 4.*others have the decimal mark '.'"),
         (",", ["$5", "€5"], "line 2.*finite number"),
         (",", ["1", "5%"], "line 3.*found '5%'"),
-        (",", ["1", ""], "line 3, column 'reward': the value is missing"),
+        (",", ["1", "?"], "line 3, column 'reward': found '\\?'"),
     ],
 )
 def test_doubtful_numbers(read, separator, cells, message):
