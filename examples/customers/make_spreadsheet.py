@@ -53,7 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("path", type=Path, help="the new file")
     try:
-        with parser.parse_args().path.open("x", encoding="cp1252", newline="\r\n") as file:
+        with parser.parse_args().path.open("x", encoding="utf-8", newline="\r\n") as file:
             file.write("SYNTHETIC DATA: no real customers\n\n")
             simulate().to_csv(file, sep=";", decimal=",", date_format="%d.%m.%Y", index=False, lineterminator="\n")
     except OSError as error:

@@ -141,7 +141,7 @@ def _log_flags(command: argparse.ArgumentParser) -> None:
         help="what an episode's final row is, in a log with no next state; churn is terminated "
         "unless the log stops there (default %(default)s)",
     )
-    add("--encoding", help="a log's encoding, as in cp1250, if it is not UTF-8, UTF-16 or Windows-1252")
+    add("--encoding", help="a log's encoding, as in cp1252, if it is not UTF-8")
     add("--date-format", metavar="FORMAT", help="how a log's dates are written, as in %%d/%%m/%%Y")
 
 

@@ -18,6 +18,7 @@ import numpy as np
 from pbppl.core.arrays import Ints
 
 Label: TypeAlias = Hashable
+_FLAGS: dict[Hashable, bool] = {"1": True, "true": True, "0": False, "false": False}
 
 
 def plain(label: Any) -> Label:
@@ -36,7 +37,11 @@ def plain(label: Any) -> Label:
         return unicodedata.normalize("NFC", str(label))
     if isinstance(label, np.datetime64):
         label = label.astype("datetime64[us]").item()
-    if isinstance(label, datetime.date | np.timedelta64):
+    if isinstance(label, datetime.datetime) and label.tzinfo:
+        label = label.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(label, datetime.timedelta | np.timedelta64):
+        return _duration(label)
+    if isinstance(label, datetime.date):
         return str(label).removesuffix(" 00:00:00")
     if isinstance(label, np.floating | decimal.Decimal):
         label = int(label) if _is_whole(label) else float(str(label))  # a float32 0.1 is the label 0.1
@@ -45,6 +50,13 @@ def plain(label: Any) -> Label:
     if isinstance(label, tuple | list):
         return tuple(plain(part) for part in label)
     return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+def _duration(length: Any) -> str:
+    """In the largest unit that it is a whole number of, so that its type's own unit does not show."""
+    exact = np.timedelta64(length)
+    units = (exact.astype(f"timedelta64[{unit}]") for unit in ("D", "s", "ms", "us"))
+    return str(next((rounded for rounded in units if rounded == exact), exact))
 
 
 def _is_whole(number: Any) -> bool:
@@ -59,6 +71,10 @@ def text(label: Label) -> str:
 def key(label: Label) -> Hashable:
     """What decides whether two plain labels are the same."""
     return tuple(map(key, label)) if isinstance(label, tuple) else str(label)
+
+
+def _flag(label: Label) -> bool | None:
+    return _FLAGS.get(str(label).lower())
 
 
 def _rank(label: Label) -> tuple[Any, ...]:
@@ -112,6 +128,8 @@ class Labels(tuple[Label, ...]):
         for group in groups:
             for label in group:
                 distinct.setdefault(key(label), label)
+        if all(_flag(label) is not None for label in distinct.values()):  # The first spelling of each stands.
+            distinct = {_flag(label): label for label in reversed(distinct.values())}
         return cls(sorted(distinct.values(), key=_rank))
 
     @cached_property
@@ -129,10 +147,12 @@ class Labels(tuple[Label, ...]):
         return {text(label): i for i, label in enumerate(self) if isinstance(label, tuple)}
 
     def find(self, label: Any) -> int:
-        """The index of a label, or −1."""
+        """The index of a label, or −1. Among just two, True and False are also 1 and 0."""
         if type(label) is int and 0 <= label < len(self) and type(self[label]) is int and self[label] == label:
             return label  # Numbered labels need no table, which is slow to build for many.
         index = self._indices.get(key(plain(label)), -1)
+        if index < 0 and len(self) <= 2 and (flag := _flag(plain(label))) is not None:
+            return next((i for i, own in enumerate(self) if _flag(own) is flag), -1)
         return self._printed.get(label, -1) if index < 0 and isinstance(label, str) else index
 
     def find_all(self, labels: Iterable[Any]) -> Ints:

@@ -3,7 +3,6 @@
 Text is dictionary-encoded, and each reading converts the distinct values only.
 """
 
-import datetime
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -59,17 +58,16 @@ def look_up(table: NDArray[Any], codes: Ints, out: NDArray[Any] | None = None) -
     return out
 
 
-def _is_blank(value: Any) -> bool:
-    """Whether it is text with nothing in it, or a list with a missing number."""
+def _filled(value: Any) -> Any:
+    """A cell as a label, or `None` if it is text with nothing in it, or a list with a missing number."""
+    value = plain(value)
     if isinstance(value, tuple):
-        return any(isinstance(part, float) and np.isnan(part) for part in value)
-    return isinstance(value, str) and not value.strip()
+        return None if any(isinstance(part, float) and np.isnan(part) for part in value) else value
+    return None if isinstance(value, str) and not value.strip() else value
 
 
 def match_key(value: Any) -> Hashable:
     """What a filter compares. 4, 4.0 and "4" all match each other, and so do True and "TRUE"."""
-    if isinstance(value, datetime.datetime) and value.tzinfo:  # A column of times with a zone is read as UTC.
-        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
     found = key(number_in(plain(value)))
     return str(found).lower() if str(found).lower() in ("true", "false") else found
 
@@ -99,9 +97,14 @@ class Column:
     def of(cls, data: Any, name: str, origin: Origin) -> "Column":
         """From a sequence, an array or a pandas column. The rows of a 2-D array are tuples."""
         dtype = getattr(data, "dtype", None)
-        categorical = isinstance(dtype, pd.CategoricalDtype)
         if isinstance(data, list | tuple):
             data = objects(map(plain, data))
+        elif isinstance(dtype, pd.CategoricalDtype):
+            labels = cls.of(dtype.categories.to_series(), name, origin)._cells()
+            codes = pd.Categorical(data).codes.astype(np.int32) % (len(labels) + 1)
+            return cls(name, objects([*map(_filled, labels), None]), codes, origin, categorical=True)
+        elif getattr(dtype, "kind", "") == "m":
+            data = pd.TimedeltaIndex(np.asarray(data)).to_numpy()
         elif isinstance(dtype, pd.DatetimeTZDtype):
             data = pd.DatetimeIndex(data).tz_convert(None).to_numpy()
         elif np.ma.is_masked(data):
@@ -119,9 +122,9 @@ class Column:
                 codes, distinct = pd.factorize(objects(map(plain, data)))
         except (TypeError, UnicodeError) as cause:
             raise LogError(f"{origin.name}, column {name!r}: {cause}. Use numbers, text or tuples of them.") from cause
-        values = [None if _is_blank(value) else value for value in map(plain, distinct)]
+        values = list(map(_filled, distinct))
         codes = (codes % (len(values) + 1)).astype(np.int32)
-        return cls(name, objects([*values, None]), codes, origin, categorical=categorical)
+        return cls(name, objects([*values, None]), codes, origin)
 
     def __len__(self) -> int:
         return len(self.origin.numbers)

@@ -15,6 +15,7 @@ from pbppl.data.column import Column, match_key, objects
 from pbppl.data.labelling import label_warnings
 from pbppl.data.numerals import arrow_text, matching
 from pbppl.data.sources import open_table
+from pbppl.data.spelling import respelled
 
 _DATE = r"^\s*(\d{4}([-/.]\d\d?){2}|(\d\d?[-/.]){2}(\d{4}|\d\d))($|[ T])"
 _FLAGS: dict[Hashable, Label] = {"true": True, "false": False}
@@ -160,7 +161,7 @@ def _categories(columns: Sequence[Column], known: Labels) -> pd.Categorical:
         spellings = {**_FLAGS, "1": True, "0": False}
     values = [plain(value) for column in columns for value in column.distinct]
     printed = {key(label): label for label in known}
-    values = [printed.get(key(value), spellings.get(match_key(value), value)) for value in values]
+    values = respelled([printed.get(key(value), spellings.get(match_key(value), value)) for value in values], known)
     labels = Labels([*known, *(label for label in Labels.ordered(values) if key(label) not in printed)])
     each = np.split(labels.find_all(values), np.cumsum([len(column.held) for column in columns])[:-1])
     codes = [column.by_row(indices, -1) for column, indices in zip(columns, each, strict=True)]

@@ -16,6 +16,7 @@ from pbppl.core.errors import LogError
 from pbppl.core.labels import Label, Labels, key, listing, plain
 from pbppl.data.column import Column, objects
 from pbppl.data.numerals import arrow_text, matching, number_in, spelled_numbers
+from pbppl.data.spelling import respelled
 
 #: Fractions are taken for measurements from a few distinct ones if those hardly repeat, and from many anyway.
 _FEW = 100
@@ -149,6 +150,7 @@ def labels_like(columns: Sequence[Column], known: Labels | None = None) -> list[
             keys = set(map(key, own))
             pairs = zip(values, numbers or map(number_in, values), strict=True)
             values = [number if key(value) not in keys and key(number) in keys else value for value, number in pairs]
+            values = respelled(values, own)
         elif not column.typed:
             values = numbers or list(map(str, values))
         parts.append(column.by_row(objects(values), None))

@@ -15,6 +15,7 @@ from scipy.sparse import issparse
 from pbppl.core import checks, limits
 from pbppl.core.errors import LimitError, LogError
 from pbppl.core.labels import Labels, plural, text
+from pbppl.data.answers import aligned
 from pbppl.data.column import Column, objects
 from pbppl.data.features import category_warnings, rows_of, values_of
 from pbppl.data.labelling import by_appearance, label_warnings
@@ -81,7 +82,7 @@ class Log(Records):
 
         Without `episode`, one begins after a terminated or truncated step, and wherever `state`
         is not the last `next_state`. `propensity` is the chance that each action had. Steps that share a `cluster`
-        are not independent. With `time`, the steps may come in any order.
+        are not independent. With `time`, the steps may come in any order. pandas' rows are matched by their index.
 
         Example:
             >>> Log.from_arrays(["new", "worn"], ["run", "fix"], ["worn", "new"], reward=[5, -3])
@@ -104,6 +105,7 @@ class Log(Records):
         if not lengths["state"]:
             raise LogError("The log is empty: its arrays have length 0. Give at least one transition.")
         limits.TRANSITIONS.check(lengths["state"], "The arrays hold", limits.AS_COUNTS)
+        arrays = aligned(arrays)
         origin = Origin("the log's arrays", "index", range(lengths["state"]))
         # Copies, so that a later change to the arrays can't reach the log.
         copies = {name: array if isinstance(array, list | tuple) else copy(array) for name, array in arrays.items()}

@@ -45,7 +45,7 @@ def read_log(
         where: Maps a column to the value, or the values, to keep. A filter on an outcome voids the guarantees.
         last: Without a next state, what an episode's final row is: ``"truncated"`` (unused, and counted),
             ``"terminated"``, or ``"churn"``, which is terminated unless it falls on the log's last time.
-        encoding: A text file's encoding, such as ``"cp1250"``, if it is not UTF-8, UTF-16 or Windows-1252.
+        encoding: A text file's encoding, such as ``"cp1252"``, if it is not UTF-8.
         date_format: How `time` is written, such as ``"%d/%m/%Y"``, if its values can't say.
 
     Example:

@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from pbppl.core import checks, limits
 from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.errors import TaskError
 from pbppl.core.labels import Label, Labels, plain
+from pbppl.data.answers import as_pandas, is_unnamed
 from pbppl.data.offsets import successors_by_offsets
 
 
@@ -26,7 +28,8 @@ class Task:
         gamma: The discount, from 0 to 1. It may be 1 when episodes end. With a horizon it is 1 by default.
         horizon: The number of decisions. With 1, every row of the log is one decision. With more, a policy may
             change with the step, and gains a first axis for it.
-        states, actions: A count or a list of labels. Every array follows this order.
+        states, actions: A count or a list of labels. Every array follows this order, and a data frame is matched
+            by its index and its columns.
         reward: (S, A) or (S, A, S). Left out, it is estimated from the log.
         start: A label, a label-to-probability mapping or an (S,) distribution.
         terminal: The labels of the states that end an episode. Their value is 0.
@@ -76,11 +79,15 @@ class Task:
                 "The task needs a gamma (γ) from 0 to 1, a `horizon` or both. For one-step decisions give horizon=1."
             )
         gamma = 1 if gamma is None else gamma
+        axes = [_labels(states, "states"), _labels(actions, "actions")]
+        reward, axes = _by_label(reward, "reward", axes)
+        allowed, axes = _by_label(allowed, "allowed", axes)
+        tied, axes = _by_label(tied, "tied", axes)
         vars(self).update(
             horizon=None if horizon is None else _horizon(horizon),
             gamma=checks.number(gamma, "gamma (γ)", "a number from 0 to 1", lambda g: 0 <= g <= 1, TaskError),
-            states=_labels(states, "states"),
-            actions=_labels(actions, "actions"),
+            states=axes[0],
+            actions=axes[1],
             reward=_array(reward, "reward", partial(checks.floats, spread=False), {2: "(S, A)", 3: "(S, A, S)"}),
             terminal=_terminal(terminal),
             allowed=_allowed(allowed),
@@ -178,6 +185,24 @@ def _labels(value: Any, name: str) -> Labels | None:
     if repeated := labels.repeated():
         raise TaskError(f"{name} lists {repeated[0]!r} twice. Give each label once.")
     return labels
+
+
+def _by_label(table: Any, name: str, axes: list[Labels | None]) -> tuple[Any, list[Labels | None]]:
+    """A data frame in the order of the states and the actions; and those, which it supplies if the task has none."""
+    if not isinstance(table := as_pandas(table, ()), pd.DataFrame):
+        return table, axes
+    axes = list(axes)
+    for axis, (own, kind) in enumerate(zip(table.axes, ("state", "action"), strict=True)):
+        labels = axes[axis]
+        if is_unnamed(own) and (labels is None or (labels.find_all(own) < 0).any()):
+            continue
+        labels = axes[axis] = labels or Labels.of(own)
+        if (found := labels.find_all(own)).min(initial=0) < 0:
+            raise TaskError(f"{name} names an {labels.unknown(own[found.argmin()], kind)}")
+        if len(set(found)) < len(found):
+            raise TaskError(f"{name} names one {kind} twice. Give each once.")
+        table = table.take(np.argsort(found), axis)
+    return table, axes
 
 
 def _horizon(value: Any) -> int:

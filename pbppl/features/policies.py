@@ -10,7 +10,7 @@ from pbppl.core import checks
 from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import InputError, PolicyError
 from pbppl.core.labels import Labels, listing
-from pbppl.data.column import objects
+from pbppl.data.answers import answers
 from pbppl.features.steps import Steps
 
 
@@ -30,11 +30,11 @@ def probabilities(policy: Any, steps: Steps, name: str) -> Floats:
         own = getattr(getattr(policy, "task", None), "horizon", None) or 1
         if own not in (1, steps.stages):
             raise PolicyError(f"The {name} has {own} steps, and the task does not. Give the task that `horizon`.")
-        stages = [_table(policy.act(frame, step), len(frame), actions, name) for step in range(own)]
+        stages = [_table(policy.act(frame, step), frame, actions, name) for step in range(own)]
     elif callable(policy):
-        stages = [_table(call(policy, f"The {name}'s function", PolicyError, frame), len(frame), actions, name)]
-    elif np.isscalar(policy) or isinstance(policy, tuple):
-        stages = [_table(policy, len(frame), actions, name)]
+        stages = [_table(call(policy, f"The {name}'s function", PolicyError, frame), frame, actions, name)]
+    elif isinstance(policy, tuple) or (np.ndim(policy) == 0 and not hasattr(policy, "items")):
+        stages = [_table(policy, frame, actions, name)]
     else:
         raise PolicyError(
             f"The {name} is a {type(policy).__name__}, but measurements have no list of states to look up. Give an "
@@ -56,27 +56,11 @@ def call(function: Callable[..., Any], name: str, error: type[InputError], frame
         ) from cause
 
 
-def by_action(result: Any, actions: Labels) -> Any:
-    """A data frame whose columns are the actions, in their order. Anything else as it is."""
-    if isinstance(result, pd.DataFrame) and sorted(actions.find_all(result.columns)) == list(range(len(actions))):
-        return result.iloc[:, np.argsort(actions.find_all(result.columns))]
-    return result
-
-
-def _table(result: Any, n: int, actions: Labels, name: str) -> Floats:
-    if isinstance(result, pd.Series | pd.DataFrame) and result.index.sort_values().equals(pd.RangeIndex(n)):
-        result = result.sort_index()
-    if np.isscalar(result) or isinstance(result, tuple):
-        result = objects([result]).repeat(n)
-    if getattr(result, "shape", None) == (n, len(actions)):
-        table = checks.floats(by_action(result, actions), f"The {name}", PolicyError)
-        return checks.distributions(table, f"The {name}", PolicyError).astype(np.float32)
-    if getattr(result, "ndim", 1) != 1 or not hasattr(result, "__len__") or len(result) != n:
-        raise PolicyError(
-            f"The {name} got {n:,} rows, and did not answer for as many. Return an action's label for each row, or "
-            f"probabilities of shape {(n, len(actions))}."
-        )
-    codes, labels = pd.factorize(objects(result), use_na_sentinel=False)
+def _table(result: Any, frame: pd.DataFrame, actions: Labels, name: str) -> Floats:
+    given = answers(result, frame, actions, f"The {name}", PolicyError, absent=0)
+    if given.ndim == 2:
+        return checks.distributions(given, f"The {name}", PolicyError).astype(np.float32)
+    codes, labels = pd.factorize(given, use_na_sentinel=False)
     if (bad := (found := actions.find_all(labels)) < 0).any():
         raise PolicyError(f"The {name} takes an {actions.unknown(labels[bad.argmax()], 'action')}")
     return choosing(found[codes], len(actions))

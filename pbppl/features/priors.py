@@ -14,13 +14,14 @@ from pbppl.core.errors import InputError, PriorError
 from pbppl.core.labels import listing
 from pbppl.core.parallel import HoldsUserCode
 from pbppl.data import Log, read_features
+from pbppl.data.answers import answers, in_order
 from pbppl.data.column import objects
 from pbppl.data.features import stacked
 from pbppl.data.task import Task
 from pbppl.features.declared import Logged, Simulator, Values, name_of
 from pbppl.features.latent import Model
 from pbppl.features.learning import learn
-from pbppl.features.policies import by_action, call
+from pbppl.features.policies import call
 from pbppl.features.policy import Policy
 from pbppl.features.steps import Steps
 from pbppl.features.study import Study, as_task_sees, shared_rows, steps_of
@@ -61,13 +62,15 @@ class PriorValues(HoldsUserCode):
         if self.model is not None:
             values = self.model.at(self.function, frame, self.task)
         else:
-            result = by_action(call(self.function, f"The prior, {self.name},", PriorError, frame), self.task.actions)
-            if np.shape(result) != shape:
+            name = f"The prior, {self.name},"
+            frame = frame.reset_index(drop=True)
+            result = answers(call(self.function, name, PriorError, frame), frame, self.task.actions, name, PriorError)
+            if result.shape != shape:
                 raise PriorError(
-                    f"The prior, {self.name}, gave shape {np.shape(result)} for {shape[0]:,} rows. Give it "
-                    f"{shape}, with a column for each of {listing(map(repr, self.task.actions))}."
+                    f"{name} gave shape {result.shape} for {shape[0]:,} rows. Give it {shape}, with a column for "
+                    f"each of {listing(map(repr, self.task.actions))}."
                 )
-            values = np.asarray(result, dtype=float)[..., None]
+            values = result[..., None]
         if (bad := ~np.isfinite(values).all(axis=(1, 2))).any():
             raise PriorError(
                 f"The prior, {self.name}, is not finite at {frame.iloc[int(bad.argmax())].to_dict()}. Give it a value "
@@ -158,7 +161,7 @@ def _stepped(prior: Simulator, frame: pd.DataFrame, action: Any, rng: np.random.
     name = f"The prior, {prior.describe()},"
     result = call(prior.function, name, PriorError, frame, action, rng)
     try:
-        following, reward, ended = result
+        following, reward, ended = (in_order(part, frame, "It", PriorError) for part in result)
         following = read_features(following, frame).set_axis(frame.index)
         reward = np.broadcast_to(checks.floats(reward, "Its reward", PriorError), len(frame))
         ended = np.broadcast_to(np.asarray(ended, dtype=bool), len(frame))

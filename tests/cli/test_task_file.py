@@ -44,7 +44,7 @@ def test_the_bus_job_needs_no_python(data, capsys):
 def test_flags_override_the_file(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("log.csv").write_text("s,t,action,reward,time\n1,5,x,1,0\n2,6,x,1,0\n")
-    Path("task.toml").write_text(TOP + '[columns]\nstate = "s"\ntime = ""\n', encoding="utf-16")
+    Path("task.toml").write_text(TOP + '[columns]\nstate = "s"\ntime = ""\n', encoding="utf-8-sig")
     assert main(["select", "log.csv", "--task", "task.toml", "--gamma", "0.5", "--column", "state=t", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     assert (result["gamma"], result["policy"]) == (0.5, {"5": "x", "6": "x"})

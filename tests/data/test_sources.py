@@ -65,9 +65,9 @@ SAVED = {
     "yes": CLEAN.replace("false", "no").replace("true", "Yes"),
     "1": CLEAN.replace("false", "0").replace("true", "1.0"),
     "NFD": unicodedata.normalize("NFD", CLEAN),
-    "gzip": gzip.compress(CLEAN.encode("utf-16")),
+    "gzip": gzip.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode()),
-    **{name: GERMAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
+    "a byte order mark": GERMAN.encode("utf-8-sig"),
 }
 
 
@@ -144,25 +144,22 @@ def test_labels_that_look_like_slips_are_kept_with_a_warning(read, labels, warni
 
 
 def test_what_may_have_been_misread_is_said(read):
-    assert "garbled" in read(CLEAN.replace("Zürich", "Москва").replace("€", "x").encode("cp1251")).warnings[0]
     assert "'done'" in read(CLEAN.replace("terminated", "done")).warnings[0]
     assert not read(CLEAN.replace("terminated", "done"), columns={"truncated": "done"}).warnings
     assert "no effect" in read(CLEAN, last="terminated").warnings[0]
 
 
-def test_the_user_names_an_encoding_that_a_file_cannot(read):
-    polish = CLEAN.replace("Zürich", "Łódź").encode("cp1250")
-    assert "Łódź" in read(polish, encoding="cp1250").states
+@pytest.mark.parametrize("encoding", ["cp1250", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_any_encoding_but_utf8_must_be_named(read, encoding):
+    assert steps(read(GERMAN.encode(encoding), encoding=encoding)) == STEPS
+    with pytest.raises(InputError, match=r"not utf-8 text.*--encoding"):
+        read(GERMAN.encode(encoding))
+
+
+def test_an_encoding_is_one_of_pythons(read):
     assert steps(read(CLEAN.encode("utf-8-sig"), encoding="UTF8")) == STEPS
-    pasted = joined(rows=ROWS[:2]).encode() + joined(rows=ROWS[2:]).encode("cp1252")
-    assert "encoding=" in read(pasted).warnings[0]
-    for content, encoding, message in (
-        (polish, "utf-8", "not text in utf-8.*--encoding"),
-        (CLEAN.replace("Zürich", "Ťažký").encode("cp1250"), None, "not text in cp1252.*--encoding"),
-        (polish, "polish", "encoding='polish' is unknown"),
-    ):
-        with pytest.raises(InputError, match=message):
-            read(content, encoding=encoding)
+    with pytest.raises(InputError, match="encoding='polish' is unknown"):
+        read(CLEAN, encoding="polish")
 
 
 def test_quoted_cells_keep_their_separators_and_line_ends(read):
@@ -217,7 +214,7 @@ WAYS = {
     "arrow": lambda frame, _: pa.table(frame.to_dict("list")),
     "polars": lambda frame, _: pl.DataFrame(frame.to_dict("list")).lazy(),
     "csv": _written(lambda frame, path: frame.to_csv(path), "log.csv.gz"),
-    "tsv": _written(lambda frame, path: frame.to_csv(path, sep="\t", encoding="utf-16", index=False), "log.tsv"),
+    "tsv": _written(lambda frame, path: frame.to_csv(path, sep="\t", index=False), "log.tsv"),
     "german": _written(lambda frame, path: frame.to_csv(path, sep=";", decimal=",", lineterminator="\r\n"), "de.csv"),
     "parquet": _written(lambda frame, path: frame.to_parquet(path, row_group_size=2), "log.parquet"),
     "jsonl": _written(lambda frame, path: frame.to_json(path, orient="records", lines=True), "log.jsonl"),

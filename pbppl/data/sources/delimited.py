@@ -22,7 +22,7 @@ from pbppl.data.column import Column
 from pbppl.data.numerals import arrow_text, matching
 from pbppl.data.origin import Origin
 from pbppl.data.sources.builder import Builder
-from pbppl.data.sources.files import File
+from pbppl.data.sources.files import ENCODING_MEND, File
 from pbppl.data.sources.frames import arrow_errors
 from pbppl.data.sources.table import SEARCHED, Table, find_header
 
@@ -49,10 +49,9 @@ class DelimitedTable(Table):
         above = found[self.separator].row
         header, *below = candidates[self.separator][above:]
         if re.search(r"[\x00-\x08]", "".join(header.cells)):
-            raise LogError(f"{file.name} is not text, Parquet or Excel. Save it as one of those.")
+            raise LogError(f"{file.name} is not {file.encoding} text, Parquet or Excel. {ENCODING_MEND}")
         super().__init__(file.name, map(str.strip, header.cells))
         self.skipped = {"above the header": above}
-        self.warnings = file.warnings
         self.header_line = header.line
         first = next((row for row in below if _is_filled(row.cells)), header)
         self.padded = any(_is_padded(lines[row.line - 1], self.separator) for row in (header, first))

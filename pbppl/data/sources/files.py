@@ -4,7 +4,6 @@ import bz2
 import codecs
 import gzip
 import io
-import json
 import lzma
 import os
 import re
@@ -12,13 +11,15 @@ import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import IO, Any
 
 from pbppl.core.errors import LogError, OptionError, reason
 
 _COMPRESSED: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh[1-9]1AY": bz2, rb"\xfd7zXZ": lzma}
-_MEND = "Save it as UTF-8, or give a log's encoding with encoding= (--encoding), as in 'cp1250'."
+ENCODING_MEND = (
+    "Save it as UTF-8, or give its encoding with encoding= (--encoding). Excel on Windows writes 'cp1252' in the "
+    "Americas and western Europe, and 'utf-16' as Unicode text."
+)
 
 
 def identity(status: os.stat_result) -> str:
@@ -31,14 +32,17 @@ class File:
 
     Attributes:
         head: Its first bytes, decompressed.
-        warnings: Once its text has been read, a warning if that looks garbled.
+        encoding: As given, or UTF-8.
     """
 
     def __init__(self, path: str, encoding: str | None = None) -> None:
         self.name = path
         self.path = os.path.expanduser(path)
-        self.given_encoding = encoding
-        self.warnings: tuple[str, ...] = ()
+        try:
+            self.encoding = codecs.lookup(encoding or "utf-8").name
+            "".encode(self.encoding)
+        except (LookupError, TypeError, ValueError) as cause:
+            raise OptionError(f"encoding={encoding!r} is unknown. Name one such as 'cp1252'.") from cause
         try:
             with open(self.path, "rb") as raw:
                 status = os.fstat(raw.fileno())
@@ -69,29 +73,6 @@ class File:
             try:
                 yield io.TextIOWrapper(stream, encoding)
             except UnicodeError as cause:
-                raise LogError(f"{self.name} is not text in {self.encoding}, nor Parquet or Excel. {_MEND}") from cause
-
-    @cached_property
-    def encoding(self) -> str:
-        """As given. Otherwise the kind of Unicode that the first bytes show, or Windows-1252 for what is not UTF-8."""
-        if self.given_encoding is not None:
-            try:
-                "".encode(self.given_encoding)
-            except (LookupError, TypeError, ValueError) as cause:
-                raise OptionError(f"encoding={self.given_encoding!r} is unknown. Name one such as 'cp1250'.") from cause
-            return codecs.lookup(self.given_encoding).name
-        if (unicode := json.detect_encoding(self.head)) != "utf-8":
-            return unicode.removesuffix("-sig")
-        try:
-            with self.open() as stream:
-                for _ in codecs.iterdecode(iter(lambda: stream.read(1 << 16), b""), "utf-8"):
-                    pass
-        except UnicodeDecodeError as cause:
-            # Western words have no long run of accents, nor a pair of bytes that spells a letter in UTF-8.
-            if odd := re.search(rb"[\x80-\xff]{3,20}|[\xc2\xc3][\x80-\xbf]", self.head + cause.object):
-                self.warnings = (
-                    f"{self.name} is not UTF-8, and was read as Windows-1252, which gives text such as "
-                    f"{odd[0].decode('cp1252', 'replace')!r}. That looks garbled. {_MEND}",
-                )
-            return "cp1252"
-        return "utf-8"
+                start = getattr(cause, "start", 0)
+                near = getattr(cause, "object", self.head)[max(start - 20, 0) : start + 20]
+                raise LogError(f"{self.name} is not {self.encoding} text: it has {near!r}. {ENCODING_MEND}") from cause

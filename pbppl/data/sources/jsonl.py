@@ -18,7 +18,6 @@ class JsonTable(Table):
 
     def __init__(self, file: File, *, array: bool) -> None:
         super().__init__(file.name, ())
-        self.warnings = file.warnings
         unit = "item" if array else "line"
         #: Each key's cells, up to the last row that has it. Equal texts share one object.
         self.cells: dict[str, list[Any]] = {}

@@ -14,6 +14,7 @@ from pbppl.core import checks
 from pbppl.core.arrays import Floats, Ints, sum_by
 from pbppl.core.errors import InputError, PolicyError
 from pbppl.core.labels import listing, text
+from pbppl.data.answers import answers
 from pbppl.data.task import Task
 from pbppl.tabular.problem.layout import Layout
 from pbppl.tabular.problem.problem import Problem
@@ -86,6 +87,8 @@ def by_label(policy: Any) -> Any:
 
 def mappings(policy: Any) -> list[Any]:
     """The mappings of labels that a policy consists of: one, one for each step, or none."""
+    if isinstance(policy, pd.DataFrame):
+        return [dict(zip(policy.index, policy.to_dict("records"), strict=True))]
     steps = policy if isinstance(policy, list) else [policy]
     return steps if all(hasattr(step, "items") for step in steps) else []
 
@@ -98,10 +101,17 @@ def pair_probabilities(layout: Layout, policy: Any, *, partial: bool = False) ->
     policy = by_label(policy)
     if callable(policy):
         policy = _called(layout, policy)
+    if hasattr(policy, "schema"):  # A Polars or Arrow table names its actions, and has a row for each state.
+        rows = layout.state_frame(np.arange(len(layout.states)))
+        policy = answers(policy, rows, layout.actions, "The policy", PolicyError, absent=0)
     if mappings(policy):
         steps = [_from_mapping(layout, step, partial) for step in mappings(policy)]
         return _by_step(layout, steps) if isinstance(policy, list) else steps[0]
-    if np.isscalar(policy) or (isinstance(policy, tuple) and layout.actions.find(policy) >= 0):
+    if (
+        np.isscalar(policy)
+        or getattr(policy, "ndim", 1) == 0
+        or (isinstance(policy, tuple) and layout.actions.find(policy) >= 0)
+    ):
         if layout.actions.find(policy) < 0:
             raise PolicyError(f"The policy is an {layout.actions.unknown(policy, 'action')}")
         return _from_array(layout, np.full(len(layout.states), layout.actions.find(policy)))
@@ -139,18 +149,8 @@ def _called(layout: Layout, function: Callable[[pd.DataFrame], Any]) -> dict[Any
             f"The policy's function raised {type(cause).__name__}: {cause}. It gets a data frame with the columns "
             f"{listing(map(repr, frame.columns))}, and must give an action for each row."
         ) from cause
-    if isinstance(result, pd.Series | pd.DataFrame) and result.index.sort_values().equals(frame.index):
-        result = result.sort_index()
-    if getattr(result, "ndim", 1) == 2 and result.shape[1] == len(layout.actions):
-        result = pd.DataFrame(result, columns=None if isinstance(result, pd.DataFrame) else list(layout.actions))
-    choices = result.to_dict("records") if isinstance(result, pd.DataFrame) else result
-    if np.isscalar(choices):
-        choices = [choices] * len(live)
-    if not hasattr(choices, "__len__") or len(choices) != len(live):
-        raise PolicyError(
-            f"The policy's function got {len(live)} states, and did not answer for as many. Return an action's label "
-            f"for each row, or probabilities of shape {(len(live), len(layout.actions))}."
-        )
+    given = answers(result, frame, layout.actions, "The policy's function", PolicyError, absent=0)
+    choices = [dict(zip(layout.actions, row, strict=True)) for row in given] if given.ndim == 2 else given
     return dict(zip(layout.states.take(live), choices, strict=True))
 
 

@@ -31,8 +31,8 @@ def test_labels_and_functions(policy, indices):
     [
         ("cal", "unknown action 'cal'.*Did you mean 'call'"),
         (lambda rows: rows.tier, "AttributeError.*columns 'state'"),
-        (lambda rows: ["call"], "got 3 states"),
-        (lambda rows: None, "got 3 states"),
+        (lambda rows: ["call"], "got 3 rows"),
+        (lambda rows: None, "got 3 rows"),
         (lambda rows: np.ones((3, 2)), "must sum to 1"),
     ],
 )
