@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 
@@ -165,7 +166,7 @@ class Assessment:
             "logger": self.study.logger and "given",
         }
         return {
-            "Log": ", ".join(dict.fromkeys(origin.name for origin in self.study.source.origins)),
+            "Log": ", ".join(dict.fromkeys(Path(origin.name).name for origin in self.study.source.origins)),
             "SHA-256 of its transitions": self.study.source.digest(),
             "Options": ", ".join(f"{name}={value!r}" for name, value in used.items() if value is not None),
             "Versions": versions(),

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pbppl import priors
+from pbppl.cli.outputs import winner
 from pbppl.cli.policy_file import read_policy
 from pbppl.cli.task_file import read_task
 from pbppl.core.errors import InputError, OptionError, PolicyError, PriorError, TaskError
@@ -19,7 +20,7 @@ from pbppl.core.labels import listing
 from pbppl.data import Log, read_log
 from pbppl.data.rows import Request
 from pbppl.data.task import Task
-from pbppl.results import Comparison, Fit, load
+from pbppl.results import Fit, load
 
 
 @dataclass(frozen=True)
@@ -77,30 +78,27 @@ def load_job(arguments: argparse.Namespace) -> Job:
 
 
 def load_priors(arguments: argparse.Namespace, job: Job) -> dict[str, Callable[..., Any]]:
-    """The models of --prior, by their specs."""
+    """The models of --prior, by their specs. Those names go into the report, so they leave out the folders."""
     logs = [spec for spec in arguments.prior if not _is_python(spec)]
     if not logs and (arguments.strength is not None or arguments.prior_where):
         raise OptionError(
             "--strength and --prior-where apply to a prior that is a log. Give --prior LOG, or drop them."
         )
     strength = 10.0 if arguments.strength is None and not job.has_features else arguments.strength
-    return {
-        spec: priors.from_log(job.read(spec, arguments.prior_where, "--prior-where"), strength)
-        if spec in logs
-        else _python_object(spec, "--prior", PriorError)
-        for spec in arguments.prior
-    }
+    models: dict[str, Callable[..., Any]] = {}
+    for place, spec in enumerate(dict.fromkeys(arguments.prior), 1):
+        name = Path(spec).name
+        name = f"{name} ({place})" if name in models else name
+        if spec in logs:
+            models[name] = priors.from_log(job.read(spec, arguments.prior_where, "--prior-where"), strength)
+        else:
+            models[name] = _python_object(spec, "--prior", PriorError)
+    return models
 
 
 def saved_fit(path: str, specs: list[str]) -> Fit:
     """With the priors' functions that it needs. Of a comparison, the winner."""
-    result = load(path, prior=[_python_object(spec, "--prior", PriorError) for spec in specs])
-    return result[result.best] if isinstance(result, Comparison) else result
-
-
-def step_option(flag: str) -> int | str:
-    """--step is a number, or a column's name."""
-    return int(flag) if flag.isdecimal() else flag
+    return winner(load(path, prior=[_python_object(spec, "--prior", PriorError) for spec in specs]))
 
 
 def load_options(arguments: argparse.Namespace, job: Job, function: Callable[..., Any]) -> dict[str, Any]:

@@ -5,43 +5,87 @@ import json
 import math
 import os
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from pbppl.assessment.assessment import Assessment
 from pbppl.assessment.estimates import Estimate, Improvement
-from pbppl.cli.policy_file import policy_csv
 from pbppl.core.errors import OptionError, reason
-from pbppl.core.labels import Label, text
+from pbppl.core.labels import Label, listing, text
 from pbppl.results import Comparison, Fit
 from pbppl.results.changes import count_changes
 from pbppl.results.measured_fit import MeasuredFit
-from pbppl.results.storage.writing import write_folder
+from pbppl.results.storage.writing import holding, write_folder
 from pbppl.tabular.guarantees import Guarantee
 from pbppl.tabular.problem.policies import by_label
 
+#: Prints a command's result. Anything else that is printed goes to the standard error.
+Show = Callable[[str], None]
 #: Holds a digest of each file that pbppl wrote to a folder, so that it replaces only those.
 _RECEIPT = ".pbppl.json"
+#: These may be the only record of a trial's propensities, so they are never replaced.
+_RECORDS = ("assignments.csv", "trial.csv")
 
 
-def as_json(fit: Fit) -> dict[str, Any]:
-    """A fit's main results. A number that is not finite becomes null."""
+def tell(message: str) -> None:
+    print(f"pbppl: {message}", file=sys.stderr)
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe, which pbppl removes on reading."""
+
+    def cell(label: Label) -> str:
+        return f"'{label}" if isinstance(label, str) and label.startswith(tuple("=+-@\t\r'")) else text(label)
+
+    labels = table.select_dtypes(exclude="number").astype(object).map(cell, na_action="ignore")
+    cells = pd.concat([labels, table.select_dtypes("number")], axis=1)[table.columns].rename(columns=cell)
+    written = cells.to_csv(index=False, lineterminator="\n")
+    if "\r" in written:  # A cell is quoted only for the characters that end the writer's own lines.
+        written = cells.to_csv(index=False, lineterminator="\r\n")
+    return written.removesuffix("\n")
+
+
+def csv_file(table: pd.DataFrame) -> bytes:
+    """In UTF-8, with the byte order mark that Excel needs for any letter beyond ASCII."""
+    written = as_csv(table) + "\n"
+    return written.encode("ascii" if written.isascii() else "utf-8-sig")
+
+
+def as_json(fields: Mapping[str, Any]) -> str:
+    """One JSON object. A number that is not finite is null, and a label that is no number is its text."""
+
+    def converted(value: Any) -> Any:
+        if isinstance(value, pd.DataFrame):
+            return converted(value.to_dict("records"))
+        if isinstance(value, Mapping):
+            return {text(name): converted(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return [converted(each) for each in value]
+        if isinstance(value, float):
+            return value if math.isfinite(value) else None
+        value = value.item() if isinstance(value, np.generic) else value
+        return value if value is None or isinstance(value, int) else text(value)
+
+    return json.dumps(converted(fields))
+
+
+def result_json(result: Fit | Comparison) -> dict[str, Any]:
+    """A fit's main results. Of a comparison, the winner's and the ranking."""
+    if isinstance(result, Comparison):
+        return result_json(winner(result)) | {"best": result.best, "comparison": result.table.reset_index()}
     return {
-        "improvement": estimate_json(fit.improvement),
-        "value": estimate_json(fit.value) | {"posterior": estimate_json(fit.evaluate())},
-        "guarantee": guarantee_json(fit.guarantee),
-        "policy": _json_rules(fit) if isinstance(fit, MeasuredFit) else _json_policy(by_label(fit)),
-        "safe": _safe_json(fit._assessment),
-        "lam": fit.lam,
-        "engine": fit.engine,
-        "gamma": fit.task.gamma,
-        "horizon": fit.task.horizon,
-        "objective": _finite(fit.objective),
-        "kl": _finite(fit.kl),
-        "transitions": fit.transitions,
-        "warnings": fit.warnings,
+        "improvement": estimate_json(result.improvement),
+        "value": estimate_json(result.value) | {"posterior": estimate_json(result.evaluate())},
+        "guarantee": guarantee_json(result.guarantee),
+        "policy": _rules_json(result) if isinstance(result, MeasuredFit) else by_label(result),
+        "safe": _safe_json(result._assessment),
+        "gamma": result.task.gamma,
+        "horizon": result.task.horizon,
+        **{name: getattr(result, name) for name in ("lam", "engine", "objective", "kl", "transitions", "warnings")},
     }
 
 
@@ -58,41 +102,23 @@ def estimate_json(estimate: Estimate | Improvement | None) -> Any:
     fields = {name: getattr(estimate, name) for name in estimate.__dataclass_fields__ if name != "draws"}
     if isinstance(estimate, Improvement):
         fields["posterior"] = estimate_json(estimate.posterior)
-    return fields | {"interval": [_finite(end) for end in estimate.interval]}
+    return fields | {"interval": list(estimate.interval)}
 
 
-def _json_rules(fit: MeasuredFit) -> dict[str, Any]:
+def _rules_json(fit: MeasuredFit) -> dict[str, Any]:
     """Measurements have no list of states, so this sums the policy up."""
     rules = fit.rules()
     return {
         "relevance": fit.relevance.to_dict(),
-        "rules": [rule | {"action": _json_label(rule["action"])} for rule in rules.table().to_dict("records")],
+        "rules": rules.table(),
         "agreement": rules.agreement,
         "improvement": estimate_json(rules.improvement),
     }
 
 
-def _json_policy(policy: Any) -> Any:
-    """An object of states and actions, or a list of one for each step."""
-    if isinstance(policy, list):
-        return list(map(_json_policy, policy))
-    return {text(state): _json_choice(choice) for state, choice in policy.items()}
-
-
-def _json_choice(choice: Any) -> Any:
-    """An action, or an object of actions and their probabilities."""
-    if isinstance(choice, dict):
-        return {text(action): chance for action, chance in choice.items()}
-    return _json_label(choice)
-
-
-def _json_label(label: Label) -> Any:
-    return label if isinstance(label, int) or (isinstance(label, float) and math.isfinite(label)) else text(label)
-
-
 def guarantee_json(guarantee: Guarantee) -> dict[str, Any]:
-    names = "lower", "delta", "method", "vacuous", "needed", "reason", "assumptions"
-    return {name: getattr(guarantee, name) for name in names}
+    names = "lower", "delta", "method", "vacuous", "needed", "reason"
+    return {name: getattr(guarantee, name) for name in names} | {"assumptions": list(guarantee.assumptions)}
 
 
 class Folder:
@@ -104,8 +130,18 @@ class Folder:
 
     def write(self, files: Mapping[str, bytes]) -> None:
         """Replace all of the files or none. They are checked again, since one may have been edited meanwhile."""
-        receipt = self._checked_receipt(files) | {name: _digest(content) for name, content in files.items()}
-        write_folder(self.path, {_RECEIPT: json.dumps(receipt).encode(), **files})
+        private = [name for name in files if name != "report.html"]
+        with holding(self.path):
+            receipt = self._checked_receipt(files) | {name: _digest(content) for name, content in files.items()}
+            for name in (name for name in _RECORDS if name in files):
+                if (file := self.path / name).exists() and file.read_bytes() != files[name]:
+                    raise OptionError(
+                        f"This would overwrite {file}, which may be the only record of an earlier trial's "
+                        "propensities. Name another folder for each trial."
+                    )
+            write_folder(self.path, {_RECEIPT: json.dumps(receipt).encode(), **files}, private)
+        if private:
+            tell(f"In {self.path}, these hold rows of the data and are for their owner alone: {listing(private)}.")
 
     def _checked_receipt(self, names: Iterable[str]) -> dict[str, str]:
         """The digests of pbppl's files in the folder, which must be one where these names can be written."""
@@ -146,36 +182,10 @@ def open_folder(path: str | None) -> Folder | None:
 
 
 def write_files(result: Fit | Comparison, folder: Folder | None, subject: str = "") -> None:
-    """Of a comparison, the policy is the winner's."""
     if folder is not None:
-        with redirect_stdout(sys.stderr):  # The prior may run again.
-            folder.write(
-                {
-                    "policy.csv": policy_csv(_best(result)),
-                    "report.html": result._page(subject),
-                    "fit.nc": result._packed(),
-                }
-            )
+        policy = csv_file(winner(result).policy_table())
+        folder.write({"policy.csv": policy, "report.html": result._page(subject), "fit.nc": result._packed()})
 
 
-def show(result: Fit | Comparison, as_object: bool, extra: Mapping[str, Any] | None = None) -> None:
-    """Print the summary, or one JSON object."""
-    if not as_object:
-        print(result)
-        return
-    fields = as_json(_best(result)) | dict(extra or {})
-    if isinstance(result, Comparison):
-        rows = result.table.reset_index().to_dict("records")
-        fields |= {
-            "best": result.best,
-            "comparison": [{key: _finite(cell) for key, cell in row.items()} for row in rows],
-        }
-    print(json.dumps(fields, allow_nan=False))
-
-
-def _best(result: Fit | Comparison) -> Fit:
+def winner(result: Fit | Comparison) -> Fit:
     return result[result.best] if isinstance(result, Comparison) else result
-
-
-def _finite(value: Any) -> Any:
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -7,11 +7,14 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
-from pbppl.cli import commands, demo, explore
+from pbppl.cli import acting, commands
 from pbppl.data.reading import LAST
+from pbppl.data.rows import ROLES
 from pbppl.study.options import ENGINES
 
 _CLASSES = {"kernel": "numpyro.infer", "guide": "numpyro.infer.autoguide"}
+#: For a flag that may be given several times.
+_REPEATED: dict[str, Any] = {"action": "append", "default": []}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -23,32 +26,21 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"pbppl {version('pbppl')}")
     parsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    command = parsers.add_parser("select", help="fit a log and print the policy", allow_abbrev=False)
-    command.set_defaults(run=commands.run_select)
+    def new(name: str, run: Callable[..., None], purpose: str) -> argparse.ArgumentParser:
+        command = parsers.add_parser(name, help=purpose, allow_abbrev=False)
+        command.set_defaults(run=run)
+        return command
+
+    command = new("select", commands.run_select, "fit a log and print the policy")
     _log_flags(command)
     add = command.add_argument_group("the prior").add_argument
-    add(
-        "--prior",
-        action="append",
-        default=[],
-        metavar="SPEC",
-        help="file.py:function, or another log; several make a comparison",
-    )
+    add("--prior", **_REPEATED, metavar="SPEC", help="file.py:function, or another log; several make a comparison")
     add("--strength", type=float, help="pseudo-counts a pair for a prior that is a log (default 10)")
-    add(
-        "--prior-where",
-        action="append",
-        default=[],
-        metavar="COLUMN=VALUES",
-        help="--where, for the prior's log",
-    )
+    add("--prior-where", **_REPEATED, metavar="COLUMN=VALUES", help="--where, for the prior's log")
     _fit_flags(command)
     _output_flags(command)
 
-    command = parsers.add_parser(
-        "certify", help="estimate and bound the value of a policy chosen without this log", allow_abbrev=False
-    )
-    command.set_defaults(run=commands.run_certify)
+    command = new("certify", commands.run_certify, "estimate and bound the value of a policy chosen without this log")
     _log_flags(command)
     policy = command.add_mutually_exclusive_group(required=True)
     policy.add_argument("--policy", metavar="FILE", help="a CSV file of state, action and perhaps step and probability")
@@ -57,34 +49,32 @@ def build_parser() -> argparse.ArgumentParser:
     _guarantee_flags(command.add_argument_group("the guarantee", argument_default=argparse.SUPPRESS).add_argument)
     command.add_argument("--json", action="store_true", help="print one JSON object in place of the summary")
 
-    command = parsers.add_parser("act", help="print a saved fit's action for each row, as CSV", allow_abbrev=False)
-    command.set_defaults(run=commands.run_act)
+    command = new("act", acting.run_act, "print a saved fit's action for each row, as CSV")
     _acting_flags(command, None)
 
-    command = parsers.add_parser(
-        "explore", help="say what to try next, or give today's rows a trial's actions", allow_abbrev=False
-    )
-    command.set_defaults(run=explore.run)
+    command = new("explore", acting.run_explore, "say what to try next, or give today's rows a trial's actions")
     _acting_flags(command, "?")
     add = command.add_argument
     add("--max-cost", type=float, help="a cap on the expected loss of value against the baseline")
     add("--power", type=float, default=0.8, help="the chance of a verdict that the length is for (default %(default)s)")
     add("--seed", type=int, help="repeats the same draws; for a real trial leave it out")
-    add("--out", metavar="DIR", help="write table.csv, trial.csv and with ROWS assignments.csv to this folder")
+    add(
+        "--out",
+        metavar="DIR",
+        help="write table.csv, trial.csv and with ROWS assignments.csv to a folder for this trial",
+    )
     add("--json", action="store_true", help="print one JSON object in place of the summary or the CSV")
 
-    command = parsers.add_parser("report", help="write the report of a saved result", allow_abbrev=False)
-    command.set_defaults(run=commands.run_report)
+    command = new("report", commands.run_report, "write the report of a saved result")
     command.add_argument("saved", metavar="SAVED", help="a file from .save, or the fit.nc of --out")
     command.add_argument("--out", metavar="DIR", help="write report.html to this folder (default: beside SAVED)")
 
-    command = parsers.add_parser("demo", help="fit a simulated log of a built-in domain", allow_abbrev=False)
-    command.set_defaults(run=demo.run)
+    command = new("demo", commands.run_demo, "fit a simulated log of a built-in domain")
     command.add_argument(
         "name",
         nargs="?",
         type=lambda name: name.replace("-", "_"),
-        choices=list(demo.DEMOS),
+        choices=list(commands.DEMOS),
         default="wet_chicken",
         help="default: %(default)s",
     )
@@ -97,8 +87,9 @@ def _acting_flags(command: argparse.ArgumentParser, rows: Any) -> None:
     add = command.add_argument
     add("saved", metavar="SAVED", help="a file from .save, or the fit.nc of --out")
     add("rows", metavar="ROWS", nargs=rows, help="today's rows, in any form that a log may have")
-    add("--step", default="0", help="with a horizon, the decisions so far: a number or a column")
-    add("--prior", action="append", default=[], metavar="SPEC", help="file.py:function, if the fit asks for its prior")
+    add("--step", help="needed with a horizon above 1: the decisions so far, as a number or a column")
+    add("--encoding", help="that of ROWS, as for a log")
+    add("--prior", **_REPEATED, metavar="SPEC", help="file.py:function, if the fit asks for its prior")
 
 
 def _log_flags(command: argparse.ArgumentParser) -> None:
@@ -122,18 +113,11 @@ def _log_flags(command: argparse.ArgumentParser) -> None:
     add("--task", metavar="TASK", help="a TOML file, or file.py:function that returns a pbppl.Task")
     add(
         "--column",
-        action="append",
-        default=[],
+        **_REPEATED,
         metavar="ROLE=NAMES",
-        help="name a column, as in state=segment,tier; ROLE= turns a role off",
+        help=f"as in state=a,b; ROLE= turns off one of {', '.join(ROLES)}",
     )
-    add(
-        "--where",
-        action="append",
-        default=[],
-        metavar="COLUMN=VALUES",
-        help="keep only some rows of LOG, as in group=3,4",
-    )
+    add("--where", **_REPEATED, metavar="COLUMN=VALUES", help="keep only some rows of LOG, as in group=3,4")
     add(
         "--last",
         choices=LAST,
@@ -181,7 +165,7 @@ def _guarantee_flags(add: Callable[..., object]) -> None:
 
 def _output_flags(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("output").add_argument
-    add("--out", metavar="DIR", help="write policy.csv, report.html and fit.nc to this folder")
+    add("--out", metavar="DIR", help="write report.html, and policy.csv and fit.nc, which hold rows and are private")
     add("--json", action="store_true", help="print one JSON object in place of the summary")
 
 

@@ -1,36 +1,13 @@
-"""Writing and reading policy.csv."""
+"""Reading a policy file."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
-
 from pbppl.cli.array_files import axis_columns
 from pbppl.core.errors import PolicyError
-from pbppl.core.labels import Label, text
 from pbppl.data.labelling import labels_like
 from pbppl.data.rows import filled_columns
 from pbppl.data.sources import open_table
-from pbppl.results import Fit
-
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
-
-
-def policy_csv(fit: Fit) -> bytes:
-    return as_csv(fit.policy_table()).encode()
-
-
-def as_csv(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def cell(label: Label) -> str:
-        return "'" * (isinstance(label, str) and label.startswith(FORMULA_STARTS)) + text(label)
-
-    columns = [
-        column if pd.api.types.is_numeric_dtype(column) else column.astype(object).map(cell, na_action="ignore")
-        for _, column in table.items()
-    ]
-    return pd.concat(columns, axis=1).rename(columns=cell).to_csv(index=False, lineterminator="\n")
 
 
 def read_policy(path: str, state_columns: Sequence[str], horizon: int | None) -> Any:
@@ -53,7 +30,7 @@ def read_policy(path: str, state_columns: Sequence[str], horizon: int | None) ->
         column.require_values()
     chances = named["probability"].numbers() if "probability" in named else [1.0] * len(actions)
     steps = named["step"].numbers() if "step" in named else [0] * len(actions)
-    labels = [map(_unquoted, labels_like(group)) for group in (states, [actions])]
+    labels = [labels_like(group) for group in (states, [actions])]
     policies: dict[float, dict[Any, dict[Any, float]]] = {}
     for record, (step, state, action, chance) in enumerate(zip(steps, *labels, chances, strict=True)):
         policy = policies.setdefault(step, {})
@@ -70,7 +47,3 @@ def read_policy(path: str, state_columns: Sequence[str], horizon: int | None) ->
     if sorted(policies) != list(range(horizon or 0)):
         raise PolicyError(f"{path} must have every step from 0 to one less than the horizon, {horizon}, and no other.")
     return [policies[step] for step in sorted(policies)]
-
-
-def _unquoted(label: Label) -> Label:
-    return label[1:] if isinstance(label, str) and label[:1] == "'" and label[1:].startswith(FORMULA_STARTS) else label

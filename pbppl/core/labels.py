@@ -8,6 +8,7 @@ import datetime
 import decimal
 import difflib
 import math
+import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
@@ -19,6 +20,8 @@ from pbppl.core.arrays import Ints
 
 Label: TypeAlias = Hashable
 _FLAGS: dict[Hashable, bool] = {"1": True, "true": True, "0": False, "false": False}
+#: The apostrophe that keeps a spreadsheet from running text as a formula is no part of a label.
+_GUARD = re.compile(r"^'+(?=[-=+@\t\r'])")
 
 
 def plain(label: Any) -> Label:
@@ -34,7 +37,7 @@ def plain(label: Any) -> Label:
         except UnicodeDecodeError:
             return bytes(label)
     if isinstance(label, str):  # macOS writes é as two characters, which print as one.
-        return unicodedata.normalize("NFC", str(label))
+        return unicodedata.normalize("NFC", _GUARD.sub("", str(label)))
     if isinstance(label, np.datetime64):
         label = label.astype("datetime64[us]").item()
     if isinstance(label, datetime.datetime) and label.tzinfo:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Set
 from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -171,7 +172,16 @@ class Log(Records):
         """What was assumed in reading it, and labels that look like slips. A fit repeats them."""
         states = label_warnings(self.states, "state") if self.features is None else category_warnings(self.features)
         slips = [*states, *label_warnings(self.actions, "action")]
-        return [*filter(None, [self.selection_bias]), *self.reading_warnings, *slips]
+        return [*filter(None, [self.selection_bias]), *map(self.without_folders, self.reading_warnings), *slips]
+
+    def place(self, record: int) -> str:
+        return self.without_folders(super().place(record))
+
+    def without_folders(self, words: str) -> str:
+        """With the log's files by their names alone, for words that may go into a report."""
+        for origin in self.origins:
+            words = words.replace(origin.name, Path(origin.name).name)
+        return words
 
     def decisions(self) -> "Log":
         """The log as one-step decisions, with the rows that gave no transition for want of a next state."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -307,7 +308,7 @@ class Assessment:
         used = {name: getattr(self.options, name) for name in ("lam", "delta", "holdout", "split", "seed")}
         used["caution"] = self.learned.policy.caution
         return {
-            "Log": ", ".join(dict.fromkeys(origin.name for origin in source.origins)),
+            "Log": ", ".join(dict.fromkeys(Path(origin.name).name for origin in source.origins)),
             "SHA-256 of its transitions": source.digest(),
             "Options": ", ".join(f"{name}={value!r}" for name, value in used.items() if value is not None),
             "Versions": versions(),

@@ -1,6 +1,9 @@
-"""Reading today's rows, and giving each an action."""
+"""Reading today's rows as the log was read, and giving each an action."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,9 +11,9 @@ import pandas as pd
 
 from pbppl.assessment.assessment import Assessment
 from pbppl.core import checks
-from pbppl.core.arrays import Floats, Ints
+from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.errors import LogError, OptionError, WrongSpace
-from pbppl.core.labels import Labels
+from pbppl.core.labels import Label, Labels
 from pbppl.data import read_features
 from pbppl.data.column import Column, objects
 from pbppl.data.labelling import labels_like
@@ -19,58 +22,137 @@ from pbppl.features.steps import Steps
 from pbppl.tabular.problem import Layout, action_indices
 from pbppl.tabular.problem.infer import align
 
+_TOTAL = re.compile(r"(?i)\s*(grand |sub-?)?(totals?|summe|sum)\W*")
 
-def actions_for(
-    assessment: Assessment, source: Any, columns: str | Sequence[str] | None, step: int | str, seed: int | None
-) -> pd.DataFrame:
-    """The columns `action`, `seen` and `basis`, with one row for each of the source's."""
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Those of today's rows that are not blank.
+
+    Attributes:
+        state: Each one's state as an index, which is −1 if the task does not know it; or a data frame of its features.
+        step: How many decisions came before each.
+        filled: For each row of the source, whether it is one of these.
+        index: The source's own, if it is a data frame.
+    """
+
+    state: Any
+    step: Ints
+    filled: Bools
+    index: pd.Index | None
+
+    def answer(self, actions: Sequence[Label], chosen: Ints, **details: Any) -> pd.DataFrame:
+        """A row for each of the source's, with its `action` and any details. A blank row and the choice −1 get none."""
+        own = np.where(self.filled, self.filled.cumsum() - 1, -1)
+        action = pd.Series(objects([*actions, None])[np.append(chosen, -1)[own]], self.index, object, "action")
+        blanks: dict[str, Any] = {"b": False, "f": np.nan, "U": ""}
+        return action.to_frame().assign(
+            **{name: np.append(values, blanks[values.dtype.kind])[own] for name, values in details.items()}
+        )
+
+
+def actions_for(assessment: Assessment, rows: Rows, seed: int | None) -> pd.DataFrame:
+    """A table's columns `action`, `seen` and `basis`."""
     layout = assessment.problem.layout
-    state, steps, index = table_rows(assessment, source, columns, step)
-    pair = drawn(layout, np.atleast_2d(assessment.policy), steps, state, generator(seed))
-
+    state = rows.state
+    pair = drawn(layout, np.atleast_2d(assessment.policy), rows.step, state, generator(seed))
     left, _, entered = align(assessment.study.fitted_log, layout.states, layout.actions)
     seen = (state >= 0) & (np.isin(state, left) | np.isin(state, entered))
-    basis = np.where(state < 0, "unknown state", np.where(pair < 0, "terminal", assessment.basis[pair]))
+    basis = np.where(state < 0, "unknown state", np.where(pair < 0, "terminal", assessment.basis[pair])).astype(str)
     action = np.where(seen | (basis != "none"), action_indices(layout, pair), -1)
-    chosen = pd.Series(objects([*layout.actions, None])[action], index, dtype=object)
-    return chosen.to_frame("action").assign(seen=seen, basis=basis)
+    return rows.answer(layout.actions, action, seen=seen, basis=basis)
 
 
 def table_rows(
-    assessment: Assessment, source: Any, columns: str | Sequence[str] | None, step: int | str
-) -> tuple[Ints, Ints, pd.Index | None]:
-    """Each row's state, −1 if the task does not know it; each row's step; and a data frame's index."""
-    layout = assessment.problem.layout
-    logged = assessment.study.fitted_log.state_columns
-    source = source.to_frame("state") if isinstance(source, pd.Series) else source
+    layout: Layout, source: Any, step: int | str | None, columns: str | Sequence[str] | None, encoding: str | None
+) -> Rows:
+    """Today's rows, for a table of states."""
     given = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
-    step_column = [step] if isinstance(step, str) else []
-    table = open_table(source, [*(given or [*logged, "state"]), *step_column])
-    names = _state_columns(table, given, logged, layout.states)
-    step_column = [table.require(name, "for the step", "Give step= that column's name.") for name in step_column]
-    read = table.read(list(dict.fromkeys([*names, *step_column])))
+    source = _framed(source, given or layout.state_columns or ["state"])
+    table = open_table(source, given or [*layout.state_columns, "state"], encoding)
+    names = _state_columns(table, given, layout.state_columns, layout.states)
+    read = table.read(list(dict.fromkeys(names)))
     codes, labels = pd.factorize(objects(labels_like([read[name] for name in names], layout.states)))
     state = np.append(layout.states.find_all(labels), -1)[codes]
-    steps = _steps_from(read[step_column[0]] if step_column else step, layout.task.horizon)
-    return state, np.broadcast_to(steps, len(state)), source.index if isinstance(source, pd.DataFrame) else None
+    filled = _filled(table, codes >= 0, names)
+    steps = _steps(table, filled, step, layout.task.horizon)
+    return Rows(state[filled], steps, filled, source.index if isinstance(source, pd.DataFrame) else None)
 
 
 def measured_rows(
-    steps: Steps, source: Any, step: int | str, columns: str | Sequence[str] | None = None
-) -> tuple[pd.DataFrame, Any]:
-    """Today's rows with the log's features, and each one's stage."""
+    steps: Steps, source: Any, step: int | str | None, columns: str | Sequence[str] | None, encoding: str | None
+) -> Rows:
+    """Today's rows, for a log of features."""
     if columns is not None:
-        raise WrongSpace(
-            "`columns` is about a table of states, and this fit is on measurements. "
-            "Use a frame whose columns have the names of the log's features."
+        raise WrongSpace("`columns` is about a table of states. Give today's rows the names of the log's features.")
+    names = list(steps.frame)
+    source = _framed(source, names)
+    table = open_table(source, names, encoding)
+    frame = read_features(table, steps.frame)
+    is_frame = isinstance(source, pd.DataFrame)
+    # A log's own features, which a fit gets when it is judged, may all be missing in a row.
+    only_features = is_frame and len(table.header) == len(names)
+    categories = [own for name in steps.frame.select_dtypes("category") for own in table.matching(name)]
+    filled = _filled(table, frame.notna().any(axis=1).to_numpy() | only_features, categories)
+    counter, first = _step_counter(steps)
+    step = counter if step is None else step
+    stage = _steps(table, filled, step, steps.task.horizon, first if step == counter else 0)
+    return Rows(frame[filled].reset_index(drop=True), stage, filled, source.index if is_frame else None)
+
+
+def _framed(source: Any, names: Sequence[str]) -> Any:
+    """A Series is one row if its index has these names, and otherwise the first one's column."""
+    if not isinstance(source, pd.Series):
+        return source
+    if all(name in source.index for name in names):
+        return source.to_frame().T.infer_objects()
+    return source.to_frame(names[0] if len(names) == 1 else source.name or "state")
+
+
+def _filled(table: Table, has_state: Bools, labelled: Collection[str]) -> Bools:
+    """Which rows have a state, or anything in the first columns, where an id would be. A row of totals is refused."""
+    names = list(dict.fromkeys(table.header[:3]))
+    leading: list[Column] = []
+    with suppress(LogError):  # They may hold anything, as no decision needs them.
+        leading = list(table.read(names, numeric=names).values())
+    filled = np.any([has_state, *(~column.is_empty() for column in leading)], axis=0)
+    for column in leading:
+        if column.values.dtype == object and column.name not in labelled and filled.sum() > 2:
+            values, codes = column.coded
+            alone = codes == codes[filled][-1]
+            if alone.sum() == 1 and _TOTAL.fullmatch(str(values[codes[alone][0]])):
+                column.refuse(alone, doubt="a row of totals gets no action. Remove it")
+    return filled
+
+
+def _step_counter(steps: Steps) -> tuple[str | None, float]:
+    """The feature that counted the log's steps, if one did, and its value at the first."""
+    for name in steps.frame.select_dtypes(float) if steps.stage.any() else ():
+        first = steps.frame[name].to_numpy()[steps.state] - steps.stage
+        if (first == first[0]).all():
+            return name, float(first[0])
+    return None, 0
+
+
+def _steps(table: Table, filled: Bools, step: int | str | None, horizon: int | None, first: float = 0) -> Ints:
+    """Each row's step, from a number or from a column that counts from `first`. With no horizon, all are alike."""
+    if step is None and (horizon or 1) > 1 and (found := table.matching("step") + table.matching("time")):
+        raise OptionError(
+            f"The policy depends on the step, and {table.name} has a column {found[0]!r}. Pass step={found[0]!r} if "
+            "that counts the decisions so far from 0, or else pass their number."
         )
-    source = source.to_frame(source.name or steps.frame.columns[0]) if isinstance(source, pd.Series) else source
-    given: Any = step
+    rule = f"a whole number from {first:g}" + (f" to {first + horizon - 1:g}" if horizon else "")
     if isinstance(step, str):
-        table = open_table(source, [step])
         name = table.require(step, "for the step", "Give step= that column's name.")
-        given = table.read([name])[name]
-    return read_features(source, steps.frame), _steps_from(given, steps.task.horizon)
+        column = table.read([name])[name].take(np.flatnonzero(filled))
+        steps = column.numbers() - first
+        if (bad := np.flatnonzero((steps % 1 != 0) | (steps < 0) | (steps >= (horizon or np.inf)))).size:
+            raise OptionError(f"{column.origin.place(bad[0])} has step {steps[bad[0]] + first:g}. Make it {rule}.")
+    else:
+        step = 0 if step is None else step
+        checks.number(step, "step", rule, lambda t: t.is_integer() and 0 <= t < (horizon or np.inf))
+        steps = np.full(filled.sum(), step)
+    return steps.astype(int) if horizon else np.zeros(len(steps), dtype=int)
 
 
 def generator(seed: int | None) -> np.random.Generator:
@@ -88,19 +170,6 @@ def drawn(layout: Layout, policy: Floats, step: Ints, state: Ints, rng: np.rando
     below = np.append(0, np.cumsum(policy[steps, pairs]))
     entry = np.searchsorted(below, below[first] + rng.random(len(state)), side="right") - 1
     return np.where((state >= 0) & (first <= last), pairs[np.minimum(entry, last)], -1)
-
-
-def _steps_from(step: Any, horizon: int | None) -> Ints | int:
-    """Each row's step, from a number or a column. With no horizon, the policy is the same at every step."""
-    rule = "a whole number from 0" + (f" to {horizon - 1}" if horizon else "")
-    if not isinstance(step, Column):
-        checks.number(step, "step", rule, lambda t: t.is_integer() and 0 <= t < (horizon or np.inf))
-        return int(step) if horizon else 0
-    steps = step.numbers()
-    if (bad := (steps % 1 != 0) | (steps < 0) | (steps >= (horizon or np.inf))).any():
-        place = step.origin.place(int(bad.argmax()))
-        raise OptionError(f"{place} has step {steps[bad.argmax()]:g}. Make it {rule}: the first decision is step 0.")
-    return steps.astype(int) if horizon else 0
 
 
 def _state_columns(table: Table, given: list[str] | None, logged: Sequence[str], states: Labels) -> list[str]:

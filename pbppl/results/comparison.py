@@ -107,7 +107,7 @@ class Comparison:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file that `pbppl.load` reads. It holds the fitted log."""
-        write_atomically(path, self._packed())
+        write_atomically(path, self._packed(), private=True)
 
     def _page(self, subject: str = "") -> bytes:
         return self[self.best]._report(self._assessments, self._table, subject)

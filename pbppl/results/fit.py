@@ -16,7 +16,7 @@ from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import WrongSpace
 from pbppl.data.task import Task
 from pbppl.results import plots
-from pbppl.results.acting import actions_for
+from pbppl.results.acting import actions_for, table_rows
 from pbppl.results.changes import changes
 from pbppl.results.export import GROUPS, in_container, named, to_arviz
 from pbppl.results.parameters import Parameters
@@ -174,11 +174,12 @@ class Fit:
     def act(
         self,
         frame: Any,
-        step: int | str = 0,
+        step: int | str | None = None,
         *,
         columns: str | Sequence[str] | None = None,
         details: bool = False,
         seed: int | None = None,
+        encoding: str | None = None,
     ) -> Any:
         """The action for each row of a data frame of states, as a Series with the frame's index.
 
@@ -192,6 +193,7 @@ class Fit:
             details: Give a data frame instead, of `action`, whether the state was `seen` in the fitted log, and the
                 action's `basis`: "data", "prior", "none", "terminal" or "unknown state".
             seed: Where a safe fit mixes actions, each row's is drawn at random: afresh, unless this is given.
+            encoding: A text file's, as for `read_log`.
 
         Example:
             >>> import pbppl
@@ -199,7 +201,7 @@ class Fit:
             >>> pbppl.select(log, pbppl.Task(0.9)).act(pd.DataFrame({"state": ["worn", "new"]})).tolist()
             ['fix', None]
         """
-        table = actions_for(self._assessment, frame, columns, step, seed)
+        table = actions_for(self._assessment, table_rows(self._layout, frame, step, columns, encoding), seed)
         return table if details else table["action"]
 
     def explore(self, *, max_cost: float | None = None) -> Trial:
@@ -311,8 +313,8 @@ class Fit:
         write_atomically(path, self._page(subject))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a netCDF file that `pbppl.load` reads. It holds the fitted log."""
-        write_atomically(path, self._packed())
+        """Write a netCDF file that `pbppl.load` reads. It holds the fitted log, so only its owner may read it."""
+        write_atomically(path, self._packed(), private=True)
 
     @property
     def _entries(self) -> dict[str, Assessment]:

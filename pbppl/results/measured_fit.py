@@ -14,6 +14,7 @@ from pbppl.core.arrays import Ints
 from pbppl.core.errors import PriorError, WrongSpace
 from pbppl.core.labels import percent, text
 from pbppl.data.column import objects
+from pbppl.data.rows import beside
 from pbppl.data.task import Task
 from pbppl.features.assessment import Assessment
 from pbppl.features.declared import name_of
@@ -99,16 +100,18 @@ class MeasuredFit(Fit):
         actions = objects(self.task.actions or ())
         added = {"step": steps.stage} if steps.stages > 1 else {}
         added |= {"logged_action": actions[steps.action], "action": actions[self._assessment.decisions]}
-        return pd.concat([steps.frame.iloc[steps.state].reset_index(drop=True), pd.DataFrame(added)], axis=1)
+        added = {beside(name, steps.frame.columns): values for name, values in added.items()}
+        return steps.frame.iloc[steps.state].reset_index(drop=True).assign(**added)
 
     def act(
         self,
         frame: Any,
-        step: int | str = 0,
+        step: int | str | None = None,
         *,
         columns: str | Sequence[str] | None = None,
         details: bool = False,
         seed: int | None = None,
+        encoding: str | None = None,
     ) -> Any:
         """The action for each row, as a Series with the frame's index.
 
@@ -120,12 +123,11 @@ class MeasuredFit(Fit):
         """
         assessment = self._assessment
         policy = assessment.learned.policy
-        rows, stage = measured_rows(assessment.steps, frame, step, columns)
-        scores = policy.scores(rows, assessment.prior_at(rows), stage)
-        action = pd.Series(objects(self.task.actions or ())[scores.argmax(axis=1)], rows.index, object, "action")
-        if not details:
-            return action
-        return action.to_frame().assign(margin=np.ptp(np.sort(scores)[:, -2:], axis=1), far=policy.far(rows))
+        rows = measured_rows(assessment.steps, frame, step, columns, encoding)
+        scores = policy.scores(rows.state, assessment.prior_at(rows.state), rows.step)
+        more = {"margin": np.ptp(np.sort(scores)[:, -2:], axis=1), "far": policy.far(rows.state)} if details else {}
+        table = rows.answer(self.task.actions or (), scores.argmax(axis=1), **more)
+        return table if details else table["action"]
 
     def explore(self, *, max_cost: float | None = None) -> MeasuredTrial:
         """What to try next: a `Trial`, which gives any rows their actions at random.

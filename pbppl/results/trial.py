@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 
 from pbppl.core import checks
-from pbppl.core.arrays import Floats, Ints, sum_by
+from pbppl.core.arrays import Floats, sum_by
 from pbppl.core.errors import WrongSpace
 from pbppl.core.labels import percent, plural, text
-from pbppl.data.column import objects
 from pbppl.results.acting import drawn, generator, measured_rows, table_rows
 from pbppl.results.formatting import amounts, printable
 from pbppl.results.summary import laid_out
@@ -97,24 +96,32 @@ class Trial:
         return table.sort_values("worth", ascending=False, kind="stable", ignore_index=True)
 
     def assign(
-        self, frame: Any, seed: int | None = None, *, step: int | str = 0, columns: str | Sequence[str] | None = None
+        self,
+        frame: Any,
+        seed: int | None = None,
+        *,
+        step: int | str | None = None,
+        columns: str | Sequence[str] | None = None,
+        encoding: str | None = None,
     ) -> pd.DataFrame:
         """The columns `action` and `propensity` for today's rows, with the frame's index. Log both.
 
         Both are missing for a terminal state, and for one that the task does not know.
 
         Args:
-            frame, step, columns: As for `Fit.act`.
+            frame, step, columns, encoding: As for `Fit.act`.
             seed: Leave it out, and each call draws afresh. A seed that is used twice gives the same rows the same
                 luck, and so makes the propensities false.
         """
+        return self._assigned(generator(seed), frame, step, columns, encoding)
+
+    def _assigned(self, rng: np.random.Generator, *reading: Any) -> pd.DataFrame:
         design: TableDesign = self._design
-        rng = generator(seed)
-        state, steps, index = table_rows(design.assessment, frame, columns, step)
+        rows = table_rows(design.layout, *reading)
         policy = design.policy(self._shares)
-        pair = drawn(design.layout, policy, steps, state, rng)
-        propensity = np.where(pair >= 0, policy[steps, pair], np.nan)
-        return _assignments(design.layout.actions, action_indices(design.layout, pair), propensity, index)
+        pair = drawn(design.layout, policy, rows.step, rows.state, rng)
+        propensity = np.where(pair >= 0, policy[rows.step, pair], np.nan)
+        return rows.answer(design.layout.actions, action_indices(design.layout, pair), propensity=propensity)
 
     def episodes_needed(self, power: float = _POWER) -> int | None:
         """About how many episodes of this trial would give a verdict of "better", with the chance `power`.
@@ -211,28 +218,13 @@ class MeasuredTrial(Trial):
     def policy(self) -> NoReturn:
         raise WrongSpace("`policy` is about a table of states, and this trial is on measurements. Use `assign`.")
 
-    def assign(
-        self, frame: Any, seed: int | None = None, *, step: int | str = 0, columns: str | Sequence[str] | None = None
-    ) -> pd.DataFrame:
-        """The columns `action` and `propensity` for today's rows, with the frame's index. Log both.
-
-        Args:
-            frame, step: As for `Fit.act`.
-            seed: Leave it out, and each call draws afresh. A seed that is used twice gives the same rows the same
-                luck, and so makes the propensities false.
-        """
+    def _assigned(self, rng: np.random.Generator, *reading: Any) -> pd.DataFrame:
         design: MeasuredDesign = self._design
         steps = design.assessment.steps
-        rng = generator(seed)
-        rows, stage = measured_rows(steps, frame, step, columns)
-        chances = design.chances(self._shares, rows, np.broadcast_to(stage, len(rows)))
+        rows = measured_rows(steps, *reading)
+        chances = design.chances(self._shares, rows.state, rows.step)
         action = rng.multinomial(1, chances).argmax(axis=1)
-        return _assignments(steps.task.actions or (), action, chances[np.arange(len(rows)), action], rows.index)
-
-
-def _assignments(actions: Sequence[Any], action: Ints, propensity: Floats, index: pd.Index | None) -> pd.DataFrame:
-    """The action −1 is missing."""
-    return pd.Series(objects([*actions, None])[action], index, object).to_frame("action").assign(propensity=propensity)
+        return rows.answer(steps.task.actions or (), action, propensity=chances[np.arange(len(action)), action])
 
 
 def _roughly(count: float) -> int:

@@ -44,7 +44,7 @@ def test_rows_come_back_as_they_were_and_text_stays_text(saved, today, capsys):
     for state, (*_, action, propensity) in enumerate(rows[:2]):
         assert float(propensity) == policy[state, ["'@all", "none"].index(action)]
     assert rows[2][3:] == ["", ""]
-    for warning in ("columns 'Action'", "1 row got no action", "leading apostrophe"):
+    for warning in ("columns 'Action'", "1 row got no action"):
         assert warning in printed.err
 
 
@@ -58,6 +58,13 @@ def test_the_folder_and_the_json_hold_the_same_draws(saved, today, tmp_path, cap
     assert [row["propensity"] for row in printed["assignments"]] == [*written[:2], None]
     assert len(pd.read_csv(out / "table.csv")) == len(printed["table"]) > 0
     np.testing.assert_array_equal(pd.read_csv(out / "trial.csv")["probability"], trial.policy[trial.policy > 0])
+
+    first = (out / "assignments.csv").read_bytes()
+    (tmp_path / "tomorrow.csv").write_text("id,tier\n4,007\n")
+    for other in ([str(tmp_path / "tomorrow.csv")], ["--max-cost", "0"]):
+        assert main(["explore", saved, *other, "--out", str(out)]) == 2
+        assert "only record" in capsys.readouterr().err
+    assert (out / "assignments.csv").read_bytes() == first
 
     (out / "assignments.csv").write_text("with rewards filled in")
     assert main(["explore", saved, today, "--out", str(out)]) == 2

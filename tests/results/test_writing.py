@@ -1,8 +1,7 @@
 import errno
 import os
-import signal
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import count
 from pathlib import Path
 
@@ -63,26 +62,67 @@ def test_a_killed_process_leaves_no_mixture_and_the_next_run_tidies_up(number, t
     Folder(folder, NEW).write(NEW)
     assert len({left[name][:3] for name in NEW if name in left}) <= 1
     killed = tmp_path / "killed"
+    killed.mkdir()
     write_folder(killed, left)
     Folder(killed, NEW).write(NEW)
     assert contents(killed) == contents(folder)
 
 
-def test_ctrl_c_waits_for_the_last_file(tmp_path, monkeypatch):
+@pytest.mark.parametrize("number", range(5))
+def test_ctrl_c_just_after_any_move_leaves_the_old_files(number, tmp_path, monkeypatch):
     write_folder(tmp_path, OLD)
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    before_call(monkeypatch, "replace", 3, lambda: signal.raise_signal(signal.SIGINT))
+    replace = os.replace
+    calls = count()
+
+    def interrupted(*arguments):
+        replace(*arguments)
+        if next(calls) == number:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "replace", interrupted)
     with pytest.raises(KeyboardInterrupt):
         write_folder(tmp_path, NEW)
-    assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
-    assert contents(tmp_path) == NEW
+    assert contents(tmp_path) == OLD
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="A folder can't be locked there.")
+@pytest.mark.parametrize("number", range(4))
+def test_a_second_run_into_a_folder_waits_for_the_first(number, tmp_path, monkeypatch):
+    later = dict.fromkeys(NEW, b"later")
+    with ThreadPoolExecutor(1) as pool:
+        runs = []
+
+        def start():
+            runs.append(pool.submit(lambda: Folder(tmp_path, ()).write(later)))
+            wait(runs, timeout=0.1)
+
+        before_call(monkeypatch, "replace", number, start)
+        Folder(tmp_path, NEW).write(NEW)
+        runs[0].result()
+    assert contents(tmp_path).items() >= later.items()
+    assert len(contents(tmp_path)) == 4
+    Folder(tmp_path, NEW).write(NEW)
 
 
 def test_a_failure_leaves_no_new_folder(tmp_path, monkeypatch):
-    before_call(monkeypatch, "fsync", 1, failing(errno.EIO))
+    before_call(monkeypatch, "fsync", 2, failing(errno.EIO))
     with pytest.raises(InputError, match="report.html can't be written"):
-        write_folder(tmp_path / "a" / "b", NEW)
+        Folder(tmp_path / "a" / "b", NEW).write(NEW)
     assert not contents(tmp_path)
+
+
+def test_files_of_rows_are_private_and_named(tmp_path, capsys):
+    def modes():
+        Folder(tmp_path, NEW).write(NEW)
+        return [(tmp_path / name).stat().st_mode & 0o777 for name in NEW]
+
+    (tmp_path / "usual").touch()
+    usual = (tmp_path / "usual").stat().st_mode & 0o777
+    assert modes() == [0o600, usual, 0o600]
+    assert "alone: policy.csv, fit.nc." in capsys.readouterr().err
+    (tmp_path / "policy.csv").chmod(0o640)
+    (tmp_path / "fit.nc").chmod(0o644)
+    assert modes() == [0o640, usual, 0o600]
 
 
 def test_a_file_that_is_edited_during_the_run_is_kept(tmp_path):

@@ -25,6 +25,8 @@ __all__ = ["PartitionedTable", "Table", "open_table"]
 
 def open_table(source: Any, expected: Collection[str], encoding: str | None = None) -> Table:
     """The table behind a path or an object. The `expected` column names help to find a file's header."""
+    if isinstance(source, Table):
+        return source
     if isinstance(source, str | os.PathLike):
         return _from_path(os.fsdecode(source), expected, encoding)
     if isinstance(source, pd.DataFrame):

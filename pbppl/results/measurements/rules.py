@@ -57,11 +57,10 @@ class Rules:
             }
         )
 
-    def act(self, frame: Any, step: int | str = 0) -> pd.Series:
+    def act(self, frame: Any, step: int | str | None = None, *, encoding: str | None = None) -> pd.Series:
         """The action for each row, as `Fit.act` gives it."""
-        rows, stage = measured_rows(self._assessment.steps, frame, step)
-        actions = objects(self.task.actions or ())[self._tree.choose(rows, stage)]
-        return pd.Series(actions, rows.index, dtype=object, name="action")
+        rows = measured_rows(self._assessment.steps, frame, step, None, encoding)
+        return rows.answer(self.task.actions or (), self._tree.choose(rows.state, rows.step))["action"]
 
     def lines(self) -> list[tuple[str, str]]:
         """How good the rules are, by title."""

@@ -6,6 +6,7 @@ import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import PureWindowsPath
 from typing import Any
 
 import pandas as pd
@@ -137,7 +138,7 @@ def filled(
         ],
         level=f"{100 * (1 - best.options.delta):g}%",
         guarantee=best.guarantee,
-        provenance=best.provenance,
+        provenance=best.provenance | {"Log": PureWindowsPath(best.provenance["Log"]).name},  # Old fits name folders.
         **own,
     )
     return str(html).encode(errors="backslashreplace")
