@@ -1,7 +1,11 @@
 """Running work on a `concurrent.futures` executor."""
 
+import os
+import sys
+import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ProcessPoolExecutor
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -10,6 +14,9 @@ from pbppl.core.errors import OptionError
 from pbppl.core.progress import progress
 
 T = TypeVar("T")
+
+#: A fork keeps its parent's value, and any other worker has its own.
+_IMPORTING_PROCESS = os.getpid()
 
 
 class HoldsUserCode:
@@ -26,13 +33,32 @@ def check_executor(executor: Any) -> None:
     if executor is not None and (isinstance(executor, type) or not callable(getattr(executor, "submit", None))):
         raise OptionError(
             f"executor must be a concurrent.futures executor, but is {executor!r}. "
-            "Pass one such as ProcessPoolExecutor(), or a Dask client's get_executor()."
+            "Pass one such as ProcessPoolExecutor(mp_context=get_context('spawn')), or a Dask client's get_executor()."
         )
 
 
 def submit(executor: Executor | None, work: Callable[[], T]) -> Callable[[], T]:
     """Start the work, and return a function that waits for its result. With no executor, that function does it."""
-    return work if executor is None else executor.submit(work).result
+    if executor is None or (isinstance(executor, ProcessPoolExecutor) and _would_hang(executor)):
+        return work
+    return executor.submit(work).result
+
+
+@lru_cache(maxsize=1)
+def _would_hang(pool: ProcessPoolExecutor) -> bool:
+    """Whether a pool's workers are forks of this process with a library whose threads do not survive a fork."""
+    library = pool.submit(_inherited_library, os.getpid()).result()
+    if library:
+        warnings.warn(
+            f"The executor's workers are forks of a process that has imported {library}, and could hang, so the work "
+            "runs in this process. Make the pool with mp_context=multiprocessing.get_context('spawn').",
+            stacklevel=1,
+        )
+    return library is not None
+
+
+def _inherited_library(parent: int) -> str | None:
+    return next((name for name in ("jax", "sklearn") if name in sys.modules and parent == _IMPORTING_PROCESS), None)
 
 
 def run_folds(executor: Executor | None, jobs: Sequence[Callable[[], T]]) -> list[T]:

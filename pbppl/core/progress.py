@@ -8,4 +8,5 @@ from tqdm import tqdm
 
 def progress(description: str, total: int, unit: str = "draw") -> Any:
     """A context manager with ``update(n)``, drawn on standard error and cleared at the end."""
-    return tqdm(desc=description, total=total, unit=unit, file=sys.stderr, disable=None, delay=0.5, leave=False)
+    hidden = sys.stderr is None or not sys.stderr.isatty()
+    return tqdm(desc=description, total=total, unit=unit, disable=hidden, delay=0.5, leave=False)

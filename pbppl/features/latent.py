@@ -7,6 +7,7 @@ it keeps the first two moments. So no sampler runs, and every fold can have its 
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from pbppl.features.declared import name_of
 from pbppl.features.policies import call
 from pbppl.modelling.base import SiteDraws
 from pbppl.modelling.precision import own_settings
+from pbppl.modelling.tracing import latent_values, refuse_hidden_randomness, trace_of
 
 _DRAWS = 512
 _MOST_DIRECTIONS = 48
@@ -44,8 +46,9 @@ class Model:
     @classmethod
     def of(cls, function: Callable[..., Any], frame: pd.DataFrame, task: Task, seed: int) -> "Model":
         rows = frame.iloc[np.random.default_rng([seed, 7]).integers(len(frame), size=_ROWS)]
-        with own_settings():
-            q, latents = _draws(function, rows, task, seed)
+        latents = _draws(function, rows, task, seed)
+        refuse_hidden_randomness(name_of(function), latents, _draws(function, rows, task, seed))
+        q = latents.pop("Q")
         if by_row := [name for name, draws in latents.items() if _ROWS in draws.shape[1:]]:
             raise PriorError(
                 f"The prior {name_of(function)} has a latent value for each row, in {listing(map(repr, by_row))}, "
@@ -60,10 +63,9 @@ class Model:
     def at(self, function: Callable[..., Any], frame: pd.DataFrame, task: Task) -> Floats:
         """(n, A, 1 + J). Every run has the same number of rows, so that JAX compiles each operation once."""
         parts = [np.zeros((0, len(task.actions or ()), self.mixing.shape[1]))]
-        with own_settings():
-            for start in range(0, len(frame), _ROWS):
-                rows = frame.iloc[np.arange(start, start + _ROWS).clip(max=len(frame) - 1)]
-                parts.append(np.tensordot(_draws(function, rows, task, self.seed)[0], self.mixing, (0, 0)))
+        for start in range(0, len(frame), _ROWS):
+            rows = frame.iloc[np.arange(start, start + _ROWS).clip(max=len(frame) - 1)]
+            parts.append(np.tensordot(_draws(function, rows, task, self.seed)["Q"], self.mixing, (0, 0)))
         return np.concatenate(parts)[: len(frame)]
 
     def site_draws(self, beta: Floats) -> SiteDraws:
@@ -81,10 +83,10 @@ class Model:
         return SiteDraws(self.latents, moved)
 
 
-def _draws(function: Callable[..., Any], rows: pd.DataFrame, task: Task, seed: int) -> tuple[Floats, dict[str, Floats]]:
-    """(draws, n, A) Q-values, and the latent sites behind them. A sampled `Q` counts as its mean."""
+@own_settings()
+def _draws(function: Callable[..., Any], rows: pd.DataFrame, task: Task, seed: int) -> dict[str, Floats]:
+    """Draws of each latent site, and under "Q" the (draws, n, A) Q-values. A sampled `Q` counts as its mean."""
     import jax
-    from numpyro import handlers
 
     name = f"The prior {name_of(function)}"
     targets = ("Q", "R") if task.horizon == 1 else ("Q",)
@@ -92,8 +94,7 @@ def _draws(function: Callable[..., Any], rows: pd.DataFrame, task: Task, seed: i
     given = {"task": task} if "task" in inspect.signature(function).parameters else {}
 
     def draw(features: dict[str, Any], key: Any) -> Any:
-        with handlers.block():
-            trace = handlers.trace(handlers.seed(function, key)).get_trace(features=features, **given)
+        trace = trace_of(partial(function, features=features, **given), lambda site: None, key)
         if not (found := [trace[target] for target in targets if target in trace]):
             raise PriorError(f"{name} has no site {' or '.join(targets)}. Add numpyro.deterministic('Q', ...).")
         if any(site["type"] == "sample" and site["is_observed"] for site in trace.values()):
@@ -101,11 +102,10 @@ def _draws(function: Callable[..., Any], rows: pd.DataFrame, task: Task, seed: i
         q = found[0]["fn"].mean if found[0]["type"] == "sample" else found[0]["value"]
         if np.shape(q) != shape:
             raise PriorError(f"{name} has {found[0]['name']} of shape {np.shape(q)}. Give it (rows, actions), {shape}.")
-        return q, {key: site["value"] for key, site in trace.items() if site["type"] == "sample" and key not in targets}
+        return {site: value for site, value in latent_values(trace).items() if site not in targets} | {"Q": q}
 
     def run(frame: pd.DataFrame) -> Any:
         features = {key: column.to_numpy(object if is_category(column) else float) for key, column in frame.items()}
         return jax.vmap(lambda key: draw(features, key))(jax.random.split(jax.random.key(seed), _DRAWS))
 
-    q, latents = call(run, name, PriorError, rows)
-    return np.asarray(q, dtype=float), {key: np.asarray(value, dtype=float) for key, value in latents.items()}
+    return {site: np.asarray(draws, dtype=float) for site, draws in call(run, name, PriorError, rows).items()}

@@ -1,6 +1,7 @@
 """What `select` needs of a prior."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,11 @@ from pbppl.core.arrays import Floats
 from pbppl.core.labels import Labels
 from pbppl.data import Log
 from pbppl.data.task import Task
+
+#: The names that exported draws use for their own variables and dimensions.
+_TAKEN = ("V", "J", "state", "action", "next_state", "slot", "chain", "draw")
+_NO_PLATE = ("T", "Q", "R", "observation", "pair", "outcome")
+_SLASH = "\N{DIVISION SLASH}"
 
 
 class Prior(ABC):
@@ -42,3 +48,32 @@ class SiteDraws:
     posterior: dict[str, Floats] = field(default_factory=dict)
     chains: int = 0
     labels: dict[tuple[str, int], Labels] = field(default_factory=dict)
+
+
+def exported_name(site: str) -> str:
+    """A site's name in a file. One that is taken gets "_site", and a slash, which netCDF forbids, a lookalike."""
+    return f"{site}_site" if site in _TAKEN else site.replace("/", _SLASH)
+
+
+def site_variables(
+    sites: Mapping[str, Floats], plates: Mapping[str, Sequence[str | None]], axes: Mapping[str, int]
+) -> dict[str, tuple[list[str], Any]]:
+    """Each site's dimensions and its draws, under names that a file can hold.
+
+    Args:
+        plates: The plate, if any, of each axis of a site. It names that dimension.
+        axes: The sizes of the task's own dimensions, which a plate shares only if it has that size.
+    """
+    sizes = dict.fromkeys((*_TAKEN, *_NO_PLATE, *map(exported_name, sites)), -1) | dict(axes)
+    variables = {}
+    for site, draws in sites.items():
+        name = exported_name(site)
+        dims: list[str] = []
+        for axis, size in enumerate(draws.shape[1:]):
+            plate = plates[site][axis] if site in plates else None
+            dim = plate.replace("/", _SLASH) if plate else f"{name}_dim_{axis}"
+            while sizes.setdefault(dim, size) != size or dim in dims:
+                dim += "_plate"
+            dims.append(dim)
+        variables[name] = dims, draws
+    return variables

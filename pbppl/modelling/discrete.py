@@ -1,6 +1,7 @@
 """Summing a model's discrete latent sites out."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import PriorError
 from pbppl.core.labels import listing
-from pbppl.modelling.tracing import Site, is_weighted, site_shape, unwrapped
+from pbppl.modelling.tracing import Site, Trace, is_weighted, site_shape, unwrapped
 
 #: The most joint values that are tried one by one.
 MOST = 256
@@ -37,35 +38,32 @@ class Enumeration:
     @classmethod
     def of(
         cls,
-        sites: dict[str, Site],
+        sites: Trace,
+        site_given: Callable[[str, dict[str, Any]], Site],
         parameters: Callable[[dict[str, Any]], Floats],
         coupled: bool,
     ) -> "Enumeration":
-        """`parameters` gives the target's, a row for each group, at some values of the sites.
+        """Enumerate a model's discrete sites, which are in the order of the model.
 
-        `coupled` is whether other sites use them.
+        Args:
+            site_given: One of them, at some values of those before it.
+            parameters: The targets' parameters, a row for each group, at some values of all of them.
+            coupled: Whether other sites use them.
         """
-        supports = {name: _support(site) for name, site in sites.items()}
-        shapes = {n: site_shape(s) for n, s in sites.items()}
-        if sum(np.prod(shapes[name]) * np.log(len(supports[name])) for name in sites) <= np.log(MOST) + 1e-9:
-            each = [list(product(supports[name], repeat=int(np.prod(shapes[name])))) for name in sites]
-            joint = zip(sites, zip(*product(*each), strict=True), strict=True)
-            return cls({name: np.reshape(values, (-1, *shapes[name])) for name, values in joint})
-        name = next(iter(sites))
-        owner = None
-        if len(sites) == 1 and not coupled and not is_weighted(sites[name]) and len(supports[name]) <= MOST:
-            owner = _owners(
-                lambda z: parameters({name: z.reshape(shapes[name])}),
-                supports[name],
-                int(np.prod(shapes[name])),
-            )
-        if owner is None:
-            raise PriorError(
-                f"The prior's discrete sites {listing(map(repr, sites))} have more than {MOST} joint values, too many "
-                "to sum out. One plated site may be larger, if each pair depends on one of its elements and no other "
-                "site on it. Otherwise use fewer, or a continuous weight in their place."
-            )
-        return cls({name: np.stack([np.full(shapes[name], value) for value in supports[name]])}, owner, name)
+        if joint := _joint_values(sites, site_given):
+            return cls({name: np.stack([values[name] for values in joint]) for name in sites})
+        name, site = next(iter(sites.items()))
+        shape = site_shape(site)
+        support, *others = set(_supports(site))
+        if len(sites) == 1 and not (others or coupled or is_weighted(site)) and len(support) <= MOST:
+            owner = _owners(lambda z: parameters({name: z.reshape(shape)}), np.array(support), math.prod(shape))
+            if owner is not None:
+                return cls({name: np.stack([np.full(shape, value) for value in support])}, owner, name)
+        raise PriorError(
+            f"The prior's discrete sites {listing(map(repr, sites))} have more than {MOST} joint values, too many "
+            "to sum out. One plated site may be larger, if its elements have one range, each pair depends on one of "
+            "them and no other site on it. Otherwise use fewer, or a continuous weight in their place."
+        )
 
     @property
     def size(self) -> int:
@@ -87,14 +85,34 @@ class Enumeration:
         return {self.plated: values.reshape(len(values), -1)[chosen, 0].reshape(values.shape[1:])}
 
 
-def _support(site: Site) -> Any:
+def _joint_values(sites: Trace, site_given: Callable[[str, dict[str, Any]], Site]) -> list[dict[str, Any]]:
+    """Every combination of values that the sites can take, or none if there are more than `MOST`."""
+    joint: list[dict[str, Any]] = [{}]
+    for name, site in sites.items():
+        extended: list[dict[str, Any]] = []
+        for earlier in joint:
+            supports = _supports(site_given(name, earlier))
+            if len(extended) + math.prod(map(len, supports)) > MOST:
+                return []
+            extended += [earlier | {name: np.reshape(values, site_shape(site))} for values in product(*supports)]
+        joint = extended
+    return joint
+
+
+def _supports(site: Site) -> list[Sequence[Any]]:
+    """The values that each element of a discrete site can take."""
     fn = unwrapped(site["fn"])
     if not fn.has_enumerate_support or fn.event_shape:
         raise PriorError(
             f"The prior's discrete site {site['name']!r} has no finite list of values to sum over. "
             "Use a Categorical, Bernoulli or Binomial, or a continuous distribution."
         )
-    return np.asarray(fn.enumerate_support(expand=False)).ravel()
+    shape = site_shape(site)
+    if not hasattr(fn.support, "upper_bound"):
+        return [tuple(np.ravel(fn.enumerate_support(expand=False)))] * math.prod(shape)
+    lows = np.broadcast_to(fn.support.lower_bound, shape).flat
+    highs = np.broadcast_to(fn.support.upper_bound, shape).flat
+    return [range(int(low), int(high) + 1) for low, high in zip(lows, highs, strict=True)]
 
 
 def _owners(rows: Callable[[Any], Floats], support: Any, n: int) -> Ints | None:

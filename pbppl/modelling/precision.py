@@ -1,9 +1,13 @@
-"""Working in double precision without disturbing a user who works in single, and sharing work within a job."""
+"""Running JAX and NumPyro under our own settings, which reach no other thread, and sharing work within a job."""
 
+import inspect
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,33 +17,78 @@ T = TypeVar("T")
 #: NumPyro has one stack of handlers for all threads, so only one thread at a time may run a model.
 _RUNNING = threading.RLock()
 _COUNTING = threading.Lock()
+_VALIDATING = ContextVar("validating", default=True)
 
 
 @contextmanager
 def own_settings() -> Iterator[None]:
-    """Double precision, and no NumPyro validation, which would reject a zero concentration."""
+    """Work in double precision, on JAX's default random stream and rules, whatever the user has set."""
     import jax
-    import numpyro
 
-    with _RUNNING, jax.enable_x64(True), numpyro.validation_enabled(False), _separate_conversions():
+    with (
+        _RUNNING,
+        jax.enable_x64(True),
+        jax.default_prng_impl("threefry2x32"),
+        jax.threefry_partitionable(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.debug_nans(False),
+        without_validation(),
+    ):
+        _convert_by_precision()
         yield
 
 
 @contextmanager
-def _separate_conversions() -> Iterator[None]:
-    """JAX remembers its conversion of each NumPy array by the array's identity, and forgets the precision.
+def without_validation() -> Iterator[None]:
+    """Let this thread make distributions that NumPyro would reject, such as a Dirichlet with a zero concentration.
 
-    A model's constants would then fail in the user's compiled code or in ours, whichever came second. A fresh view
-    has an identity of its own. JAX has no public way to this, short of emptying all of the user's caches.
+    NumPyro's own switch would turn validation off for every thread.
     """
-    from jax._src import dtypes
+    from numpyro.distributions.distribution import COERCIONS
 
-    convert = dtypes.canonicalize_value
-    dtypes.canonicalize_value = lambda value: convert(value.view() if type(value) is np.ndarray else value)
+    if _unvalidated not in COERCIONS:
+        COERCIONS.insert(0, _unvalidated)
+    token = _VALIDATING.set(False)
     try:
         yield
     finally:
-        dtypes.canonicalize_value = convert
+        _VALIDATING.reset(token)
+
+
+def _unvalidated(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """NumPyro calls this before it makes any distribution, and goes on as usual if the result is `None`."""
+    if _VALIDATING.get() or kwargs.get("validate_args") is not None:
+        return None
+    if "validate_args" not in list(inspect.signature(kind).parameters)[len(args) :]:
+        return None
+    return kind(*args, **kwargs | {"validate_args": False})
+
+
+@cache
+def _convert_by_precision() -> None:
+    """Have JAX remember its conversion of a NumPy array for each precision apart.
+
+    By itself it keeps only one, so a model's constants fail in the user's code or in ours, whichever comes second.
+    """
+    import jax
+    from jax.interpreters.xla import canonicalize_dtype_handlers as handlers
+
+    typed_array = type(handlers[np.ndarray](np.zeros(1)))
+    conversions: dict[Any, Any] = {}
+
+    def convert(array: Any) -> Any:
+        dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+        key = id(array), dtype
+        reference, _ = conversions.get(key, (None, None))
+        converted = reference and reference()
+        if converted is None:
+            converted = typed_array(np.asarray(array, dtype))
+            # The array is kept as long as its conversion lives, so that no other can take its id.
+            conversions[key] = weakref.ref(converted, lambda _: conversions.pop(key, None)), array
+        return converted
+
+    handlers[np.ndarray] = convert
 
 
 @dataclass

@@ -11,7 +11,8 @@ from pbppl.core import checks
 from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import OptionError
 from pbppl.core.labels import Labels, listing, suggestion, text
-from pbppl.tabular.posterior.base import MOST_ENTRIES, Observations, Variables, exported_name
+from pbppl.modelling.base import exported_name
+from pbppl.tabular.posterior.base import MOST_ENTRIES, Observations, Variables
 
 #: The default of `groups`, which stands for all of them.
 GROUPS = ("posterior", "prior", "sample_stats", "log_likelihood", "posterior_predictive", "observed_data")

@@ -1,5 +1,7 @@
 """`compare` and the benchmarks give the same results on any executor."""
 
+import sys
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -8,6 +10,7 @@ import pandas as pd
 import pytest
 
 from pbppl import InputError, compare, priors, select
+from pbppl.core.parallel import run_folds
 from support import assert_same_result, dirichlet_model
 
 
@@ -47,3 +50,17 @@ def test_processes_give_the_same_comparison_and_the_same_benchmark(chain):
     pd.testing.assert_frame_equal(shared.table, alone.table, check_exact=True)
     assert_same_result(shared["closure"], alone["closure"])
     pd.testing.assert_frame_equal(regrets, trials(None))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks by default.")
+@pytest.mark.filterwarnings("ignore:.*fork\\(\\)")
+def test_forks_of_a_process_with_jax_are_given_no_work(chain):
+    log, model = chain.sample(3), dirichlet_model(9 * chain.T)
+    with ProcessPoolExecutor(1, get_context("fork")) as executor, pytest.warns(UserWarning, match="'spawn'"):
+        forked = compare(log, chain.task, {"model": model}, executor=executor, draws=20)
+    pd.testing.assert_frame_equal(forked.table, compare(log, chain.task, {"model": model}, draws=20).table)
+
+
+def test_progress_needs_no_standard_error(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", None)
+    assert run_folds(None, [partial(time.sleep, 0.6)]) == [None]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from pbppl.features.assessment import Assessment
+from pbppl.modelling.base import SiteDraws, site_variables
 from pbppl.results.export import as_dataset, as_draws
 from pbppl.tabular.posterior.base import Variables
 
@@ -18,15 +19,13 @@ def to_arviz(assessment: Assessment, groups: list[str]) -> dict[str, Any]:
     chains = next(n for n in (4, 2, 1) if count % n == 0)
     noise = assessment.learned.policy.posteriors[0].noise
     model = assessment.prior.model if assessment.prior else None
+    sites = model.site_draws(draws.beta) if model else SiteDraws()
     rng = np.random.default_rng([assessment.options.seed, 11])
     name = "reward" if assessment.steps.task.horizon == 1 else "target"
 
-    def sites(values: dict[str, Any]) -> Variables:
-        return {site: ([f"{site}_dim_{j}" for j in range(each.ndim - 1)], each) for site, each in values.items()}
-
     variables: dict[str, Variables] = {
-        "posterior": {"J": ([], draws.J)} | sites(model.site_draws(draws.beta).posterior if model else {}),
-        "prior": sites(model.latents if model else {}),
+        "posterior": {"J": ([], draws.J)} | site_variables(sites.posterior, {}, {}),
+        "prior": site_variables(sites.prior, {}, {}),
         "sample_stats": {"diverging": ([], np.zeros(count, dtype=bool))},
         "log_likelihood": {name: (["observation"], norm.logpdf(draws.targets, draws.means, noise))},
         "posterior_predictive": {name: (["observation"], rng.normal(draws.means, noise))},

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pbppl.core.arrays import Bools, Floats, Ints
+from pbppl.modelling.base import site_variables
 from pbppl.tabular.planning.linear import SMALL
 from pbppl.tabular.problem import Problem
 
@@ -17,9 +18,6 @@ from pbppl.tabular.problem import Problem
 MOST_OBSERVATIONS = 2000
 #: The target site is exported unasked if all its draws together have at most this many entries.
 MOST_ENTRIES = 2_000_000
-_TAKEN = ("V", "J", "state", "action", "next_state", "slot", "chain", "draw")
-_DIMENSIONS = ("chain", "draw", "observation", "pair", "outcome", "slot")
-_SLASH = "\N{DIVISION SLASH}"
 
 #: Draws by name: the dimensions after the first, and an array with its draws first.
 Variables: TypeAlias = dict[str, tuple[list[str], Any]]
@@ -33,11 +31,6 @@ class Observations(NamedTuple):
     observed: Any
     log_likelihood: Floats
     replicates: Any
-
-
-def exported_name(site: str) -> str:
-    """A name that is taken gets "_site", and a slash, which netCDF forbids, a lookalike."""
-    return f"{site}_site" if site in _TAKEN else site.replace("/", _SLASH)
 
 
 def exported(total: int) -> Ints:
@@ -206,22 +199,8 @@ class Posterior:
         """The prior's own sites, with their plates as dimensions. One named for the task's axis must have its size."""
         if self.sampling is None:
             return {}
-        layout = self.problem.layout
-        S, A = layout.pair_of.shape
-        sizes = dict.fromkeys((*_DIMENSIONS, "V", "J", "T", "Q", "R"), -1) | {"state": S, "action": A, "next_state": S}
-        sizes |= {exported_name(name): -1 for name in self.sampling.latents}
-        variables: Variables = {}
-        for site, draws in self.sampling.latents.items():
-            name = exported_name(site)
-            dims: list[str] = []
-            for axis, size in enumerate(draws.shape[1:]):
-                plate = self.sampling.plates[site][axis] if site in self.sampling.plates else None
-                dim = plate.replace("/", _SLASH) if plate else f"{name}_dim_{axis}"
-                while sizes.setdefault(dim, size) != size or dim in dims:
-                    dim += "_plate"
-                dims.append(dim)
-            variables[name] = dims, draws
-        return variables
+        S, A = self.problem.layout.pair_of.shape
+        return site_variables(self.sampling.latents, self.sampling.plates, {"state": S, "action": A, "next_state": S})
 
     def draws(self, asked: int | None) -> int:
         """How many draws stand for this posterior: one for each draw of the latent sites, if there are any."""

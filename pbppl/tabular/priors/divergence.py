@@ -72,6 +72,8 @@ def kl_divergence(q: Any, p: Any, method: str = "auto", *, draws: int = 10_000, 
 
 def _common_shape(q: Any, p: Any) -> tuple[int, ...]:
     """The shape of one draw. Only batch dimensions broadcast: NumPyro would stretch an event of size 1 too."""
+    from numpyro.distributions import constraints
+
     events = max(q.event_dim, p.event_dim)
     tails = [d.shape()[len(d.shape()) - events :] if len(d.shape()) >= events else None for d in (q, p)]
     try:
@@ -80,7 +82,7 @@ def _common_shape(q: Any, p: Any) -> tuple[int, ...]:
         shape = np.broadcast_shapes(q.shape(), p.shape())
     except ValueError:
         raise InputError(f"q has shape {q.shape()} and p has shape {p.shape()}. Give both the same shape.") from None
-    simplex = [type(unwrapped(d).support).__name__ == "_Simplex" for d in (q, p)]
+    simplex = [isinstance(unwrapped(d).support, type(constraints.simplex)) for d in (q, p)]
     if q.support.is_discrete != p.support.is_discrete or simplex[0] != simplex[1]:
         raise InputError(
             "q and p live on different kinds of space, so their densities can't be compared. Use two alike."

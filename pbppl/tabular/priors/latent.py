@@ -31,8 +31,10 @@ from pbppl.modelling.tracing import (
     latent_values,
     log_density,
     parents,
+    refuse_flat_entries,
     run,
     site_shape,
+    support_of,
     unwrapped,
 )
 from pbppl.tabular.priors.sites import placeholder
@@ -125,18 +127,32 @@ class LatentPrior:
         side_data = tuple(name for name in observed if sources[name])
         normalised = not side_data and not any(is_weighted(site) for site in latents.values())
         read = cls(prior, problem, kinds, shapes, reported, side_data, normalised, counts, Enumeration({}))
-        if not discrete:
-            return read
-        u = read.forward_draws(_TRIED).points[0]
+        refuse_flat_entries(prior, problem.task, trace, [name for name in samples if not kinds.get(name)])
+        return replace(read, enumeration=read._enumeration(trace, discrete)) if discrete else read
+
+    @own_settings()
+    def _enumeration(self, trace: Trace, discrete: Trace) -> Enumeration:
+        task = self.problem.task
+        limits = parents(self.prior, task, trace, list(discrete), support_of)
+        for name, sources in limits.items():
+            if name in sources or sources - discrete.keys():
+                raise PriorError(
+                    f"The range of the prior's discrete site {name!r} depends on a continuous site or on a scan, so "
+                    "it can't be summed out. Use a Categorical over every value, with probability 0 for some."
+                )
+        u = self.forward_draws(_TRIED).points[0]
+
+        def site_given(name: str, earlier: dict[str, Any]) -> Site:
+            return self._trace(u, earlier)[name] if limits[name] else discrete[name]
 
         def parameters(z: dict[str, Any]) -> Floats:
-            with own_settings():
-                each = zip(kinds, jax.device_get(read.evaluate(u, z).parameters), strict=True)
-            return block_diag(*(TARGETS[target].by_group(arrays, problem.layout) for target, arrays in each))
+            each = zip(self.kinds, jax.device_get(self.evaluate(u, z).parameters), strict=True)
+            return block_diag(*(TARGETS[target].by_group(arrays, self.problem.layout) for target, arrays in each))
 
-        dependants = [child for name in discrete for child in children(prior, problem.task, trace, name)]
-        coupled = counts is not None or not all(map(kinds.get, dependants)) or any(map(is_scanned, discrete.values()))
-        return replace(read, enumeration=Enumeration.of(discrete, parameters, coupled))
+        dependants = [child for name in discrete for child in children(self.prior, task, trace, name)]
+        scanned = any(map(is_scanned, discrete.values()))
+        coupled = scanned or self.counts is not None or not all(map(self.kinds.get, dependants))
+        return Enumeration.of(discrete, site_given, parameters, coupled)
 
     @property
     def target(self) -> str:

@@ -7,18 +7,16 @@ from typing import Any
 import numpy as np
 
 from pbppl.core.arrays import Floats
-from pbppl.core.errors import PriorError
 from pbppl.modelling.base import Prior
 from pbppl.modelling.model import UserModel
 from pbppl.modelling.precision import own_settings
 from pbppl.modelling.tracing import (
-    Site,
     Trace,
     children,
     is_latent,
     latent_values,
-    log_density,
-    parents,
+    refuse_hidden_randomness,
+    refuse_impossible_data,
     run,
     site_shape,
     unwrapped,
@@ -67,9 +65,11 @@ def read_model(prior: Prior, problem: Problem) -> Any:
     task = problem.task
     trace = outline(prior, task)
     sites, warnings = targets_of(trace, prior, task)
-    _refuse_hidden_randomness(prior, problem, trace, sites)
-    _refuse_impossible_data(prior, problem, trace)
-    hierarchical = bool(latent_values(trace).keys() - sites.keys())
+    values = latent_values(trace)
+    twice = (run(prior, task, lambda site: values.get(site["name"]), seed) for seed in (0, 1))
+    refuse_hidden_randomness(prior.describe(), *(_content(each, sites) for each in twice))
+    refuse_impossible_data(prior, task, trace)
+    hierarchical = bool(values.keys() - sites.keys())
     kinds = {}
     side_data = None
     for name, site in sites.items():
@@ -113,45 +113,7 @@ def _conjugate(trace: Trace, kinds: dict[str, str], counts: Floats | None, probl
     return data
 
 
-def _refuse_impossible_data(prior: Prior, problem: Problem, trace: Trace) -> None:
-    """Side data must be possible. Where the support moves with a latent site, the density sees to that instead."""
-    import jax
-
-    observed = [name for name, site in trace.items() if site["type"] == "sample" and site["is_observed"]]
-    with own_settings():
-        outside = [name for name in observed if not np.all(trace[name]["fn"].support(trace[name]["value"]))]
-        outside = [name for name in outside if not np.isfinite(log_density(trace[name]))]  # A mask may excuse them.
-        sources = parents(prior, problem.task, trace, outside)
-        for name in outside:
-            bounds = jax.tree.leaves(trace[name]["fn"].support)
-            others = jax.tree.leaves(outline(prior, problem.task, seed=1)[name]["fn"].support)
-            if not sources[name] or all(map(np.array_equal, bounds, others)):
-                raise PriorError(
-                    f"The prior {prior.describe()} observes a value at its site {name!r} that "
-                    f"{type(unwrapped(trace[name]['fn'])).__name__} can't give. Correct the data, mask what is "
-                    "missing, or use a distribution that covers them."
-                )
-
-
-def _refuse_hidden_randomness(prior: Prior, problem: Problem, trace: Trace, targets: Trace) -> None:
-    """With its latent sites fixed, a model must give the same result every time."""
-    import jax
-
-    values = latent_values(trace)
-    again = run(prior, problem.task, lambda site: values.get(site["name"]), seed=1)
-
-    def content(site: Site | None) -> list[Any]:
-        return (
-            [] if site is None else jax.tree.leaves((site["value"], site["fn"] if site["type"] == "sample" else None))
-        )
-
-    for name in (name for name, site in (trace | again).items() if site["type"] == "sample" or name in targets):
-        first = content(trace.get(name))
-        second = content(again.get(name))
-        if len(first) != len(second) or not all(
-            np.array_equal(a, b, equal_nan=True) for a, b in zip(first, second, strict=True)
-        ):
-            raise PriorError(
-                f"The site {name!r} of the prior {prior.describe()} changes from run to run, through randomness "
-                "that is no NumPyro site. Draw it with numpyro.sample, or once outside the model."
-            )
+def _content(trace: Trace, targets: Trace) -> dict[str, Any]:
+    """What a fit uses of each site: its value, and any distribution."""
+    samples = {name: (site["value"], site["fn"]) for name, site in trace.items() if site["type"] == "sample"}
+    return {name: trace[name]["value"] for name in trace if name in targets} | samples

@@ -11,6 +11,7 @@ from pbppl.data import Log
 from pbppl.data.task import Task
 from pbppl.modelling.base import Prior
 from pbppl.modelling.model import UserModel, as_prior
+from pbppl.modelling.precision import without_validation
 from pbppl.modelling.tracing import Site, children, unwrapped
 from pbppl.tabular.inference.data import DirichletPrior, RewardPrior
 from pbppl.tabular.posterior import Tempering
@@ -107,7 +108,7 @@ class _Tempered(ReadyMade):
 
         handler = numpyro.primitives.Messenger()
         handler.process_message = rewrite
-        with numpyro.validation_enabled(False):
+        with without_validation():
             with handler:
                 result = self.prior(task)
             for site in relaxed:
