@@ -83,7 +83,8 @@ def compare(
             except Exception as error:
                 if priors.get(name) is None:
                     raise  # With no prior to blame, the fault is in the log, the task or the options.
-                errors[name] = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+                message = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+                errors[name] = log.without_folders(message)
         return results
 
     def admitted(name: str) -> Prior | None:

@@ -1,5 +1,6 @@
 """Reading today's rows as the log was read, and giving each an action."""
 
+import os
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -41,6 +42,13 @@ class Rows:
     filled: Bools
     index: pd.Index | None
 
+    @classmethod
+    def of(cls, source: Any, state: Any, step: Ints, filled: Bools) -> "Rows":
+        """The blank lines at the end of a file are no rows at all."""
+        if isinstance(source, str | os.PathLike | Table):
+            filled = np.trim_zeros(filled, "b")
+        return cls(state, step, filled, source.index if isinstance(source, pd.DataFrame) else None)
+
     def answer(self, actions: Sequence[Label], chosen: Ints, **details: Any) -> pd.DataFrame:
         """A row for each of the source's, with its `action` and any details. A blank row and the choice −1 get none."""
         own = np.where(self.filled, self.filled.cumsum() - 1, -1)
@@ -76,7 +84,7 @@ def table_rows(
     state = np.append(layout.states.find_all(labels), -1)[codes]
     filled = _filled(table, codes >= 0, names)
     steps = _steps(table, filled, step, layout.task.horizon)
-    return Rows(state[filled], steps, filled, source.index if isinstance(source, pd.DataFrame) else None)
+    return Rows.of(source, state[filled], steps, filled)
 
 
 def measured_rows(
@@ -89,15 +97,14 @@ def measured_rows(
     source = _framed(source, names)
     table = open_table(source, names, encoding)
     frame = read_features(table, steps.frame)
-    is_frame = isinstance(source, pd.DataFrame)
     # A log's own features, which a fit gets when it is judged, may all be missing in a row.
-    only_features = is_frame and len(table.header) == len(names)
+    only_features = isinstance(source, pd.DataFrame) and len(table.header) == len(names)
     categories = [own for name in steps.frame.select_dtypes("category") for own in table.matching(name)]
     filled = _filled(table, frame.notna().any(axis=1).to_numpy() | only_features, categories)
     counter, first = _step_counter(steps)
     step = counter if step is None else step
     stage = _steps(table, filled, step, steps.task.horizon, first if step == counter else 0)
-    return Rows(frame[filled].reset_index(drop=True), stage, filled, source.index if is_frame else None)
+    return Rows.of(source, frame[filled].reset_index(drop=True), stage, filled)
 
 
 def _framed(source: Any, names: Sequence[str]) -> Any:

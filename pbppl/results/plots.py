@@ -9,9 +9,10 @@ from pbppl.assessment.assessment import Assessment
 from pbppl.assessment.estimates import Estimate
 from pbppl.core.arrays import Floats
 from pbppl.core.labels import Label, plain
+from pbppl.core.limits import FEWEST_SHOWN
 from pbppl.results.formatting import printable
+from pbppl.results.privacy import shown_states
 from pbppl.tabular.bounds import Score
-from pbppl.tabular.problem import Layout
 
 BLUE = "#1f5f9e"
 _ORANGE = "#d95f02"
@@ -42,38 +43,37 @@ def _ticks(axis: Any, labels: Sequence[Label], most: int) -> None:
     set_ticks(axis, {place: labels[place] for place in range(0, len(labels), step)})
 
 
-def _state_title(layout: Layout) -> str:
-    return "State" if layout.state_columns in ((), ("state",)) else printable(", ".join(layout.state_columns), 80)
+def _label_states(assessment: Assessment, ax: Any) -> None:
+    columns = assessment.problem.layout.state_columns
+    _ticks(ax.xaxis, shown_states(assessment), 16)
+    ax.set_xlabel("State" if columns in ((), ("state",)) else printable(", ".join(columns), 80), parse_math=False)
 
 
-def _map(assessment: Assessment, ax: Any, values: Floats, colours: str, title: str, **scale: Any) -> Any:
-    """(P,) values over states and actions. NaN is grey, and a terminal state or a forbidden action is white."""
-    from matplotlib import colormaps
-
+def _map(assessment: Assessment, ax: Any, values: Floats, visits: Floats, cmap: str, title: str, **scale: Any) -> Any:
+    """Map (P,) values over states and actions. A cell of few `visits` is grey, and one that is no choice is white."""
     layout = assessment.problem.layout
     ax = axes(ax)
     pairs = layout.to_table(np.ones(layout.n_pairs), np.nan).T
     style = {"aspect": "auto", "interpolation": "none"}
     ax.imshow(pairs, cmap="Greys", vmin=0, vmax=4.5, **style)
-    image = ax.imshow(layout.to_table(values, np.nan).T, cmap=colormaps[colours], **style, **scale)
-    ax.figure.colorbar(image, ax=ax, label=title, pad=0.02)
-    _ticks(ax.xaxis, layout.states, 16)
+    shown = layout.to_table(np.where(visits >= FEWEST_SHOWN, values, np.nan), np.nan).T
+    image = ax.imshow(shown, cmap=cmap, **style, **scale)
+    ax.figure.colorbar(image, ax=ax, label=f"{title}\n(grey: under {FEWEST_SHOWN} visits)", pad=0.02)
     _ticks(ax.yaxis, layout.actions, 13)
-    ax.set_xlabel(_state_title(layout), parse_math=False)
+    _label_states(assessment, ax)
     name = assessment.study.fitted_log.action_column
     ax.set_ylabel("Action" if name == "action" else printable(name), parse_math=False)
     return ax
 
 
 def trust(assessment: Assessment, ax: Any) -> Any:
-    values = np.where(assessment.problem.pooled_visits > 0, assessment.belief.trust, np.nan)
-    return _map(assessment, ax, values, "viridis", "Trust λ\n(grey: never tried)", vmin=0, vmax=1)
+    visits = assessment.problem.pooled_visits
+    return _map(assessment, ax, assessment.belief.trust, visits, "viridis", "Trust λ", vmin=0, vmax=1)
 
 
 def coverage(assessment: Assessment, ax: Any) -> Any:
     visits = assessment.problem.visits
-    scale = {"norm": "log", "vmin": 1, "vmax": max(visits.max(), 10)}
-    ax = _map(assessment, ax, np.where(visits > 0, visits, np.nan), "viridis", "Visits\n(grey: never tried)", **scale)
+    ax = _map(assessment, ax, visits, visits, "viridis", "Visits", norm="log", vmin=1, vmax=max(visits.max(), 10))
     bar = ax.images[-1].colorbar.ax.yaxis
     bar.set_major_formatter("{x:,.0f}")
     bar.set_minor_formatter("")
@@ -93,9 +93,8 @@ def _policy_by_step(assessment: Assessment, ax: Any) -> Any:
     image = ax.imshow(shown, colours, aspect="auto", interpolation="none", vmin=-0.5, vmax=colours.N - 0.5)
     bar = ax.figure.colorbar(image, ax=ax, label="Recommended action", pad=0.02)
     _ticks(bar.ax.yaxis, layout.actions.take(taken), 13)
-    _ticks(ax.xaxis, layout.states, 16)
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.set_xlabel(_state_title(layout), parse_math=False)
+    _label_states(assessment, ax)
     ax.set_ylabel("Step")
     return ax
 
@@ -106,8 +105,7 @@ def policy(assessment: Assessment, ax: Any) -> Any:
         return _policy_by_step(assessment, ax)
     visits = assessment.problem.visits
     total = np.bincount(layout.state, visits)[layout.state]
-    share = np.where(total > 0, visits / np.maximum(total, 1), np.nan)
-    ax = _map(assessment, ax, share, "Blues", "Share of logged actions", vmin=0, vmax=1)
+    ax = _map(assessment, ax, visits / np.maximum(total, 1), total, "Blues", "Share of logged actions", vmin=0, vmax=1)
     size = np.clip(1500 / len(layout.states), 2.5, 45)
     pairs = assessment.chosen
     sizes = size * assessment.policy[pairs]
@@ -132,12 +130,7 @@ def bound_curve(curve: Mapping[float, Score], local: float | None, ax: Any) -> A
         ax.plot(empirical, "--", color=_ORANGE, label="Fit to the log")
         ax.plot(objective - empirical, ":", color=_GREY, label="KL penalty, negated")
         if local is not None:
-            ax.axhline(
-                local - np.nanmax(terms[:, 0]),
-                color=BLUE,
-                lw=0.8,
-                label="Bound, local trust",
-            )
+            ax.axhline(local - np.nanmax(terms[:, 0]), color=BLUE, lw=0.8, label="Bound, local trust")
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, borderpad=0, columnspacing=1)
     else:
         unasked = any(np.isnan(score.objective) for score in curve.values())

@@ -3,18 +3,22 @@
 import base64
 import io
 import math
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import PureWindowsPath
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pbppl.assessment.assessment import Assessment
+from pbppl.core.labels import Label
 from pbppl.results import plots
 from pbppl.results.formatting import interval_text, rounded_down, width
 from pbppl.results.parameters import Parameters
+from pbppl.results.privacy import rare_states, withheld
 from pbppl.results.ranking import ranking_note, ranking_rows
 from pbppl.results.report.tables import changed_decisions, postponed_decisions, worst_pairs
 from pbppl.results.summary import sections
@@ -53,6 +57,12 @@ def _ranking(entries: Mapping[str, Assessment], table: pd.DataFrame | None) -> d
     return {"rows": ranking_rows(table, entries), "note": ranking_note(table), "failures": failures}
 
 
+def _kind_of(error: str) -> str:
+    """An error without its message, which may quote a row or a path."""
+    kind = re.search(r"\b[A-Z]\w*Error\b", error or "")
+    return error and f"{f'It raised {kind[0]}. ' if kind else ''}The comparison's printout says why."
+
+
 def snippet(
     entries: Mapping[str, Assessment], table: pd.DataFrame | None, lines: list[tuple[str, str]], warned: list[str]
 ) -> str:
@@ -64,6 +74,7 @@ def snippet(
 def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject: str, trial: Trial) -> bytes:
     """The report on the first entry. With a `table`, the others are its rivals."""
     best = next(iter(entries.values()))
+    rare = best.problem.layout.states.take(np.flatnonzero(rare_states(best)))
     changes, changed = changed_decisions(best, 8)
     postponed, waiting = postponed_decisions(best, 8)
     priors = {name: assessment for name, assessment in entries.items() if assessment.prior_name is not None}
@@ -83,10 +94,11 @@ def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject:
         table,
         subject,
         trial,
-        sections(best),
-        all_warnings(best),
+        [(title, withheld(line, rare) if title in ("Policy", "Task") else line) for title, line in sections(best)],
+        [withheld(warning, rare, quoted=True) for warning in all_warnings(best)],
         figures,
         {name: Parameters(site_draws(entry.posterior), entry.options.delta) for name, entry in entries.items()},
+        rare,
         discounted=best.problem.task.gamma != 1,
         changes=changes,
         changed=changed,
@@ -112,9 +124,10 @@ def filled(
     warned: list[str],
     figures: Sequence[tuple[str, Callable[[Any], Any]]],
     parameters: Mapping[str, Parameters],
+    rare: Sequence[Label] = (),
     **own: Any,
 ) -> bytes:
-    """A report with what every state space has, and with the first entry's `own`."""
+    """A report with what every state space has, and with the first entry's `own`. It names no `rare` state."""
     name, best = next(iter(entries.items()))
     gain = best.improvement
     html = _template(template).render(
@@ -126,9 +139,9 @@ def filled(
         lines=dict(lines),
         warnings=warned,
         trial_lines=trial._lines(),
-        trial_rows=trial._rows(),
+        trial_rows=[row | {"State": withheld(row["State"], rare)} if rare else row for row in trial._rows()],
         plain_assumptions=_PLAIN_ASSUMPTIONS,
-        ranking=_ranking(entries, table),
+        ranking=_ranking(entries, None if table is None else table.assign(error=table["error"].map(_kind_of))),
         forest=_picture(partial(plots.forest, entries), plots.forest_height(len(entries) + 1)),
         figures=[(title, _picture(draw)) for title, draw in figures],
         parameters=[

@@ -3,10 +3,12 @@
 import numpy as np
 
 from pbppl.assessment.assessment import Assessment
-from pbppl.core.arrays import Floats
+from pbppl.core.arrays import Bools, Floats
 from pbppl.core.labels import listing, percent, plural, text
+from pbppl.core.limits import FEWEST_SHOWN
 from pbppl.results.changes import changes
 from pbppl.results.formatting import amounts, spans
+from pbppl.results.privacy import RARE, few, rare_states, withheld
 from pbppl.tabular.problem import Layout
 from pbppl.tabular.problem.policies import choosing
 
@@ -39,11 +41,12 @@ def _departures(
     pairs = changed[np.argsort(-np.abs(impact[changed]), kind="stable")][:most]
     shown = amounts(impact[pairs].tolist(), np.abs(impact[pairs]).max(initial=0) / 2)
     name = assessment.study.fitted_log.action_column
+    rare = rare_states(assessment)
     decisions = []
     for pair, amount in zip(pairs, shown, strict=True):
         steps = np.flatnonzero(raised[:, pair])
         dropped = ((baseline - policy)[steps[0]] * (layout.state == layout.state[pair])).argmax()
-        decision = _state_cells(layout, pair)
+        decision = _state_cells(layout, pair, rare)
         if layout.horizon:
             decision["Steps"] = listing(spans(steps.tolist()), 3)
         decision[title if name == "action" else f"{title} {name}"] = text(layout.actions[layout.action[pair]])
@@ -58,30 +61,34 @@ def _departures(
 def _rests_on(assessment: Assessment, pair: int) -> str:
     if assessment.basis[pair] != "data":
         return "the prior alone" if assessment.basis[pair] == "prior" else "nothing"
-    visits = plural(int(assessment.problem.pooled_visits[pair]), "visit")
+    count = int(assessment.problem.pooled_visits[pair])
+    visits = f"under {FEWEST_SHOWN} visits" if few(count) else plural(count, "visit")
     share = assessment.belief.prior_share[pair]
     return f"{visits}; the prior for {percent(share)}" if share >= 0.01 else visits
 
 
-def _state_cells(layout: Layout, pair: int) -> dict[str, str]:
+def _state_cells(layout: Layout, pair: int, rare: Bools) -> dict[str, str]:
     """A pair's state under the log's own column names. A space keeps those apart from a table's other titles."""
     state = layout.state_frame(layout.state[[pair]]).astype(object)
-    return {"State" if name == "state" else f"{name} ": text(state[name][0]) for name in state}
+    hidden = rare[layout.state[pair]]
+    return {"State" if name == "state" else f"{name} ": RARE if hidden else text(state[name][0]) for name in state}
 
 
 def worst_pairs(assessment: Assessment) -> list[dict[str, str]]:
-    """The visited pairs that the prior fits worst."""
+    """The pairs that the prior fits worst, but for those whose miss would give away a few steps' outcomes."""
     belief = assessment.belief
     layout = belief.problem.layout
     n = belief.problem.pooled_visits
     name = assessment.study.fitted_log.action_column
+    rare = rare_states(assessment)
     return [
         {
-            **_state_cells(layout, pair),
+            **_state_cells(layout, pair, rare),
             "Action" if name == "action" else f"{name} ": text(layout.actions[layout.action[pair]]),
             "Visits": f"{n[pair]:,.0f}",
             "Trust": f"{belief.trust[pair]:.2f}",
-            "Largest miss": miss,
+            "Largest miss": withheld(miss, layout.states.take(np.flatnonzero(rare))),
         }
         for pair, miss in assessment.misfits
+        if not few(n[pair])
     ]
