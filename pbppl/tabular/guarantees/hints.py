@@ -36,8 +36,8 @@ def policy_hint(prior: Any, fitted: Layout, declared: DeclaredTask) -> Ints | No
     if layout.horizon or layout.n_pairs != fitted.n_pairs:
         return None
     if isinstance(prior, NormalPrior | GaussianPrior):
-        return layout.first_pairs(prior.mean == layout.best(prior.mean)[layout.state])
+        return layout.greedy(prior.mean)
     if (hint := transition_hint(prior, fitted, declared)) is None:
         return None
-    mdp = Outcomes.of(hint.alpha).scaled(1 / np.maximum(hint.alpha.sum(axis=1), 1e-300)).mdp(declared.rewards)
+    mdp = Outcomes.frequencies(hint.alpha).mdp(declared.rewards)
     return optimal_plan(mdp.finite()).pairs

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from pbppl.core.arrays import Floats, run_ids, take_runs
+from pbppl.core.arrays import Floats
 from pbppl.core.errors import TaskError
 from pbppl.core.pooling import Moments
 from pbppl.tabular.inference.data import NormalPrior
-from pbppl.tabular.planning.mdp import empirical_outcomes
-from pbppl.tabular.posterior.values import Targets, settle
+from pbppl.tabular.planning import empirical_mdp, optimal_plan
+from pbppl.tabular.posterior.values import Targets
 from pbppl.tabular.problem import Problem
 
 #: No pair's standard deviation counts as less than this share of the range of rewards.
@@ -39,20 +39,15 @@ class Bellman:
         self.n = problem.pooled_visits
         self.reference = reference_normal(problem.value_range)
         self._rewards = problem.rewards.unpooled
-        outcomes = empirical_outcomes(problem)
-        self.mdp = outcomes.mdp(self._rewards).finite()
-        entries, bounds = take_runs(outcomes.bounds, problem.layout.group)
-        self._pair = run_ids(bounds)
-        self._slot = outcomes.slot[0, entries]
-        self._counts = problem.counts.data[entries]
+        self.mdp = empirical_mdp(problem).finite()
+        self._seen = problem.counts[problem.layout.group].tocoo()
 
     def targets(self, V: Floats) -> Targets:
         """σ̂² is shrunk towards the pooled variance by two observations: alone it is 0 at n = 1, and often too small."""
         problem = self.problem
         n = self.n
-        pair = self._pair
-        X = self._rewards.worth(pair, self._slot, V, self.mdp.gamma)
-        moments = Moments.of(pair, X, self._counts, len(n))
+        X = self._rewards.worth(self._seen.row, self._seen.col, V)
+        moments = Moments.of(self._seen.row, X, self._seen.data, len(n))
         pooled = moments.pooled_variance
         if len(X) and not moments.dof.any():
             pooled = float(np.var(X))
@@ -63,4 +58,4 @@ class Bellman:
 
     def empirical(self) -> Targets:
         """The targets at Q̂, the fixed point of B̂."""
-        return self.targets(settle(self.mdp, np.ones(len(self.n)), np.zeros(len(self.n))).V)
+        return self.targets(optimal_plan(self.mdp).V)

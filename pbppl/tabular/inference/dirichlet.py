@@ -61,13 +61,12 @@ class Conjugate:
         stored = compact(tempering.prior_weight[j] * self.alpha, cells.slot, cells.bounds, layout.width + 1)
         strength = tempering.prior_weight[j] * cells.total(self.alpha)
         even = tempering.prior_weight[j] * self.flat + tempering.reference_weight[j]
-        reference = marginal.evidence(*marginal.concentration(np.zeros(1), 0 * strength, np.ones(cells.n_groups)))
 
         def evidence(whose: Ints) -> Floats:
-            """Of each pair, under an even mixture of the reference and the prior of another. NaN where that is −1."""
+            """Each pair's log marginal likelihood under the prior of another pair, or NaN where that is −1."""
             alpha = stored[whose[marginal.group], cells.slot[marginal.cell]]
             raced = marginal.evidence(*marginal.concentration(alpha, strength[whose], even[whose]))
-            return np.where(whose < 0, np.nan, np.logaddexp(raced, reference))
+            return np.where(whose < 0, np.nan, raced)
 
         own = evidence(np.arange(cells.n_groups))
         return screen.passing(own, np.stack([evidence(whose) for whose in rounds]), layout.state, self.tested)

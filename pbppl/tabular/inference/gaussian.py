@@ -36,7 +36,7 @@ class _Fit:
         layout = self.bellman.problem.layout
         assert isinstance(belief, QValues)
         Q = belief.mean - self.lowered
-        pairs = layout.first_pairs(layout.best(Q)[layout.state] == Q)[mdp.live]
+        pairs = layout.greedy(Q)[mdp.live]
         gain = self.gain[pairs]
         V = np.zeros(mdp.n_states)
         system = np.eye(len(pairs)) - mdp.gamma * (gain @ mdp.moves)[:, mdp.live]

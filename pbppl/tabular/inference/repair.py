@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import CubicSpline
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from pbppl.core.arrays import Floats, Ints, sum_by, take_runs
 from pbppl.core.labels import listing
@@ -21,12 +21,11 @@ from pbppl.tabular.posterior import Cells
 #: The tilts that may be chosen, and the fewer at which the evidence is worked out.
 TILTS = np.arange(-20, 21) / 10
 _KNOTS = np.array([-2, -1, -0.4, -0.1, 0, 0.1, 0.4, 1, 2])
-#: The prior of a tilt is 0 with probability ½, and otherwise Normal with this standard deviation.
-_SD = 0.6
-#: The chance that an action has a tilt of its own, and not the one that is common to the others.
-_OWN = 0.25
-#: The trusts that the evidence is mixed over beside 0, and the largest |Z|.
+#: The log prior of a tilt: it is 0 with probability ½, and otherwise Normal with a standard deviation of 0.6.
+LOG_PRIOR = np.log((softmax(-0.5 * (TILTS / 0.6) ** 2) + (TILTS == 0)) / 2)
+#: The trusts that the evidence is mixed over beside 0. Without the lower, a prior that is only vague would be tilted.
 _LAMS = (0.2, 0.9)
+#: The largest |Z|.
 _FARTHEST = 4
 #: A few tilts take no more cells than this to find.
 _MOST_CELLS = 250_000
@@ -51,10 +50,10 @@ def repair(cells: Cells, alpha: Floats, flat: Floats) -> Repair:
     Z = _standardised_worth(cells, alpha, flat)
     heard = _most_visited(cells)
     evidence = _evidence(cells.take(heard), alpha[heard], flat, Z[heard])
-    posterior = tilt_posterior(evidence)
+    posterior = softmax(evidence + LOG_PRIOR, axis=1)
     chosen = (posterior.cumsum(axis=1) < 0.5).sum(axis=1)
     repaired = _tilted(cells, alpha, Z * TILTS[chosen][layout.action[cells.group]])
-    return Repair(repaired, -tilt_log_prior(chosen), _findings(cells, TILTS[chosen], posterior))
+    return Repair(repaired, -float(LOG_PRIOR[chosen].sum()), _findings(cells, TILTS[chosen], posterior))
 
 
 def _most_visited(cells: Cells) -> Ints:
@@ -64,40 +63,14 @@ def _most_visited(cells: Cells) -> Ints:
     return take_runs(cells.bounds, np.sort(order[np.cumsum(sizes) - sizes < _MOST_CELLS]))[0]
 
 
-def _log_weights() -> Floats:
-    """(K,) the log prior of a tilt."""
-    return np.log((softmax(-0.5 * (TILTS / _SD) ** 2) + (TILTS == 0)) / 2)
-
-
-def _given_common() -> Floats:
-    """(K, K) the log prior of an action's tilt, for each tilt that is common to most actions."""
-    return np.log((1 - _OWN) * np.eye(len(TILTS)) + _OWN * np.exp(_log_weights()))
-
-
-def tilt_log_prior(chosen: Ints) -> float:
-    """Of the (A,) indices into `TILTS`."""
-    return float(logsumexp(_log_weights() + _given_common()[:, chosen].sum(axis=1)))
-
-
-def tilt_posterior(evidence: Floats) -> Floats:
-    """(A, K) the probability of each tilt, from each action's log evidence at each."""
-    likelihood = softmax(evidence, axis=1)
-    prior = np.exp(_given_common())
-    by_common = likelihood @ prior.T
-    common = softmax(_log_weights() + np.log(by_common).sum(axis=0))
-    return likelihood * ((common / by_common) @ prior)
-
-
 def _standardised_worth(cells: Cells, alpha: Floats, flat: Floats) -> Floats:
     """(E,) Z. With a horizon, V is that of the middle step."""
-    problem = cells.problem
-    rewards = problem.rewards
+    rewards = cells.problem.rewards
     total = cells.total(alpha) + flat
     chance = alpha / total[cells.group]
     mdp = cells.outcomes(chance, flat / total).mdp(rewards)
     V = np.atleast_2d(optimal_plan(replace(mdp, gamma=min(mdp.gamma, 0.999))).V)
-    entered = problem.layout.next_state(cells.group, cells.slot)
-    X = rewards.at(cells.group, cells.slot) + rewards.gamma * np.append(V[len(V) // 2], 0)[entered]
+    X = rewards.worth(cells.group, cells.slot, V[len(V) // 2])
     chance /= np.maximum(cells.total(chance), 1e-300)[cells.group]
     size = cells.total(chance * np.abs(X))
     X -= cells.total(chance * X)[cells.group]
@@ -113,7 +86,7 @@ def _tilted(cells: Cells, alpha: Floats, exponent: Floats) -> Floats:
 
 
 def _evidence(cells: Cells, alpha: Floats, flat: Floats, Z: Floats) -> Floats:
-    """(A, K) each action's log marginal likelihood at each tilt, if each pair's trust is any of a few alike."""
+    """Each action's (A, K) log marginal likelihood at each tilt, if a pair's trust is any of a few alike."""
     layout = cells.problem.layout
     marginal = DirichletMultinomial(cells)
     strength = cells.total(alpha)
@@ -140,8 +113,9 @@ def _findings(cells: Cells, tilts: Floats, posterior: Floats) -> tuple[str, ...]
             named = (
                 "every action" if len(off) == len(actions) > 1 else f"action {listing(map(repr, actions.take(off)), 4)}"
             )
+            about = "up to " if len(off) > 1 else ""
             found.append(
-                f"The prior is too {mood} about {named}: the logged outcomes are {'up to ' * (len(off) > 1)}"
+                f"The prior is too {mood} about {named}: the logged outcomes are {about}"
                 f"{abs(tilts[off[0]]):.2g} standard deviations {than} than it expects. The fit corrects for that in "
                 "every state, and trust is in the corrected prior. Check what the prior assumes there."
             )

@@ -36,16 +36,14 @@ class Adversary:
         return None if successors is None else successors[self.pairs]
 
     def worth(self, slot: Ints, V: Floats) -> Floats:
-        """(N,) X = r + γV at one slot of each pair."""
-        layout = self.rewards.layout
-        entered = layout.next_state(self.pairs, slot)
-        return self.rewards.at(self.pairs, slot) + layout.gamma * np.append(V, 0)[entered]
+        """The worth r + γV of one slot in each of the adversary's N pairs."""
+        return self.rewards.worth(self.pairs, slot, V)
 
     def worst(self, V: Floats) -> Ints:
-        """(N,) the slot at which X is least."""
+        """The slot whose worth is least, in each of the adversary's N pairs."""
         layout = self.rewards.layout
         rewards = self.rewards
-        X = layout.gamma * V + (rewards.values if rewards.by == "next state" else 0)
+        X = rewards.gamma * V + (rewards.values if rewards.by == "next state" else 0)
         if self._successors is not None:
             X = np.append(X, np.inf)[self._successors]
         if rewards.by == "outcome":
@@ -62,3 +60,11 @@ class Adversary:
         reward[at] += self.share * self.rewards.at(self.pairs, slot)
         entries = self.share * (next_state >= 0), np.maximum(next_state, 0), run_bounds(at, len(reward))
         return replace(mdp, moves=mdp.moves + compact(*entries, mdp.n_states), reward=reward)
+
+
+def backup(mdp: MDP, adversary: Adversary | None, V: Floats) -> Floats:
+    """The (P,) value of taking each pair against any adversary, and then collecting V."""
+    Q = mdp.backup(V)
+    if adversary is not None:
+        Q[adversary.pairs] += adversary.share * adversary.worth(adversary.worst(V), V)
+    return Q

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pbppl.core.arrays import Bools, Floats, Ints
-from pbppl.tabular.planning.adversary import Adversary
+from pbppl.tabular.planning.adversary import Adversary, backup
 from pbppl.tabular.planning.chain import chain_values, follow
 from pbppl.tabular.planning.endings import LEAK, Endless, idle_pairs, routes
 from pbppl.tabular.planning.linear import SAME_SIZE, SMALL, usual_size
@@ -37,7 +37,7 @@ class Plan:
     optimal: Bools
 
 
-def optimal_plan(mdp: MDP, caution: Adversary | None = None, guess: Floats | None = None) -> Plan:
+def optimal_plan(mdp: MDP, adversary: Adversary | None = None, guess: Floats | None = None) -> Plan:
     """Solve an MDP or a batch. Ties go to the first action, unless at γ = 1 that might never end.
 
     A `guess` at the (S,) values only saves time.
@@ -45,7 +45,7 @@ def optimal_plan(mdp: MDP, caution: Adversary | None = None, guess: Floats | Non
     Raises:
         Endless: At γ = 1, if some state's best value is not finite.
     """
-    iteration = _PolicyIteration(mdp, caution)
+    iteration = _PolicyIteration(mdp, adversary)
     if mdp.horizon is not None:
         return iteration.backward_induction(mdp.horizon)
     if mdp.gamma == 1:
@@ -62,10 +62,10 @@ class _PolicyIteration:
         slack: How many times wider than usual a tie is.
     """
 
-    def __init__(self, mdp: MDP, caution: Adversary | None) -> None:
+    def __init__(self, mdp: MDP, adversary: Adversary | None) -> None:
         self.given = mdp
         self.mdp = mdp
-        self.caution = caution
+        self.adversary = adversary
         self.level: Floats = np.zeros(mdp.n_states)
         self.slack = 1.0
         self._usual = usual_size(mdp.reward, mdp.copies)
@@ -89,8 +89,8 @@ class _PolicyIteration:
         if mdp.gamma == 0 or mdp.horizon == 1:
             return True
         kept = mdp.moves.sum(axis=1) + mdp.rest
-        if self.caution is not None:
-            kept[self.caution.pairs] += self.caution.share * ~self.caution.can_end
+        if self.adversary is not None:
+            kept[self.adversary.pairs] += self.adversary.share * ~self.adversary.can_end
         return len(mdp.live) == mdp.n_states and bool((kept >= 1 - LEAK).all())
 
     def recentre(self, per_step: Floats) -> bool:
@@ -100,7 +100,7 @@ class _PolicyIteration:
         low = live.min(axis=1)
         high = live.max(axis=1)
         common = np.clip(0, low, high)
-        common *= np.abs(common) / SAME_SIZE > high - low
+        common[np.abs(common) / SAME_SIZE <= high - low] = 0
         if not (common.any() and self._lasts_alike):
             return False
         self.level[mdp.live] += np.repeat(common, live.shape[1])
@@ -114,21 +114,17 @@ class _PolicyIteration:
         return V + steps * self.level, Q + steps * self.level[self.mdp.state]
 
     def backup(self, V: Floats) -> Floats:
-        Q = self.mdp.backup(V)
-        caution = self.caution
-        if caution is not None:
-            Q[caution.pairs] += caution.share * caution.worth(caution.worst(V), V)
-        return Q
+        return backup(self.mdp, self.adversary, V)
 
     def at(self, V: Floats) -> MDP:
         """The ordinary MDP in which the adversary plays its best reply to V."""
-        caution = self.caution
-        return self.mdp if caution is None else caution.placed(caution.worst(V), self.mdp, caution.pairs)
+        adversary = self.adversary
+        return self.mdp if adversary is None else adversary.placed(adversary.worst(V), self.mdp, adversary.pairs)
 
     def _facing(self, pairs: Ints) -> tuple[MDP, Adversary | None]:
         """The policy's chain, and the adversary in the pairs that it takes."""
         policy = choosing(pairs, len(self.mdp.state))
-        return follow(self.mdp, policy), None if self.caution is None else self.caution.among(policy > 0)
+        return follow(self.mdp, policy), None if self.adversary is None else self.adversary.among(policy > 0)
 
     def backward_induction(self, horizon: int) -> Plan:
         V: Floats = np.zeros(self.mdp.n_states)
@@ -148,10 +144,12 @@ class _PolicyIteration:
         mdp = self.mdp
         V: Floats = np.zeros(mdp.n_states) if guess is None else guess
         pairs = mdp.first_pair(self.optimal(self.backup(V)))
-        for _ in range(_ROUGH_ROUNDS * (mdp.n_states // mdp.copies > SMALL)):
-            chain, caution = self._facing(pairs)
-            if caution is not None:
-                chain = caution.placed(caution.worst(V), chain, mdp.state[caution.pairs])
+        if mdp.n_states // mdp.copies <= SMALL:
+            return pairs, V
+        for _ in range(_ROUGH_ROUNDS):
+            chain, adversary = self._facing(pairs)
+            if adversary is not None:
+                chain = adversary.placed(adversary.worst(V), chain, mdp.state[adversary.pairs])
             # In a smaller problem a round's overhead is worth more sweeps.
             for _ in range(6 + 1_000_000 // (chain.moves.nnz + 10_000)):
                 V = chain.backup(V)
@@ -163,17 +161,18 @@ class _PolicyIteration:
 
     def values(self, pairs: Ints, V: Floats) -> Floats:
         """The policy's value: the adversary's own policy iteration, started from its reply to V."""
-        chain, caution = self._facing(pairs)
-        if caution is None:
+        chain, adversary = self._facing(pairs)
+        if adversary is None:
             return chain_values(chain, V)
-        slot = caution.worst(V)
-        state = self.mdp.state[caution.pairs]
+        slot = adversary.worst(V)
+        state = self.mdp.state[adversary.pairs]
         tried = set()
         while (choice := hash(slot.tobytes())) not in tried:
             tried.add(choice)
-            V = chain_values(caution.placed(slot, chain, state), V)
-            worst = caution.worst(V)
-            slot = np.where(caution.worth(slot, V) - caution.worth(worst, V) > self.tolerance(V)[state], worst, slot)
+            V = chain_values(adversary.placed(slot, chain, state), V)
+            worst = adversary.worst(V)
+            gain = adversary.worth(slot, V) - adversary.worth(worst, V)
+            slot = np.where(gain > self.tolerance(V)[state], worst, slot)
         return V
 
     def optimal(self, Q: Floats) -> Bools:
@@ -216,7 +215,7 @@ def _undiscounted_plan(iteration: _PolicyIteration) -> Plan:
     mdp = iteration.at(V)
     idle = idle_pairs(mdp)
     # The adversary can't be relied on to end an episode, so its share is counted as standing still.
-    certain = iteration.mdp if iteration.caution is None else _standing_still(iteration.mdp, iteration.caution)
+    certain = iteration.mdp if iteration.adversary is None else _standing_still(iteration.mdp, iteration.adversary)
     can_end, _ = routes(certain)
     trapped = ~can_end & (idle >= 0)
     finite, route = routes(certain, trapped)
@@ -227,14 +226,13 @@ def _undiscounted_plan(iteration: _PolicyIteration) -> Plan:
     pairs = optimal_plan(replace(mdp, gamma=0.999)).pairs
     ends, _ = routes(follow(certain, choosing(pairs, len(mdp.state))), trapped)
     plan = iteration.improve(np.where(trapped, idle, np.where(ends, pairs, route)), V)
-    idle = (
-        idle if iteration.caution is None else idle_pairs(iteration.mdp)
-    )  # Only loops that the adversary can't break.
+    if iteration.adversary is not None:  # Only loops that the adversary can't break will do.
+        idle = idle_pairs(iteration.mdp)
     while (losing := (idle >= 0) & (-iteration.tolerance(plan.V) > plan.V)).any():
         plan = iteration.improve(np.where(losing, idle, plan.pairs), plan.V)
     return plan
 
 
-def _standing_still(mdp: MDP, caution: Adversary) -> MDP:
-    stay = csr_array((caution.share, (caution.pairs, mdp.state[caution.pairs])), shape=mdp.moves.shape)
+def _standing_still(mdp: MDP, adversary: Adversary) -> MDP:
+    stay = csr_array((adversary.share, (adversary.pairs, mdp.state[adversary.pairs])), shape=mdp.moves.shape)
     return replace(mdp, moves=mdp.moves + stay)

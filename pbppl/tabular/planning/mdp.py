@@ -130,14 +130,10 @@ class Outcomes:
     rest: Floats | None = None
 
     @classmethod
-    def of(cls, matrix: csr_array) -> "Outcomes":
-        """One model, from a sparse matrix of groups by slots."""
-        return cls(matrix.indptr, matrix.indices[None], matrix.data[None])
-
-    def scaled(self, factor: Floats) -> "Outcomes":
-        """Each group's probabilities times its (G,) factor."""
-        rest = None if self.rest is None else self.rest * factor
-        return replace(self, probability=self.probability * factor[run_ids(self.bounds)], rest=rest)
+    def frequencies(cls, counts: csr_array) -> "Outcomes":
+        """The one model in proportion to a sparse matrix of groups by slots. A group with no count has no outcome."""
+        totals = np.maximum(counts.sum(axis=1), 1e-300)
+        return cls(counts.indptr, counts.indices[None], (counts.data / totals[run_ids(counts.indptr)])[None])
 
     def at(self, group: Ints, slot: Ints, width: int) -> Floats:
         """(n, N) the probability of each (group, slot). Slot `width` is "ended"."""
@@ -170,7 +166,7 @@ class Outcomes:
     def mdp(self, rewards: Rewards, *, reward_draws: Floats | None = None) -> MDP:
         """The MDPs with these probabilities."""
         layout = rewards.layout
-        group = rewards.layout.group
+        group = layout.group
         n = len(self.probability)
         P = layout.n_pairs
         S = len(layout.states)
@@ -201,7 +197,7 @@ class Outcomes:
 def known_transitions(rewards: Rewards, T: Floats) -> MDP:
     """The MDP of a user's transition array, which is checked."""
     layout = rewards.layout
-    S = len(rewards.layout.states)
+    S = len(layout.states)
     if layout.successors is None:
         pairs = layout.by_pair(T, "T", TaskError)
         stored = np.flatnonzero(pairs != 0)
@@ -224,11 +220,6 @@ def known_transitions(rewards: Rewards, T: Floats) -> MDP:
     return MDP(layout.gamma, layout.state, moves, np.zeros(len(pairs)), reward, horizon=layout.horizon)
 
 
-def empirical_outcomes(problem: Problem) -> Outcomes:
-    """The observed frequencies. An unvisited group has none."""
-    return Outcomes.of(problem.counts).scaled(1 / np.maximum(problem.counts.sum(axis=1), 1))
-
-
 def empirical_mdp(problem: Problem) -> MDP:
     """The maximum-likelihood model. An unvisited pair pays nothing and ends the episode."""
-    return empirical_outcomes(problem).mdp(problem.rewards.unpooled)
+    return Outcomes.frequencies(problem.counts).mdp(problem.rewards.unpooled)

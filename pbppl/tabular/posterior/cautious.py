@@ -1,39 +1,63 @@
 """The cautious plan: where the log is thin, expect the worst, expect no leaps, and heed the other evidence."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from pbppl.core.arrays import Floats, Ints, run_ids, sum_by
+from pbppl.core.pooling import Moments
 from pbppl.tabular.planning import MDP, Adversary, Outcomes, optimal_plan
+from pbppl.tabular.planning.adversary import backup
 from pbppl.tabular.planning.endings import idle_pairs
-from pbppl.tabular.posterior.advantages import Advantages, Moments
+from pbppl.tabular.posterior.advantages import corrections
 from pbppl.tabular.posterior.cells import Cells
-from pbppl.tabular.problem import Problem, Rewards
+from pbppl.tabular.problem import Layout, Problem, Rewards
 
 #: A pair with this many visits is not thin, however many the others have.
 _ENOUGH = 16
+#: An unvisited pair gets this many more imaginary visits at a caution of 1, as far as no prior is trusted there.
+_UNTRIED = 1.5
+#: How many of its excess standard deviations are taken off a mean reward at a caution of 1.
+_REWARD_MARGIN = 0.5
 #: The share of the reference that a visited pair keeps. All of it would blur what an action does, but not its cost.
 _REFERENCE_KEPT = 0.1
 
 
 def imaginary_visits(n: Floats, reference_weight: Floats, caution: float) -> Floats:
-    """(G, J) worst-case visits, for groups with (G,) real ones, and this (G, J) weight on the reference.
+    """The (G, J) worst-case visits of groups that have (G,) real ones, and this (G, J) weight on the reference."""
+    untried = np.where(n[:, None] == 0, _UNTRIED * caution * reference_weight, 0)
+    return _thin_visits(n, caution)[:, None] + untried
 
-    A visited pair gets ½ (caution − n / n̄), if that is positive. n̄ is the visited pairs' mean n, since visits that
-    all pairs got alike would favour no action. But it is at most 16, or one large penalty would weigh on every step of
-    a long path. An unvisited pair gets ½ caution where the prior is trusted in full, rising to 2 · caution where it
-    is ignored.
+
+def _thin_visits(n: Floats, caution: float) -> Floats:
+    """A pair gets ½ (caution − n / n̄) imaginary visits, if that is positive.
+
+    n̄ is the visited pairs' mean n, since visits that all pairs got alike would favour no action. But it is at most 16,
+    or one large penalty would weigh on every step of a long path.
     """
     usual = np.clip(n.sum() / max(np.count_nonzero(n), 1), 1, _ENOUGH)
-    thin = np.maximum(caution - n / usual, 0) / 2
-    return thin[:, None] + 1.5 * caution * (n == 0)[:, None] * reference_weight
+    return np.maximum(caution - n / usual, 0) / 2
+
+
+def _with_own_rewards(problem: Problem, extent: Floats) -> Problem:
+    """Where steps follow, move each visited pair's pooled reward this (P,) share of the way to its own logged mean.
+
+    What an action pays is often offset by where it leads, so it is the two together that are pooled, as advantages.
+    """
+    rewards = problem.rewards
+    own = rewards.unpooled
+    if rewards.se is None or own.se is None or not rewards.gamma:
+        return problem
+    extent = np.where(problem.visits > 0, extent, 0)
+    values = rewards.values + extent * (own.values - rewards.values)
+    se = rewards.se + extent * (own.se - rewards.se)
+    return replace(problem, rewards=replace(rewards, values=values, ended=values, se=se))
 
 
 def cautious_rewards(problem: Problem, caution: float, placed: Floats) -> Rewards:
-    """Estimated means, each lowered by ½ `caution` times the excess of its posterior sd over a logged step's.
+    """Lower each estimated mean reward by the excess of its posterior standard deviation over a logged step's.
 
     A doubt that all pairs share would favour no action, and only make endings look good. Where steps follow, the (P,)
     share that is `placed` pays the lowest mean: a reward borrowed for an untried pair could else be collected for ever.
@@ -42,7 +66,7 @@ def cautious_rewards(problem: Problem, caution: float, placed: Floats) -> Reward
     if rewards.se is None:
         return rewards
     usual = problem.visits @ rewards.se / max(problem.visits.sum(), 1)
-    values = rewards.values - caution / 2 * np.maximum(rewards.se - usual, 0)
+    values = rewards.values - _REWARD_MARGIN * caution * np.maximum(rewards.se - usual, 0)
     if rewards.gamma:
         values -= placed * (values - values.min())
     else:  # The level then decides nothing, and a high one would turn small differences into ties.
@@ -61,7 +85,7 @@ def cautious_model(
         placed: (G,) what the imaginary visits put on the worst.
     """
     problem = cells.problem
-    layout = cells.problem.layout
+    layout = problem.layout
     dropped = min(caution, 1) * (1 - _REFERENCE_KEPT) * evenly * (cells.n > 0)
     evenly = evenly - dropped
     named = named * (1 + dropped / np.maximum(cells.total(named), 1e-300))[cells.group]
@@ -95,117 +119,62 @@ def _kept_near(mdp: MDP, problem: Problem, rewards: Rewards, extent: float) -> M
     return replace(mdp, nearby=nearby, reward=mdp.reward + mdp.rest * change)
 
 
-@dataclass(frozen=True, eq=False)
-class Planner:
-    """Plans in the cautious model, corrects its advantages at that plan's values, and plans again.
+def cautious_plan(
+    problem: Problem, cells: Cells, parts: tuple[Floats, Floats, Floats], trusts: dict[str, Floats], caution: float
+) -> Ints:
+    """Plan in the cautious model, correct its advantages at that plan's values, and plan again.
 
-    Attributes:
-        problem: With the posterior's rewards.
-        parts: The three arguments of `cautious_model`.
-        pseudo_counts, trust: (E,) what a prior on `T` adds to the counts, and the (P,) trust in it.
-        reward_trust: (P,) the trust in a prior on `R`.
+    Args:
+        problem: The problem, with the posterior's rewards.
+        parts: The three parts of each group's probability, as `cautious_model` takes them.
+        trusts: The (P,) trust in each site that the prior has.
+
+    Returns:
+        The pair chosen in each state, with shape (S,), or (H, S) with a horizon.
     """
+    layout = problem.layout
+    extent = min(caution, 1)
+    on_moves = trusts.get("T", np.zeros(layout.n_pairs))
+    on_rewards = trusts.get("R", np.zeros(layout.n_pairs))
+    pooling = caution > 0 and layout.task.tied is None and cells.n.any()  # Tied pairs already share their steps.
+    if pooling:
+        problem = _with_own_rewards(problem, extent * (1 - on_rewards))
+    rewards = cautious_rewards(problem, caution, parts[2][layout.group] * (1 - on_rewards))
+    mdp, adversary = cautious_model(cells, *parts, rewards, caution)
+    if not pooling:
+        return optimal_plan(mdp, adversary).pairs
+    extents = extent * _left_open(layout, on_moves if rewards.gamma else np.maximum(on_moves, on_rewards))
 
-    problem: Problem
-    cells: Cells
-    parts: tuple[Floats, Floats, Floats]
-    pseudo_counts: Floats
-    trust: Floats
-    reward_trust: Floats
-    caution: float
+    def penalties(V: Floats) -> Floats:
+        """What to take off each reward. None is raised, or a loop would collect its correction again and again."""
+        Q = backup(mdp, adversary, V)
+        change = extents * corrections(problem, Q, V)
+        return np.maximum(change[layout.greedy(Q + change)[layout.state]] - change, 0)
 
-    @cached_property
-    def _planned(self) -> Problem:
-        """Where steps follow, a visited pair has its own mean reward, as far as no prior on `R` is trusted.
-
-        What an action pays is often offset by where it leads, so it is the two together that are pooled.
-        """
-        rewards = self.problem.rewards
-        own = rewards.unpooled
-        if rewards.se is None or own.se is None or not (rewards.gamma and self._corrects):
-            return self.problem
-        extent = min(self.caution, 1) * (1 - self.reward_trust) * (self.problem.visits > 0)
-        values = rewards.values + extent * (own.values - rewards.values)
-        se = rewards.se + extent * (own.se - rewards.se)
-        return replace(self.problem, rewards=replace(rewards, values=values, ended=values, se=se))
-
-    @property
-    def _corrects(self) -> bool:
-        """Tied pairs already share their steps."""
-        return bool(self.caution and self.problem.task.tied is None and self.cells.n.any())
-
-    @cached_property
-    def _rewards(self) -> Rewards:
-        placed = self.parts[2][self.problem.layout.group] * (1 - self.reward_trust)
-        return cautious_rewards(self._planned, self.caution, placed)
-
-    @cached_property
-    def _model(self) -> tuple[MDP, Adversary | None]:
-        return cautious_model(self.cells, *self.parts, self._rewards, self.caution)
-
-    @cached_property
-    def _model_without_prior(self) -> tuple[MDP, Adversary | None]:
-        cells = self.cells
-        if not self.pseudo_counts.any():
-            return self._model
-        imaginary = imaginary_visits(cells.n, np.ones((cells.n_groups, 1)), self.caution)[:, 0]
-        each = 1 / (cells.n + 1 + imaginary)
-        return cautious_model(
-            cells, cells.counts * each[cells.group], each, imaginary * each, self._rewards, self.caution
-        )
-
-    def _handicaps(self, V: Floats) -> Floats:
-        """(P,) what to take off each reward, if V is what follows the step.
-
-        The action that is best once corrected has none, and no reward is raised. Otherwise a loop would collect its
-        correction again and again.
-        """
-        problem = self._planned
-        layout = problem.layout
-        cells = self.cells
-        logged = Moments.of(Outcomes.of(problem.counts), problem.rewards.unpooled, V)
-        prior = Moments.of(Outcomes(cells.bounds, cells.slot[None], self.pseudo_counts[None]), problem.rewards, V)
-        Q = _backup(*self._model, V)
-        change = Advantages(problem, logged, prior, self.trust, self.reward_trust).corrections(
-            Q, _backup(*self._model_without_prior, V)
-        )
-        change *= min(self.caution, 1)
-        best = layout.first_pairs(Q + change == layout.best(Q + change)[layout.state])
-        return np.maximum(change[best[layout.state]] - change, 0)
-
-    def plan(self) -> Ints:
-        """(S,) or (H, S) the pair chosen in each state."""
-        mdp, adversary = self._model
-        if not self._corrects:
-            return optimal_plan(mdp, adversary).pairs
-        if mdp.horizon:
-            return self._plan_by_step(mdp.horizon)
-        V = optimal_plan(mdp, adversary).V
-        handicaps = self._handicaps(V)
-        if mdp.gamma == 1:  # A state that can't end must keep its way of staying for nothing.
-            idle = idle_pairs(mdp)
-            handicaps[idle[idle >= 0]] = 0
-        return optimal_plan(replace(mdp, reward=mdp.reward - handicaps), adversary, V).pairs
-
-    def _plan_by_step(self, horizon: int) -> Ints:
-        """Backward induction. Far from the end the handicaps change little, and are worked out less often."""
-        mdp, adversary = self._model
-        afresh = np.round(1.25 ** np.arange(64))
-        V: Floats = np.zeros(mdp.n_states)
-        handicaps = 0 * mdp.reward
-        steps = []
-        for left in range(1, horizon + 1):
-            if left in afresh:
-                handicaps = self._handicaps(V)
-            step = optimal_plan(replace(mdp, reward=_backup(mdp, adversary, V) - handicaps, horizon=1))
-            V = step.V[0]
-            steps.append(step.pairs[0])
-        return np.stack(steps[::-1])
+    if mdp.horizon:
+        return _plan_by_step(mdp, adversary, mdp.horizon, penalties)
+    V = optimal_plan(mdp, adversary).V
+    penalty = penalties(V)
+    if mdp.gamma == 1:  # A state that can't end must keep its way of staying for nothing.
+        idle = idle_pairs(mdp)
+        penalty[idle[idle >= 0]] = 0
+    return optimal_plan(replace(mdp, reward=mdp.reward - penalty), adversary, V).pairs
 
 
-def _backup(mdp: MDP, adversary: Adversary | None, V: Floats) -> Floats:
-    """(P,) the value of taking each pair against the adversary, and then collecting V."""
-    Q = mdp.backup(V)
-    if adversary is not None:
-        Q[adversary.pairs] += adversary.share * adversary.worth(adversary.worst(V), V)
-    return Q
+def _left_open(layout: Layout, trust: Floats) -> Floats:
+    """The share of each pair's correction that is made: 1 less the mean of its state's (P,) trust in the prior."""
+    return 1 - Moments.of(layout.state, trust, np.ones(len(trust)), len(layout.states)).mean[layout.state]
+
+
+def _plan_by_step(mdp: MDP, adversary: Adversary | None, horizon: int, penalties: Callable[[Floats], Floats]) -> Ints:
+    """Plan by backward induction. Far from the end the penalties change little, and are worked out less often."""
+    afresh = np.round(1.25 ** np.arange(64))
+    V: Floats = np.zeros(mdp.n_states)
+    steps = []
+    for left in range(1, horizon + 1):
+        if left in afresh:
+            penalty = penalties(V)
+        step = optimal_plan(replace(mdp, reward=backup(mdp, adversary, V) - penalty, horizon=1))
+        V = step.V[0]
+        steps.append(step.pairs[0])
+    return np.stack(steps[::-1])

@@ -14,7 +14,7 @@ from pbppl.tabular.planning.chain import policy_values
 from pbppl.tabular.planning.endings import Endless
 from pbppl.tabular.planning.linear import SMALL
 from pbppl.tabular.posterior.base import MOST_ENTRIES, Belief, Observations, Variables, exported
-from pbppl.tabular.posterior.cautious import Planner
+from pbppl.tabular.posterior.cautious import cautious_plan
 from pbppl.tabular.posterior.cells import Cells
 from pbppl.tabular.problem.layout import rewards_only
 from pbppl.tabular.problem.pooling import Observed
@@ -50,10 +50,6 @@ class Transitions(Belief):
         """The mean of the untempered prior, given the latent sites' posterior. It is 0 where the prior says nothing."""
 
     @abstractmethod
-    def pseudo_counts(self) -> Floats:
-        """(E,) about what the prior adds to the counts, at the trust that it has."""
-
-    @abstractmethod
     def left_out(self) -> tuple[Floats, Floats]:
         """Each distinct observation's count, and its probability had one of them been left out: 1 / E[1/T]."""
 
@@ -66,11 +62,8 @@ class Transitions(Belief):
         return self.mean(with_reference=with_reference).mdp(self.problem.rewards).finite()
 
     def plan(self, caution: float) -> Ints:
-        trusts = dict.fromkeys("TR", np.zeros(self.problem.layout.n_pairs)) | self.trusts
-        parts = self.parts(caution)
-        planner = Planner(self.problem, self.cells, parts, self.pseudo_counts(), trusts["T"], trusts["R"], caution)
         try:
-            return planner.plan()
+            return cautious_plan(self.problem, self.cells, self.parts(caution), self.trusts, caution)
         except Endless as endless:
             raise endless.explained(self.problem.layout.states, "the best policy") from None
 

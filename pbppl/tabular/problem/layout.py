@@ -218,6 +218,10 @@ class Layout:
         V[..., live] = np.maximum.reduceat(Q, starts, axis=-1)
         return V
 
+    def greedy(self, Q: Floats) -> Ints:
+        """Each state's first pair with the largest of (..., P) values, with shape (..., S). It is −1 if terminal."""
+        return self.first_pairs(self.best(Q)[..., self.state] == Q)
+
     def to_table(self, values: Any, fill: float) -> Any:
         """Spread (P, ...) values over an (S, A, ...) array."""
         table = np.full((len(self.states), len(self.actions), *values.shape[1:]), fill, dtype=values.dtype)

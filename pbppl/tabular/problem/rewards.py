@@ -26,7 +26,7 @@ class Rewards:
         bounds: The lowest and highest reward that is declared possible, or failing that, logged.
         unseen: For logged rewards, a mask of the `values` that no step informs.
         se, dof: For logged means by pair, the scale of their posterior, and its degrees of freedom as a Student-t.
-        pool: For logged rewards, their pooled model. Files of format 1 have none.
+        pool: For logged rewards, their pooled model, if they have one.
         shared: (P,) the part of `se` that is due to the pool's effects, and so common to a state or an action.
         final: Whether every step is taken to end its episode.
     """
@@ -96,9 +96,9 @@ class Rewards:
             paid = np.take_along_axis(values, self.layout.next_state(pair, slot * ~ended), axis=-1)
         return np.where(ended, self.ended[pair], paid)
 
-    def worth(self, pair: Ints, slot: Ints, V: Floats, gamma: float) -> Floats:
+    def worth(self, pair: Ints, slot: Ints, V: Floats) -> Floats:
         """The worth r + γV of each (pair, slot), given the (S,) values V. Nothing follows an ending."""
-        return self.at(pair, slot) + gamma * np.append(V, 0)[self.layout.next_state(pair, slot)]
+        return self.at(pair, slot) + self.gamma * np.append(V, 0)[self.layout.next_state(pair, slot)]
 
     @cached_property
     def uniform_mean(self) -> Floats:

@@ -1,14 +1,11 @@
 """The repair of a prior that misjudges an action, and what a prior is said to add."""
 
-from itertools import product
-
 import numpy as np
 import pytest
 
 import pbppl
 from pbppl import Log, Task, priors, select
 from pbppl.tabular.inference import repair
-from pbppl.tabular.inference.repair import TILTS, tilt_log_prior, tilt_posterior
 from support import random_problem
 
 ACTIONS = ["wait", "call", "visit"]
@@ -32,13 +29,9 @@ def findings(fit):
     return [warning for warning in fit._assessment.learned.warnings if warning.startswith("The prior is too")]
 
 
-def test_the_tilts_have_a_proper_prior_and_the_posterior_of_bayes_rule():
-    K = len(TILTS)
-    prior = np.exp([tilt_log_prior(np.array(each)) for each in product(range(K), repeat=2)]).reshape(K, K)
-    assert prior.sum() == pytest.approx(1)
-    evidence = -8 * (TILTS - np.array([[0.5], [-0.2]])) ** 2
-    joint = prior * np.exp(evidence[0][:, None] + evidence[1])
-    np.testing.assert_allclose(tilt_posterior(evidence), [joint.sum(1), joint.sum(0)] / joint.sum(), atol=1e-12)
+def test_the_tilts_have_a_proper_prior():
+    """Otherwise what the KL pays for choosing them would not keep the bound."""
+    assert np.exp(repair.LOG_PRIOR).sum() == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

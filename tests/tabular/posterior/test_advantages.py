@@ -1,4 +1,4 @@
-"""The planner's use of a logger's choices and of like states, and its caution under large penalties."""
+"""The planner's use of a logger's choices and of similar states, and its caution under large penalties."""
 
 import gymnasium
 import numpy as np
@@ -9,10 +9,10 @@ from scipy.stats import multivariate_normal
 import pbppl
 from pbppl import Log, Task, select
 from pbppl.domains import Domain
-from pbppl.tabular.posterior.advantages import _Case
+from pbppl.tabular.posterior.advantages import _MARGIN, _Component
 
 
-def test_a_case_is_a_normal_model_whose_level_is_vague():
+def test_a_component_is_a_normal_model_whose_level_is_vague():
     rng = np.random.default_rng(0)
     z, mean = rng.normal(size=(2, 3, 1))
     variance, noise = rng.random((2, 3, 1))
@@ -20,9 +20,11 @@ def test_a_case_is_a_normal_model_whose_level_is_vague():
     prior = np.diag(variance[:, 0]) + vague
     total = prior + np.diag(noise[:, 0])
     expected = multivariate_normal(mean[:, 0], total).logpdf(z[:, 0]) + np.log((2 * np.pi) ** 3 * vague) / 2
-    case = _Case(mean, variance)
-    assert case.log_likelihood(z, noise)[0] == pytest.approx(expected, abs=1e-4)
-    np.testing.assert_allclose(z + case.update(z, noise)[0], mean + prior @ np.linalg.solve(total, z - mean), atol=1e-4)
+    component = _Component(mean, variance)
+    assert component.log_likelihood(z, noise)[0] == pytest.approx(expected, abs=1e-4)
+    posterior_mean = mean + prior @ np.linalg.solve(total, z - mean)
+    sd_given_level = (1 / variance + 1 / noise) ** -0.5
+    np.testing.assert_allclose(z + component.shift(z, noise), posterior_mean - _MARGIN * sd_given_level, atol=1e-4)
 
 
 def coins(best, **length):
@@ -64,7 +66,7 @@ def test_a_loggers_choices_count_for_logged_rewards():
     assert (select(log, Task(horizon=1), caution=0).policy == best).mean() < 0.8
 
 
-def test_like_states_share_what_they_show_and_only_if_they_agree():
+def test_similar_states_share_what_they_show_and_only_if_they_agree():
     same = coins(np.full(60, 2), gamma=0.5)
     assert (select(same.sample(20), same.task).policy == 2).mean() > 0.85
     assert (select(same.sample(20), same.task, caution=0).policy == 2).mean() < 0.7

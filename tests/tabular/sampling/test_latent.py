@@ -12,7 +12,7 @@ from scipy.special import logsumexp, softmax
 
 from pbppl import Log, Task, priors, select
 from pbppl.modelling.diagnostics import diagnose
-from pbppl.tabular.inference.repair import TILTS, tilt_log_prior
+from pbppl.tabular.inference.repair import LOG_PRIOR, TILTS
 from support import dirichlet_model, load, log_marginal, plain_kl, random_problem
 
 LN_20 = np.log(20)
@@ -72,7 +72,7 @@ def test_a_hierarchy_that_is_all_but_fixed_has_the_exact_local_trust():
     )
     np.testing.assert_allclose(sampled.trust, exact.trust, atol=2e-3)
     np.testing.assert_array_equal(sampled.policy, exact.policy)
-    unrepaired = tilt_log_prior(np.full(3, len(TILTS) // 2))  # Only the exact engine pays for a choice of tilts.
+    unrepaired = 3 * LOG_PRIOR[len(TILTS) // 2]  # Only the exact engine pays for a choice of tilts.
     assert sampled.objective + unrepaired == pytest.approx(exact.objective, abs=0.1)
     assert sampled.kl - unrepaired == pytest.approx(exact.kl, abs=0.1)
 
