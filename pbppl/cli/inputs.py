@@ -25,23 +25,14 @@ from pbppl.results import Fit, load
 
 @dataclass(frozen=True)
 class Job:
-    """A task, and how its logs are read."""
+    """A task, and how its logs are read: their `columns`, and `read_log`'s other options."""
 
     task: Task
     columns: dict[str, Any]
-    last: str
-    encoding: str | None
-    date_format: str | None
+    reading: dict[str, Any]
 
     def read(self, path: str, where: list[str], flag: str = "--where") -> Log:
-        return read_log(
-            path,
-            columns=self.columns,
-            where=_pairs(where, flag),
-            last=self.last,
-            encoding=self.encoding,
-            date_format=self.date_format,
-        )
+        return read_log(path, columns=self.columns, where=_pairs(where, flag), **self.reading)
 
     @property
     def has_features(self) -> bool:
@@ -55,11 +46,8 @@ class Job:
 
 def load_job(arguments: argparse.Namespace) -> Job:
     """What --task gives, with the flags over it."""
-    flags = {
-        name: value
-        for name in ("gamma", "horizon", "allowed", "reward_range", "return_range")
-        if (value := getattr(arguments, name)) is not None
-    }
+    fields = "gamma", "horizon", "allowed", "reward_range", "return_range"
+    flags = {name: value for name, value in vars(arguments).items() if name in fields and value is not None}
     columns: dict[str, Any] = {}
     if arguments.task is None:
         if arguments.gamma is None and arguments.horizon is None:
@@ -74,7 +62,7 @@ def load_job(arguments: argparse.Namespace) -> Job:
     else:
         task, columns = read_task(arguments.task, flags)
     columns |= _pairs(arguments.column, "--column", may_be_empty=True)
-    return Job(task, columns, arguments.last, arguments.encoding, arguments.date_format)
+    return Job(task, columns, {name: getattr(arguments, name) for name in ("last", "encoding", "date_format")})
 
 
 def load_priors(arguments: argparse.Namespace, job: Job) -> dict[str, Callable[..., Any]]:

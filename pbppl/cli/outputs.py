@@ -6,6 +6,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +66,9 @@ def as_json(fields: Mapping[str, Any]) -> str:
             return {text(name): converted(each) for name, each in value.items()}
         if isinstance(value, list):
             return [converted(each) for each in value]
+        value = value.item() if isinstance(value, np.generic) else value
         if isinstance(value, float):
             return value if math.isfinite(value) else None
-        value = value.item() if isinstance(value, np.generic) else value
         return value if value is None or isinstance(value, int) else text(value)
 
     return json.dumps(converted(fields))
@@ -153,7 +154,9 @@ class Folder:
                 raise OptionError(
                     f"--out {self.path}: you may not write in {nearest}. Change its permissions, or name another."
                 )
-            receipt = _read_receipt(self.path / _RECEIPT)
+            receipt = {}
+            with suppress(FileNotFoundError, TypeError, ValueError):
+                receipt = dict(json.loads((self.path / _RECEIPT).read_bytes()))
             for name in names:
                 file = self.path / name
                 if file.exists() and not (file.is_file() and _digest(file.read_bytes()) == receipt.get(name)):
@@ -164,13 +167,6 @@ class Folder:
         except OSError as cause:
             raise OptionError(f"--out {self.path}: {cause.filename} can't be read: {reason(cause)}") from cause
         return receipt
-
-
-def _read_receipt(file: Path) -> dict[str, str]:
-    try:
-        return dict(json.loads(file.read_bytes()))
-    except (FileNotFoundError, TypeError, ValueError):
-        return {}
 
 
 def _digest(content: bytes) -> str:

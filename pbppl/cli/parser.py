@@ -18,11 +18,8 @@ _REPEATED: dict[str, Any] = {"action": "append", "default": []}
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="pbppl",
-        description="A better policy from a log of past decisions and a prior.",
-        allow_abbrev=False,
-    )
+    description = "A better policy from a log of past decisions and a prior."
+    parser = argparse.ArgumentParser(prog="pbppl", description=description, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"pbppl {version('pbppl')}")
     parsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -58,11 +55,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--max-cost", type=float, help="a cap on the expected loss of value against the baseline")
     add("--power", type=float, default=0.8, help="the chance of a verdict that the length is for (default %(default)s)")
     add("--seed", type=int, help="repeats the same draws; for a real trial leave it out")
-    add(
-        "--out",
-        metavar="DIR",
-        help="write table.csv, trial.csv and with ROWS assignments.csv to a folder for this trial",
-    )
+    add("--out", metavar="DIR", help="a folder for this trial: table.csv, trial.csv and with ROWS assignments.csv")
     add("--json", action="store_true", help="print one JSON object in place of the summary or the CSV")
 
     command = new("report", commands.run_report, "write the report of a saved result")
@@ -93,11 +86,7 @@ def _acting_flags(command: argparse.ArgumentParser, rows: Any) -> None:
 
 
 def _log_flags(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "log",
-        metavar="LOG",
-        help="one row a decision: CSV, TSV, JSON Lines, Parquet, Excel, or a folder of Parquet files",
-    )
+    command.add_argument("log", metavar="LOG", help="CSV, TSV, JSON Lines, Excel, or Parquet (a file or a folder)")
     add = command.add_argument_group("the task and the log").add_argument
     add("--gamma", type=float, help="the discount; overrides the task's")
     add("--horizon", type=int, help="the number of decisions: 1 if each row is one by itself; overrides the task's")
@@ -111,12 +100,7 @@ def _log_flags(command: argparse.ArgumentParser) -> None:
             help=f"bounds on {what}; overrides the task's",
         )
     add("--task", metavar="TASK", help="a TOML file, or file.py:function that returns a pbppl.Task")
-    add(
-        "--column",
-        **_REPEATED,
-        metavar="ROLE=NAMES",
-        help=f"as in state=a,b; ROLE= turns off one of {', '.join(ROLES)}",
-    )
+    add("--column", **_REPEATED, metavar="ROLE=NAMES", help=f"name the columns of {', '.join(ROLES)}; ROLE= for none")
     add("--where", **_REPEATED, metavar="COLUMN=VALUES", help="keep only some rows of LOG, as in group=3,4")
     add(
         "--last",

@@ -26,6 +26,14 @@ from pbppl.tabular.problem.infer import align
 _TOTAL = re.compile(r"(?i)\s*(grand |sub-?)?(totals?|summe|sum)\W*")
 
 
+class _Unstated(int):
+    """A default that can be told from the same number when that is passed."""
+
+
+#: The step where none is given: 0, unless today's rows may say otherwise.
+FIRST_STEP: int = _Unstated(0)
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
     """Those of today's rows that are not blank.
@@ -72,7 +80,7 @@ def actions_for(assessment: Assessment, rows: Rows, seed: int | None) -> pd.Data
 
 
 def table_rows(
-    layout: Layout, source: Any, step: int | str | None, columns: str | Sequence[str] | None, encoding: str | None
+    layout: Layout, source: Any, step: int | str, columns: str | Sequence[str] | None, encoding: str | None
 ) -> Rows:
     """Today's rows, for a table of states."""
     given = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
@@ -88,7 +96,7 @@ def table_rows(
 
 
 def measured_rows(
-    steps: Steps, source: Any, step: int | str | None, columns: str | Sequence[str] | None, encoding: str | None
+    steps: Steps, source: Any, step: int | str, columns: str | Sequence[str] | None, encoding: str | None
 ) -> Rows:
     """Today's rows, for a log of features."""
     if columns is not None:
@@ -102,7 +110,8 @@ def measured_rows(
     categories = [own for name in steps.frame.select_dtypes("category") for own in table.matching(name)]
     filled = _filled(table, frame.notna().any(axis=1).to_numpy() | only_features, categories)
     counter, first = _step_counter(steps)
-    step = counter if step is None else step
+    if counter is not None and isinstance(step, _Unstated):
+        step = counter
     stage = _steps(table, filled, step, steps.task.horizon, first if step == counter else 0)
     return Rows.of(source, frame[filled].reset_index(drop=True), stage, filled)
 
@@ -141,9 +150,13 @@ def _step_counter(steps: Steps) -> tuple[str | None, float]:
     return None, 0
 
 
-def _steps(table: Table, filled: Bools, step: int | str | None, horizon: int | None, first: float = 0) -> Ints:
+def _steps(table: Table, filled: Bools, step: int | str, horizon: int | None, first: float = 0) -> Ints:
     """Each row's step, from a number or from a column that counts from `first`. With no horizon, all are alike."""
-    if step is None and (horizon or 1) > 1 and (found := table.matching("step") + table.matching("time")):
+    if (
+        isinstance(step, _Unstated)
+        and (horizon or 1) > 1
+        and (found := table.matching("step") + table.matching("time"))
+    ):
         raise OptionError(
             f"The policy depends on the step, and {table.name} has a column {found[0]!r}. Pass step={found[0]!r} if "
             "that counts the decisions so far from 0, or else pass their number."
@@ -156,7 +169,6 @@ def _steps(table: Table, filled: Bools, step: int | str | None, horizon: int | N
         if (bad := np.flatnonzero((steps % 1 != 0) | (steps < 0) | (steps >= (horizon or np.inf)))).size:
             raise OptionError(f"{column.origin.place(bad[0])} has step {steps[bad[0]] + first:g}. Make it {rule}.")
     else:
-        step = 0 if step is None else step
         checks.number(step, "step", rule, lambda t: t.is_integer() and 0 <= t < (horizon or np.inf))
         steps = np.full(filled.sum(), step)
     return steps.astype(int) if horizon else np.zeros(len(steps), dtype=int)

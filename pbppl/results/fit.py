@@ -16,7 +16,7 @@ from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import WrongSpace
 from pbppl.data.task import Task
 from pbppl.results import plots
-from pbppl.results.acting import actions_for, table_rows
+from pbppl.results.acting import FIRST_STEP, actions_for, table_rows
 from pbppl.results.changes import changes
 from pbppl.results.export import GROUPS, in_container, named, to_arviz
 from pbppl.results.parameters import Parameters
@@ -174,7 +174,7 @@ class Fit:
     def act(
         self,
         frame: Any,
-        step: int | str | None = None,
+        step: int | str = FIRST_STEP,
         *,
         columns: str | Sequence[str] | None = None,
         details: bool = False,

@@ -19,7 +19,7 @@ from pbppl.data.task import Task
 from pbppl.features.assessment import Assessment
 from pbppl.features.declared import name_of
 from pbppl.modelling.base import SiteDraws
-from pbppl.results.acting import measured_rows
+from pbppl.results.acting import FIRST_STEP, measured_rows
 from pbppl.results.export import checked_groups
 from pbppl.results.fit import Fit
 from pbppl.results.measurements import export, plots, storage, summary
@@ -106,7 +106,7 @@ class MeasuredFit(Fit):
     def act(
         self,
         frame: Any,
-        step: int | str | None = None,
+        step: int | str = FIRST_STEP,
         *,
         columns: str | Sequence[str] | None = None,
         details: bool = False,

@@ -49,7 +49,7 @@ def _label_states(assessment: Assessment, ax: Any) -> None:
     ax.set_xlabel("State" if columns in ((), ("state",)) else printable(", ".join(columns), 80), parse_math=False)
 
 
-def _map(assessment: Assessment, ax: Any, values: Floats, visits: Floats, cmap: str, title: str, **scale: Any) -> Any:
+def _map(assessment: Assessment, ax: Any, values: Floats, visits: Any, cmap: str, title: str, **scale: Any) -> Any:
     """Map (P,) values over states and actions. A cell of few `visits` is grey, and one that is no choice is white."""
     layout = assessment.problem.layout
     ax = axes(ax)

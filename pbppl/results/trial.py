@@ -12,7 +12,7 @@ from pbppl.core import checks
 from pbppl.core.arrays import Floats, sum_by
 from pbppl.core.errors import WrongSpace
 from pbppl.core.labels import percent, plural, text
-from pbppl.results.acting import drawn, generator, measured_rows, table_rows
+from pbppl.results.acting import FIRST_STEP, drawn, generator, measured_rows, table_rows
 from pbppl.results.formatting import amounts, printable
 from pbppl.results.summary import laid_out
 from pbppl.tabular.problem import action_indices
@@ -100,7 +100,7 @@ class Trial:
         frame: Any,
         seed: int | None = None,
         *,
-        step: int | str | None = None,
+        step: int | str = FIRST_STEP,
         columns: str | Sequence[str] | None = None,
         encoding: str | None = None,
     ) -> pd.DataFrame:

@@ -6,6 +6,8 @@ import pytest
 
 from pbppl import Task, certify, read_log, select
 from pbppl.cli import main
+from pbppl.cli.inputs import load_job
+from pbppl.cli.parser import build_parser
 
 FILES = {
     "log.csv": "from,action,next_state,reward\n" + "=1+1,go,b,1\nb,stay,b,0\nb,go,=1+1,2\n=1+1,stay,=1+1,-1\n" * 5,
@@ -134,3 +136,12 @@ def test_flags_say_what_a_file_cannot(capsys):
     flags = ["--encoding", "cp1250", "--date-format", "%d/%m/%Y", "--gamma", "0.5", "--draws", "20", "--json"]
     assert main(["select", "polish.csv", *flags]) == 0
     assert json.loads(capsys.readouterr().out)["policy"] == {"Płock": "żółć", "Łódź": "żółć"}
+
+
+def test_flags_and_task_files_name_adjust_and_cluster():
+    rows = "".join(f"s{i % 2},a{i // 2 % 2},{i % 5},{i % 7},{'mf'[i % 3 > 0]},{i // 4}\n" for i in range(40))
+    Path("shops.csv").write_text("state,action,reward,age,sex,shop\n" + rows)
+    Path("task.toml").write_text('version = 1\nhorizon = 1\n[columns]\nadjust = ["age", "sex"]\ncluster = "shop"\n')
+    for flags in (["--task", "task.toml"], ["--horizon=1", "--column=adjust=age,sex", "--column=cluster=shop"]):
+        log = load_job(build_parser().parse_args(["select", "shops.csv", *flags])).read("shops.csv", [])
+        assert (list(log.adjust), len(set(log.cluster))) == (["age", "sex"], 10)

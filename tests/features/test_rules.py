@@ -67,3 +67,12 @@ def test_codes_leave_the_other_rows_encoded_as_they_were(share, codes, levels):
     ours, theirs = (Encoding.of(frame).inputs(frame) for frame in (pd.DataFrame({"x": x}) for x in (coded, clean)))
     np.testing.assert_allclose(ours[:1000, 0], theirs[:, 0], atol=1e-6)
     assert len(np.unique(ours[:, 1:], axis=0)) == 1 + len(codes[: levels - 1])
+
+
+def test_categories_past_the_commonest_are_flagged_and_taken_for_no_other():
+    shops = [f"s{k}" for k in range(40) for _ in range(45 - k)]
+    encoding = Encoding.of(pd.DataFrame({"shop": pd.Categorical(shops)}))
+    today = pd.DataFrame({"shop": pd.Categorical([f"s{k}" for k in range(41)])})
+    inputs = encoding.inputs(today)
+    np.testing.assert_array_equal(inputs @ inputs.T, np.diag(np.arange(41) < 30))
+    np.testing.assert_array_equal(encoding.unusual(today), np.arange(41) >= 30)

@@ -177,4 +177,8 @@ def test_a_scoped_model_of_features_acts_alike_under_any_settings_of_jax():
 def test_a_model_of_features_may_not_draw_outside_its_sites():
     noise = np.random.default_rng(0)
     with pytest.raises(InputError, match="changes from run to run"):
-        select(measured()[1], Task(horizon=1), lambda features: deterministic("R", np.outer(features["x"], noise.random(2))))
+        select(
+            measured()[1],
+            Task(horizon=1),
+            lambda features: deterministic("R", np.outer(features["x"], noise.random(2))),
+        )

@@ -12,7 +12,7 @@ from pbppl.data.column import objects
 from pbppl.data.task import Task
 from pbppl.features.assessment import Assessment
 from pbppl.features.rules import Tree
-from pbppl.results.acting import measured_rows
+from pbppl.results.acting import FIRST_STEP, measured_rows
 from pbppl.results.formatting import estimate_lines, printable
 from pbppl.results.summary import laid_out
 
@@ -57,7 +57,7 @@ class Rules:
             }
         )
 
-    def act(self, frame: Any, step: int | str | None = None, *, encoding: str | None = None) -> pd.Series:
+    def act(self, frame: Any, step: int | str = FIRST_STEP, *, encoding: str | None = None) -> pd.Series:
         """The action for each row, as `Fit.act` gives it."""
         rows = measured_rows(self._assessment.steps, frame, step, None, encoding)
         return rows.answer(self.task.actions or (), self._tree.choose(rows.state, rows.step))["action"]
