@@ -62,7 +62,8 @@ def load_job(arguments: argparse.Namespace) -> Job:
     else:
         task, columns = read_task(arguments.task, flags)
     columns |= _pairs(arguments.column, "--column", may_be_empty=True)
-    return Job(task, columns, {name: getattr(arguments, name) for name in ("last", "encoding", "date_format")})
+    reading = ("last", "encoding", "date_format", "spellings", "after_end")
+    return Job(task, columns, {name: getattr(arguments, name) for name in reading})
 
 
 def load_priors(arguments: argparse.Namespace, job: Job) -> dict[str, Callable[..., Any]]:

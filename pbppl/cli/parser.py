@@ -9,7 +9,7 @@ from typing import Any
 
 from pbppl.cli import acting, commands
 from pbppl.data.reading import LAST
-from pbppl.data.rows import ROLES
+from pbppl.data.rows import AFTER_END, ROLES, SPELLINGS
 from pbppl.study.options import ENGINES
 
 _CLASSES = {"kernel": "numpyro.infer", "guide": "numpyro.infer.autoguide"}
@@ -111,6 +111,8 @@ def _log_flags(command: argparse.ArgumentParser) -> None:
     )
     add("--encoding", help="a log's encoding, as in cp1252, if it is not UTF-8")
     add("--date-format", metavar="FORMAT", help="how a log's dates are written, as in %%d/%%m/%%Y")
+    add("--spellings", choices=SPELLINGS, help="what labels such as North and north, or 007 and 7, are")
+    add("--after-end", choices=AFTER_END, help="drop the steps after an ending, or keep them as a new episode")
 
 
 def _fit_flags(command: argparse.ArgumentParser) -> None:

@@ -27,20 +27,29 @@ class Timeline:
     Attributes:
         order: Each one's place among the rows as they were read.
         final: Whether it is its episode's last.
+        followed: Whether its episode has a row one step later.
         step: How long one step lasts. It is infinite if no episode has two rows.
         calendar: Whether the episodes share a calendar, and do not each count from one origin.
+        even: Whether most rows come one step after the last. If not, each row is the next step whenever it comes.
     """
 
     order: Ints
     time: Floats
     final: Bools
+    followed: Bools
     step: float
     calendar: bool
+    even: bool
 
-    @cached_property
-    def followed(self) -> Bools:
-        """Whether its episode has a row one step later."""
-        return ~self.final & np.append(np.diff(self.time) < _GAP * self.step, False)
+    @classmethod
+    def of(cls, order: Ints, time: Floats, episode: Ints, resumed: Bools, *, timed: bool, calendar: bool) -> "Timeline":
+        """From rows in that order. The next row of a `resumed` one was removed by a filter."""
+        goes_on = np.append(np.diff(episode) == 0, False)
+        interval = np.append(np.diff(time), np.inf)
+        step = interval[goes_on].min(initial=np.inf) if timed else 1.0
+        followed = goes_on & (interval < _GAP * step)
+        even = bool(2 * followed.sum() >= (goes_on & ~resumed).sum())
+        return cls(order, time, ~goes_on, followed if even else goes_on & ~resumed, step, calendar, even)
 
     @cached_property
     def last_period(self) -> Bools:
@@ -49,7 +58,7 @@ class Timeline:
         if not self.followed.any():
             return remaining == 0
         recent = remaining < (1 - _JITTER) * self.step
-        if remaining[recent].max() < _JITTER * self.step:
+        if self.even and remaining[recent].max() < _JITTER * self.step:
             return recent
         # The episodes are not in step, as when each customer is billed on a day of their own.
         return remaining < np.diff(self.time)[self.followed[:-1]].max()

@@ -19,9 +19,8 @@ from pbppl.core.labels import key, plain
 from pbppl.data import dates
 from pbppl.data.numerals import Parsed, arrow_text, matching, number_in, parse_numbers, spelled_numbers
 from pbppl.data.origin import Origin
+from pbppl.data.spelling import SPELLINGS_MEND, as_flags, folded, trimmed, truths
 
-_TRUE = ("1", "1,0", "true", "t", "yes", "y")
-_FALSE = ("0", "0,0", "false", "f", "no", "n")
 #: How programs write a missing number or flag. A dash or "none" may mean 0.
 _MARKER = r"(?i)^\s*(na|#?n/a|nan|null|<na>|\\n)\s*$"
 #: This many rows stay in a core's cache, and usually show every label.
@@ -82,6 +81,7 @@ class Column:
         separator: What splits the cells of the text file that it is from, which hints at the decimal mark.
         categorical: Whether the source says that the values are categories, even if they are numbers.
         padded: Whether they are digits with leading zeros that a filter may also name as numbers: month=01 as 1.
+        spellings: Whether two spellings of a label are the "same" or "different". With `None` they are refused.
     """
 
     name: str
@@ -92,6 +92,7 @@ class Column:
     separator: str = ""
     categorical: bool = False
     padded: bool = False
+    spellings: str | None = "different"
 
     @classmethod
     def of(cls, data: Any, name: str, origin: Origin) -> "Column":
@@ -179,13 +180,19 @@ class Column:
 
     def matches(self, values: Iterable[Any]) -> Bools:
         """Which rows hold one of these values."""
-        wanted = set(map(match_key, values))
-        hits = np.array([match_key(value) in wanted for value in self.distinct], dtype=bool)
+        wanted = set(map(match_key, trimmed(objects(values))))
+        hits = np.array([match_key(value) in wanted for value in trimmed(objects(self.distinct))], dtype=bool)
         if self.padded:
             hits |= [str(int(value)) in wanted for value in self.distinct]
         if self.separator not in ("", ",") and (numbers := spelled_numbers(list(self.distinct), self.separator)):
             hits |= [key(number) in wanted for number in numbers]
-        return self.by_row(hits, False)
+        if (flags := as_flags(self.distinct)) is not None:
+            hits = np.isin(flags, truths(wanted))
+        alike = pd.Index(folded(self.distinct)).isin(folded(list(wanted))) & ~hits
+        if self.spellings is None:
+            doubt = f"`where` spells that otherwise, so it may be the same value or another. {SPELLINGS_MEND}"
+            self.refuse(self.by_row(alike, False), doubt=doubt)
+        return self.by_row(hits | (alike & (self.spellings == "same")), False)
 
     def refuse(self, bad: Bools, needed: str = "", doubt: str = "") -> None:
         """Report the first of the bad rows, if there is one: what is `needed` there, or else the `doubt` about it."""
@@ -220,23 +227,26 @@ class Column:
 
     def unmarked(self) -> "Column":
         """With NA and the like as empty cells."""
-        if self.values.dtype != object:
+        if self.values.dtype != object or not (marked := matching(arrow_text(self.values), _MARKER)).any():
             return self
         values = self.values.copy()
-        values[matching(arrow_text(values), _MARKER)] = None
+        values[marked] = None
         return replace(self, values=values)
 
     def numbers(self, *, optional: bool = False, needed: str = "a finite number") -> Floats:
-        """The rows as finite numbers. If they are `optional`, an empty cell gives NaN."""
+        """The rows as finite numbers, with yes and no as 1 and 0. If they are `optional`, an empty cell gives NaN."""
         column = self.scalars()
         numbers = self._cells().astype(float, copy=False) if self._is_numeric else column._undoubted(column._parsed())
+        if not self._is_numeric and (flags := as_flags(column.distinct, initials=True)) is not None:
+            numbers = column.by_row(flags, np.nan)
         self.refuse(~np.isfinite(numbers) & ~(optional & column.is_empty()), needed)
         return numbers
 
-    def amounts(self, needed: str = "a finite number") -> Floats:
-        """The rows as numbers, or as percentages if all have the sign. An empty cell gives NaN."""
+    def amounts(self) -> Floats:
+        """The rows as numbers, or as percentages if all but 0 have the sign. An empty cell gives NaN."""
         column = self.unmarked()
         bare = column._without_percent()
+        needed = "a finite number (or an empty cell, if it is missing)"
         return bare.numbers(optional=True, needed=needed) / (1 if bare is column else 100)
 
     def spells_numbers(self) -> Bools:
@@ -309,9 +319,9 @@ class Column:
         if self.values.dtype == bool:
             return self.values
         column = self.scalars()
-        spellings = [str(number_in(plain(value))).strip().casefold() for value in column.distinct]
-        self.refuse(~column.by_row(np.isin(spellings, _TRUE + _FALSE), False), "true or false, yes or no, or 1 or 0")
-        return column.by_row(np.isin(spellings, _TRUE), False)
+        flags = column.by_row(truths(column.distinct), np.float32("nan"))
+        self.refuse(np.isnan(flags), "true or false, yes or no, or 1 or 0")
+        return flags == 1
 
     @property
     def _is_numeric(self) -> bool:
@@ -321,9 +331,13 @@ class Column:
         return self.values if self.codes is None else self.values[self.codes]
 
     def _without_percent(self) -> "Column":
-        if self.values.dtype != object or not all(str(value).strip().endswith("%") for value in self.distinct):
+        if self.values.dtype != object:
             return self
-        return replace(self, values=objects(None if text is None else str(text).strip()[:-1] for text in self.values))
+        texts = arrow_text(self.distinct)
+        signed = matching(texts, r"%\s*$")
+        if not (signed.any() and (signed | matching(texts, r"^\s*0([.,]0*)?\s*$")).all()):
+            return self
+        return replace(self, values=objects(None if text is None else str(text).rstrip("% ") for text in self.values))
 
     def _parsed(self) -> Parsed:
         """The `distinct` values as numbers, with NaN for what is neither a number nor its text."""

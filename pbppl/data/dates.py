@@ -15,8 +15,11 @@ MEND = "Give their format with date_format= (--date-format), as in '%d/%m/%Y'"
 DOTTED_MONTH = r"^((0[1-9]|1[0-2])\.(19|20)\d\d|(19|20)\d\d\.(0[1-9]|1[0-2]))$"
 #: Text that can only be a date or a month.
 WRITTEN = (
-    r"(?i)^\s*((19|20)\d\d[-/.](0[1-9]|1[0-2])|(19|20)\d\d-?[QW]\d\d?|\d{4}([-/.]\d\d?){2}|(\d\d?[-/.]){2}\d{4}"
-    r"|(\d\d? )?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]* \d{4})($|[ T]\d)"
+    r"(?i)^\s*((mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+)?"
+    r"((19|20)\d\d[-/.](0[1-9]|1[0-2])|\d\d?[-/](19|20)\d\d|(19|20)\d\d\W?[QW]\d\d?|Q[1-4]\W?(19|20)\d\d"
+    r"|\d{4}([-/.]\d\d?){2}|(\d\d?([-/]|\. ?)){2}\d{4}|(\d\d?[-/]){2}\d\d|(\d\d\.){2}\d\d"
+    r"|(\d+\w*\W*)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|t?ember|o?ber)?"
+    r"\W*(\d\d?[a-z]*\W+)?(\d{4}|\d\d))($|,? +\d|T\d)"
 )
 #: A day and a month in either order, and then a year.
 _NUMERIC = r"^(\d\d?)[-/. ]+(\d\d?)[-/. ]+(?=\d)"

@@ -1,26 +1,38 @@
 """Features: a data frame with one row an observation, whose columns are numbers or categories."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from pbppl.core import limits
 from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.errors import LogError
-from pbppl.core.labels import Label, Labels, key, listing, plain
-from pbppl.data.column import Column, match_key, objects
-from pbppl.data.labelling import label_warnings
+from pbppl.core.labels import Label, Labels, listing
+from pbppl.data import dates
+from pbppl.data.column import Column, objects
+from pbppl.data.labelling import indexed, labels_like
 from pbppl.data.numerals import arrow_text, matching
 from pbppl.data.sources import open_table
-from pbppl.data.spelling import respelled
+from pbppl.data.spelling import folded, united
 
-_DATE = r"^\s*(\d{4}([-/.]\d\d?){2}|(\d\d?[-/.]){2}(\d{4}|\d\d))($|[ T])"
-_FLAGS: dict[Hashable, Label] = {"true": True, "false": False}
-#: More categories than this, none of which recurs, are names.
-_FEW = 20
+_CATEGORIES = "If these are categories, list the column under `categories` too (--column categories=NAME)"
+_DATED = "a date or a duration is no feature. Give a number in its place, such as an age in days"
+_LISTED = "a list is no feature. Give each of its entries a column"
+_SIGNS = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|INR|CAD|AUD"
+#: A unit follows a number with a space, or is a usual one. So 1st, 2B and 4G are no amounts.
+_UNITS = r" \S*\pL\S*|[kKMghms]|[kmcµ][gmlLs]|lbs?|oz|min|hrs?|yrs?|k?Wh?|[KMGT]B| ?(%|°\w?|\p{Sc})"
+_AMOUNT = rf"^[-+(]?(({_SIGNS}) ?-?\d[\d.,' ]*\w?|\d[\d.,' ]*({_UNITS}))\)?$"
+#: Text that would pass for categories: its pattern, from how many different values it is doubted, and why.
+_LOOKALIKES = (
+    (dates.WRITTEN, 1, _DATED),
+    (r"^\d\d?:\d\d", 20, "a time of day is no feature. Give a number in its place, such as the hour"),
+    (_AMOUNT, 3, "that looks like an amount. Give the numbers alone, all in one unit"),
+    (r"^\[[^\]]*\]$", 20, _LISTED),
+)
+_DIGITS = (r"^[1-9]\d*$", 20, "that is a number stored as text. Convert the column with pandas.to_numeric")
 
 
 def read_features(source: Any, like: pd.DataFrame) -> pd.DataFrame:
@@ -34,30 +46,28 @@ def read_features(source: Any, like: pd.DataFrame) -> pd.DataFrame:
     read = table.read(list(names.values()), [names[name] for name in names if not is_category(like[name])])
     columns: dict[str, Any] = {}
     for name, own in names.items():
-        _refuse_structure(read[own])
-        known = Labels.of(like[name].cat.categories) if is_category(like[name]) else None
-        columns[name] = _numbers(read[own]) if known is None else _categories([read[own]], known)
+        column = read[own]
+        columns[name] = _categories_like(column, like[name]) if is_category(like[name]) else _numbers(column)
     return pd.DataFrame(columns, index=source.index if isinstance(source, pd.DataFrame) else None)
 
 
-def observations(
-    names: Sequence[str], *groups: Sequence[Column], most: limits.Limit = limits.CATEGORIES
-) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """The rows of each group of columns, one group below another, under these names; and what was assumed."""
+def observations(names: Sequence[str], *groups: Sequence[Column], adjusting: bool = False) -> pd.DataFrame:
+    """The rows of each group of columns, one group below another, under these names.
+
+    Columns that are only for `adjusting` may be codes, with many more categories.
+    """
+    most = limits.LEVELS if adjusting else limits.CATEGORIES
     features: dict[str, Any] = {}
-    warnings: list[str] = []
     for name, *columns in zip(names, *groups, strict=True):
-        for column in columns:
-            _refuse_structure(column)
-        first = columns[0]
         if _are_numbers(columns):
             features[name] = np.concatenate([_numbers(column) for column in columns])
             continue
+        for column in columns:
+            _refuse_lookalikes(column, _LOOKALIKES if adjusting else (*_LOOKALIKES, _DIGITS))
         mend = "If it is an id, name it as `episode`, `cluster` or `adjust`. If it is an amount, remove its units."
-        most.check(max(len(column.held) for column in columns), f"{first.title}, has", mend)
-        features[name] = _categories(columns, Labels())
-        warnings += _doubts(first)
-    return pd.DataFrame(features), tuple(warnings)
+        most.check(max(len(column.held) for column in columns), f"{columns[0].title}, has", mend)
+        features[name] = _categories(columns)
+    return pd.DataFrame(features)
 
 
 def is_category(column: pd.Series) -> bool:
@@ -88,52 +98,48 @@ def rows_of(features: pd.DataFrame, rows: Ints) -> pd.DataFrame:
     return taken
 
 
-def stacked(frames: Sequence[pd.DataFrame], most: limits.Limit = limits.CATEGORIES) -> pd.DataFrame:
+def stacked(
+    frames: Sequence[pd.DataFrame], most: limits.Limit = limits.CATEGORIES, *, exact: bool = True
+) -> pd.DataFrame:
     """Frames of the same columns, one below another, with their categories united."""
     features: dict[str, Any] = {}
     for name in frames[0]:
         columns = [frame[name] for frame in frames]
         categories = [Labels.of(column.cat.categories) if is_category(column) else Labels() for column in columns]
-        united = Labels.ordered(*categories)
-        most.check(len(united), f"Together, the logs' column {name!r} has", "Merge rare categories.")
-        if not united:
+        labels, moved = united(categories, exact=exact)
+        most.check(len(labels), f"Together, the logs' column {name!r} has", "Merge rare categories.")
+        if not labels:
             features[name] = np.concatenate([values_of(column) for column in columns])
             continue
         codes = []
-        for column, own in zip(columns, categories, strict=True):
-            if not own and column.notna().any():
+        for column, own in zip(columns, moved, strict=True):
+            if not len(own) and column.notna().any():
                 raise LogError(
                     f"The feature {name!r} holds numbers in one log, and categories in the other: "
-                    f"{listing(map(repr, united))}. Give it the same kind in both."
+                    f"{listing(map(repr, labels))}. Give it the same kind in both."
                 )
-            codes.append(np.append(united.find_all(own), -1)[column.astype("category").cat.codes])
-        features[name] = _categorical(np.concatenate(codes), united)
+            codes.append(np.append(own, -1)[column.astype("category").cat.codes])
+        features[name] = _categorical(np.concatenate(codes), labels)
     return pd.DataFrame(features)
 
 
-def category_warnings(features: pd.DataFrame) -> Iterator[str]:
-    """Categories that look like slips."""
-    for name in features.select_dtypes("category"):
-        yield from label_warnings(Labels.of(features[name].cat.categories), f"{name!r} value")
-
-
-def _refuse_structure(column: Column) -> None:
-    """Dates and lists are neither numbers nor categories."""
-    dated = "a date or a duration is no feature. Give a number in its place, such as an age in days"
-    if column.values.dtype.kind in "Mm":
-        column.refuse(~column.is_empty(), doubt=dated)
-    if column.values.dtype != object or column.categorical:
+def _refuse_lookalikes(column: Column, lookalikes: Sequence[tuple[str, int, str]]) -> None:
+    """Refuse dates, amounts and lists that would become categories, unless the user says that they are."""
+    if column.categorical:
         return
-    listed = np.array([isinstance(value, tuple) for value in column.distinct], dtype=bool)
-    texts = arrow_text(column.distinct)
-    listed |= matching(texts, r"^\[[^\]]*\]$") & (len(texts) > _FEW)
-    column.refuse(column.by_row(listed, False), doubt="a list is no feature. Give each of its entries a column")
-    column.refuse(column.by_row(matching(texts, _DATE) & matching(texts, _DATE).all(), False), doubt=dated)
+    column.refuse(column.by_row(column.widths() >= 0, False), doubt=_LISTED)
+    column = column.unmarked()
+    texts = pc.utf8_trim_whitespace(pc.utf8_normalize(arrow_text(column.distinct), "NFKC"))
+    for pattern, least, doubt in lookalikes:
+        found = matching(texts, pattern)
+        if found.sum() >= least and found.mean() > 0.5:
+            column.refuse(column.by_row(found, False), doubt=f"{doubt}. {_CATEGORIES}")
 
 
 def _numbers(column: Column) -> Floats:
-    needed = "a finite number (or an empty cell, if it is missing)"
-    return column.amounts(needed)
+    if column.values.dtype.kind in "Mm":
+        column.refuse(~column.is_empty(), doubt=_DATED)
+    return column.amounts()
 
 
 def _are_numbers(columns: Sequence[Column]) -> bool:
@@ -151,37 +157,26 @@ def _are_numbers(columns: Sequence[Column]) -> bool:
     return bool(numeric.mean() > 0.5 or column.by_row(numeric, False).sum() > (~column.is_empty()).sum() / 2)
 
 
-def _categories(columns: Sequence[Column], known: Labels) -> pd.Categorical:
-    """A value is a `known` category that it prints as, or failing that, one that it spells in another way."""
-    spellings = {match_key(label): label for label in known}
+def _categories(columns: Sequence[Column]) -> pd.Categorical:
+    """Text that is all true or false is `True` and `False`, and there NA is missing."""
     unmarked = [column.unmarked() for column in columns]
-    words = {match_key(value) for value in known or chain(*(column.distinct for column in unmarked))}
-    if words and words <= _FLAGS.keys():
-        columns = unmarked
-        spellings = {**_FLAGS, "1": True, "0": False}
-    values = [plain(value) for column in columns for value in column.distinct]
-    printed = {key(label): label for label in known}
-    values = respelled([printed.get(key(value), spellings.get(match_key(value), value)) for value in values], known)
-    labels = Labels([*known, *(label for label in Labels.ordered(values) if key(label) not in printed)])
-    each = np.split(labels.find_all(values), np.cumsum([len(column.held) for column in columns])[:-1])
-    codes = [column.by_row(indices, -1) for column, indices in zip(columns, each, strict=True)]
-    return _categorical(np.concatenate(codes), labels)
+    if not all(set(folded(column.distinct)) <= {"true", "false"} for column in unmarked):
+        labels, codes = indexed(columns)
+        return _categorical(np.concatenate(codes), labels)
+    flags = np.concatenate([column.by_row(1 * (folded(column.distinct) == "true"), -1) for column in unmarked])
+    return _categorical(flags, [False, True]).remove_unused_categories()
+
+
+def _categories_like(column: Column, like: pd.Series) -> pd.Categorical:
+    """A value is the known category that it spells. New ones follow the known."""
+    known = Labels.of(like.cat.categories)
+    column = column.unmarked() if set(map(type, known)) <= {bool, int, float} else column
+    codes, values = pd.factorize(objects(labels_like([column], known)))
+    labels = Labels([*known, *Labels.ordered(value for value in values if known.find(value) < 0)])
+    return _categorical(np.append(labels.find_all(values), -1)[codes], labels)
 
 
 def _categorical(codes: Ints, labels: Sequence[Label]) -> pd.Categorical:
     """To pandas, True and 1 are one category."""
     same, distinct = pd.factorize(objects(labels))
     return pd.Categorical.from_codes(np.append(same, -1)[codes], pd.Index(distinct.tolist(), tupleize_cols=False))
-
-
-def _doubts(column: Column) -> Iterator[str]:
-    """Why a column that is read as categories may not be meant so."""
-    if column.categorical or column.values.dtype != object or not len(column.held):
-        return
-    if column.spells_numbers().all():
-        yield (
-            f"{column.title}, holds numbers as text, which count as categories. Convert them with pandas.to_numeric, "
-            "or confirm with astype('category')."
-        )
-    elif _FEW < len(column.held) == len(column):
-        yield f"{column.title}, differs in every row, as an id does, so nothing can be learned from it. Leave it out."

@@ -1,8 +1,6 @@
-"""From columns to labels and each row's index into them, with warnings of labels that look like slips."""
+"""From columns to labels and each row's index into them, in one spelling."""
 
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,28 +9,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pbppl.core import limits
-from pbppl.core.arrays import Ints
+from pbppl.core.arrays import Bools, Ints
 from pbppl.core.errors import LogError
 from pbppl.core.labels import Label, Labels, key, listing, plain
 from pbppl.data.column import Column, objects
 from pbppl.data.numerals import arrow_text, matching, number_in, spelled_numbers
-from pbppl.data.spelling import respelled
+from pbppl.data.spelling import SPELLINGS_MEND, as_flags, folded, respelled, trimmed
 
 #: Fractions are taken for measurements from a few distinct ones if those hardly repeat, and from many anyway.
 _FEW = 100
 _MANY = 10_000
-_MISSING = {"na", "n/a", "#n/a", "nan", "null", "none", "<na>", "?", "-", "."}
-#: What exports do to an id: spaces and unseen marks, a list of one, a decimal point, thousands separators, zeros.
-_ID_SPELLINGS = (
-    (r"[\pZ\pC]|^'", ""),
-    (r"^\((.*),\)$", r"\1"),
-    (r"^(\d+)[.,]0{1,2}$", r"\1"),
-    (r"(\d)[,'](\d{3})(?:[,'](\d{3}))?", r"\1\2\3"),
-    (r"^(\D*)0+(\d+)$", r"\1\2"),
-)
-_ROUNDED_IDS = (
-    "The episode ids are rounded numbers, such as {}, so several episodes may count as one. Export them as text."
-)
 _BIN = "Bin it, for example with pandas.cut; or if these are bins already, number them."
 
 
@@ -45,6 +31,11 @@ def label_indices(*columns: Column, if_continuous: str = _BIN) -> tuple[Labels, 
         _refuse_continuous(column, if_continuous)
         limits.STATES.check(len(column.held), f"{column.title}, has", limits.COARSER)
     _refuse_other_shapes(*columns)
+    return indexed(columns)
+
+
+def indexed(columns: Sequence[Column]) -> tuple[Labels, list[Ints]]:
+    """`label_indices`, however many labels there are."""
     found: Ints
     if all(column.values.dtype.kind == "i" for column in columns):
         distinct, found = np.unique(np.concatenate([column.distinct for column in columns]), return_inverse=True)
@@ -52,10 +43,16 @@ def label_indices(*columns: Column, if_continuous: str = _BIN) -> tuple[Labels, 
     else:
         values = [plain(value) for column in columns for value in column.distinct]
         values = values if columns[0].typed else spelled_numbers(values, columns[0].separator) or list(map(str, values))
+        values = list(_in_one_spelling(objects(values), columns))
         labels = Labels.ordered(values)
         found = labels.find_all(values)
-    each = np.split(found.astype(np.int32), np.cumsum([len(column.held) for column in columns])[:-1])
-    return labels, [column.by_row(indices, -1) for column, indices in zip(columns, each, strict=True)]
+    return labels, _for_each(columns, found)
+
+
+def _for_each(columns: Sequence[Column], indices: Ints) -> list[Ints]:
+    """From an index for each distinct value of each column, to one for each of their rows. An empty cell gets −1."""
+    each = np.split(indices.astype(np.int32), np.cumsum([len(column.held) for column in columns])[:-1])
+    return [column.by_row(own, -1) for column, own in zip(columns, each, strict=True)]
 
 
 def state_indices(*groups: Sequence[Column], if_continuous: str) -> tuple[Labels, list[Ints]]:
@@ -77,17 +74,43 @@ def state_indices(*groups: Sequence[Column], if_continuous: str) -> tuple[Labels
     return Labels(tuples), np.split(codes, np.cumsum([len(group[0]) for group in groups])[:-1])
 
 
+def _in_one_spelling(values: NDArray[Any], columns: Sequence[Column], *, ids: bool = False) -> NDArray[Any]:
+    """The columns' distinct values, with those that are one label in the spelling that most rows have."""
+    kinds = set(map(type, values))
+    if kinds <= {bool, int, float} or kinds == {tuple}:
+        return values
+    values = trimmed(values)
+    flags = as_flags(values)
+    texts = arrow_text(values)
+    codes = ids or bool(matching(texts, r"^\d+$").all())
+    label = pd.factorize(folded(values, codes=codes) if flags is None else flags)[0]
+    spelling = texts.dictionary_encode().indices.to_numpy()
+    if label.max() == spelling.max() or columns[0].spellings == "different":
+        return values
+    rows = np.concatenate([np.bincount(column.coded[1])[column.held] for column in columns])
+    usual = pd.Series(np.bincount(spelling, rows)[spelling]).groupby(label).idxmax().to_numpy()[label]
+    if columns[0].spellings is None and flags is None:
+        for column, own in zip(columns, _for_each(columns, np.arange(len(values))), strict=True):
+            if (odd := (own >= 0) & (spelling != spelling[usual])[own]).any():
+                other = values[usual[own[odd.argmax()]]]
+                column.refuse(odd, doubt=f"other rows have {other!r}, which may be the same or not. {SPELLINGS_MEND}")
+    return values[usual]
+
+
 def identifiers(column: Column) -> tuple[Ints, NDArray[Any]]:
-    """Codes in order of first appearance, and the distinct names. Spaces around a name don't count."""
+    """Codes in order of first appearance, and the distinct names."""
     column.require_values()
+    if column.values.dtype.kind in "fO":
+        doubt = "that id was rounded, so several may look like one. Export the ids as text"
+        column.refuse(column.by_row(_are_rounded(column.distinct), False), doubt=doubt)
     if column.codes is None:
         return by_appearance(column.values)
     names = column.distinct
     if names.dtype == object:
-        texts = pc.utf8_normalize(pc.utf8_trim_whitespace(arrow_text(names)), "NFC")
-        if not column.typed and matching(texts, r"^-?(0|[1-9]\d*)([.,]0+)?$").all():
-            texts = pc.replace_substring_regex(texts, r"[.,]0+$", "")
-        names = texts.to_numpy(zero_copy_only=False)
+        texts = arrow_text(names)
+        if not column.typed and matching(texts, r"^\s*-?(0|[1-9]\d*)([.,]0+)?\s*$").all():
+            texts = pc.replace_substring_regex(texts, r"[.,]0+\s*$", "")
+        names = _in_one_spelling(texts.to_numpy(zero_copy_only=False), [column], ids=True)
     same, names = pd.factorize(names)
     table = np.zeros(len(column.values), dtype=np.int32)
     table[column.held] = same
@@ -105,28 +128,11 @@ def cluster_indices(columns: Sequence[Column]) -> tuple[Labels, Ints]:
     return Labels.of(zip(*parts, strict=True)), cluster.ravel().astype(np.int32)
 
 
-def identifier_warnings(names: NDArray[Any]) -> tuple[str, ...]:
-    """Warnings of episodes' distinct `names` that may be one id in two spellings, or several ids in one."""
-    if names.dtype.kind == "f" and (np.abs(names) > 2.0 ** (np.finfo(names.dtype).nmant + 1)).any():
-        return (_ROUNDED_IDS.format(repr(plain(np.abs(names).max()))),)
-    if names.dtype != object:
-        return ()
-    texts = arrow_text(names)
-    if (rounded := matching(texts, r"^\d[.,]\d+[eE]\+\d\d$")).any():
-        return (_ROUNDED_IDS.format(names[rounded.argmax()]),)
-    folded = pc.utf8_lower(pc.utf8_normalize(texts, "NFKC"))
-    for pattern, replacement in _ID_SPELLINGS:
-        if matching(folded, pattern).any():
-            folded = pc.replace_substring_regex(folded, pattern, replacement)
-    codes = folded.dictionary_encode().indices.to_numpy()
-    if not len(repeated := np.flatnonzero(np.bincount(codes) > 1)):
-        return ()
-    alike = [" and ".join(map(repr, names[codes == code][:3])) for code in repeated[:3]]
-    return (
-        f"Some episode ids differ only in case, spacing or leading zeros, and count as different episodes, each "
-        f"with its own start and end: {', '.join(alike)} ({len(repeated):,} like that in all). If they are the same, "
-        "spell them alike in the log.",
-    )
+def _are_rounded(ids: NDArray[Any]) -> Bools:
+    """Which are floats too large to be exact, or what a spreadsheet makes of long numbers: 1.23E+11."""
+    if ids.dtype.kind == "f":
+        return np.abs(ids) > 2.0 ** (np.finfo(ids.dtype).nmant + 1)
+    return matching(arrow_text(ids), r"^\d[.,]\d+[eE]\+\d\d$")
 
 
 def by_appearance(values: NDArray[Any], table: Ints | None = None) -> tuple[Ints, NDArray[Any]]:
@@ -195,41 +201,3 @@ def _refuse_continuous(column: Column, mend: str) -> None:
             f"{column.title}, looks continuous: it has {n:,} different values in {len(column):,} rows, such as "
             f"{example!r}. States and actions must recur. {mend}"
         )
-
-
-def label_warnings(labels: Labels, kind: str) -> Iterator[str]:
-    """Labels of several columns are checked column by column. `kind` is a noun, such as "state"."""
-    lists = () if labels.whole else (label for label in labels if isinstance(label, tuple) and len(label) == 1)
-    if twice := next((label for label in lists if labels.find(label[0]) >= 0), None):
-        yield f"The list {list(twice)!r} and the value {twice[0]!r} count as different {kind}s. Write them all alike."
-    columns: dict[int, dict[Label, None]] = defaultdict(dict)
-    for label in () if labels.whole else labels:
-        for i, part in enumerate(label) if isinstance(label, tuple) else [(0, label)]:
-            columns[i][part] = None
-    for column in columns.values():
-        if not any(isinstance(label, str) for label in column):
-            continue
-        groups = defaultdict(list)
-        codes = all(str(label).isdecimal() for label in column)
-        for label in column:
-            groups[str(label).lstrip("0") if codes else _folded(label)].append(label)
-        if alike := [" and ".join(map(repr, group)) for group in groups.values() if len(group) > 1]:
-            yield (
-                f"Some {kind} labels differ only in case, spacing, punctuation or leading zeros, and count as "
-                f"different {kind}s: {listing(alike, 3)}. If they are the same, spell them alike in the log."
-            )
-        words = [label for label in column if isinstance(number_in(label), str)]
-        if words and len(column) > len(words) + 2 and all(_is_missing(word) for word in words):
-            yield (
-                f"The {kind}s are numbers but for {listing(map(repr, words))}, which counts as a {kind} of its own. "
-                "If it stands for a missing value, correct or remove those rows."
-            )
-
-
-def _is_missing(label: Label) -> bool:
-    return str(label).strip().casefold() in _MISSING or str(label).startswith("#")
-
-
-def _folded(label: Label) -> str:
-    folded = unicodedata.normalize("NFKC", str(number_in(label))).casefold()
-    return "".join(c for c in folded if c.isprintable() and not c.isspace()).removesuffix(".")

@@ -18,13 +18,13 @@ from pbppl.core.errors import LimitError, LogError
 from pbppl.core.labels import Labels, plural, text
 from pbppl.data.answers import aligned
 from pbppl.data.column import Column, objects
-from pbppl.data.features import category_warnings, rows_of, values_of
-from pbppl.data.labelling import by_appearance, label_warnings
+from pbppl.data.features import rows_of, values_of
+from pbppl.data.labelling import by_appearance
 from pbppl.data.origin import Origin
 from pbppl.data.panel import Panel
 from pbppl.data.records import Records
 from pbppl.data.reduction import reduce_logs
-from pbppl.data.rows import Rows, beside
+from pbppl.data.rows import Request, Rows, beside
 from pbppl.data.transitions import from_transitions
 
 
@@ -78,12 +78,15 @@ class Log(Records):
         propensity: ArrayLike | None = None,
         cluster: ArrayLike | None = None,
         time: ArrayLike | None = None,
+        spellings: str | None = None,
+        after_end: str | None = None,
     ) -> "Log":
         """A log from (N,) arrays in time order. States, actions and episodes are labels.
 
         Without `episode`, one begins after a terminated or truncated step, and wherever `state`
         is not the last `next_state`. `propensity` is the chance that each action had. Steps that share a `cluster`
         are not independent. With `time`, the steps may come in any order. pandas' rows are matched by their index.
+        `spellings` and `after_end` are as for `read_log`.
 
         Example:
             >>> Log.from_arrays(["new", "worn"], ["run", "fix"], ["worn", "new"], reward=[5, -3])
@@ -110,8 +113,8 @@ class Log(Records):
         origin = Origin("the log's arrays", "index", range(lengths["state"]))
         # Copies, so that a later change to the arrays can't reach the log.
         copies = {name: array if isinstance(array, list | tuple) else copy(array) for name, array in arrays.items()}
-        rows = Rows({name: [Column.of(array, name, origin)] for name, array in copies.items()})
-        return cls.of(from_transitions(rows))
+        roles = {name: [replace(Column.of(array, name, origin), spellings=spellings)] for name, array in copies.items()}
+        return cls.of(from_transitions(Rows(roles, Request({}, {}, spellings=spellings, after_end=after_end))))
 
     @classmethod
     def from_panel(cls, panel: Panel) -> "Log":
@@ -169,10 +172,8 @@ class Log(Records):
 
     @property
     def warnings(self) -> list[str]:
-        """What was assumed in reading it, and labels that look like slips. A fit repeats them."""
-        states = label_warnings(self.states, "state") if self.features is None else category_warnings(self.features)
-        slips = [*states, *label_warnings(self.actions, "action")]
-        return [*filter(None, [self.selection_bias]), *map(self.without_folders, self.reading_warnings), *slips]
+        """What was assumed in reading it. A fit repeats them."""
+        return [*filter(None, [self.selection_bias]), *map(self.without_folders, self.reading_warnings)]
 
     def place(self, record: int) -> str:
         return self.without_folders(super().place(record))

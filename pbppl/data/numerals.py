@@ -49,20 +49,27 @@ def matching(texts: pa.Array, pattern: str) -> Bools:
 
 def parse_numbers(texts: pa.Array, separator: str) -> Parsed:
     """One column has one decimal mark. Where its values leave that open, only the usual one for `separator` will do."""
+    dollars = matching(texts, "[$£¥₹]").any()  # Those who write these have a decimal point.
     if not matching(texts, r"^-?[0-9.,]+$").all():
         texts = _tidy(texts)
     point = matching(texts, _NUMBER.format(mark=".", group=","))
     comma = matching(texts, _NUMBER.format(mark=",", group="."))
     votes = (point & ~comma).sum(), (comma & ~point).sum()
-    mark = "," if votes[1] > votes[0] or (votes[0] == votes[1] and separator == ";") else "."
+    usual = "," if separator == ";" and not (dollars and matching(texts, ",").any()) else "."
+    mark = usual if votes[0] == votes[1] else "." if votes[0] > votes[1] else ","
     other = "." if mark == "," else ","
     digits = pc.replace_substring(pc.replace_substring_regex(texts, f"^\\+|[{other} ']", ""), mark, ".")
     valid = point if mark == "." else comma
     numbers = pc.if_else(pa.array(valid), digits, "nan").cast(pa.float64()).to_numpy()
     if all(votes):
         return Parsed(numbers, (point | comma) & ~valid, f"others have the decimal mark {mark!r}. Use one throughout")
-    if not any(votes):
-        doubt = f"its {other!r} is ambiguous: a decimal mark, or a thousands separator. Remove it, or add a last 0"
+    # No format writes one number with three decimals, the last of them 0, and another with none.
+    grouped = matching(texts, r"[.,]\d\d0$").any() and matching(texts, r"^-?[1-9]\d*$").any()
+    if not (any(votes) or grouped or (dollars and other == ",")):
+        doubt = (
+            f"its {other!r} is ambiguous: a decimal mark, or a thousands separator. Export the column with no "
+            "thousands separators, and with other than three decimals"
+        )
         return Parsed(numbers, valid & matching(texts, f"[{other}]"), doubt)
     return Parsed(numbers)
 

@@ -12,14 +12,18 @@ from pbppl.core.errors import LogError
 from pbppl.core.labels import key, plain, plural
 from pbppl.data.censoring import Timeline, ages, common_breaks, end_together
 from pbppl.data.column import Times, objects
-from pbppl.data.dates import DAY
-from pbppl.data.labelling import by_appearance, identifier_warnings, identifiers
+from pbppl.data.labelling import by_appearance, identifiers
 from pbppl.data.records import UNRECORDED, Records, added
 from pbppl.data.rows import Rows
-from pbppl.data.transitions import steps_after_endings, time_order
+from pbppl.data.spelling import respelled
+from pbppl.data.transitions import LATE, after_endings, time_order
 
 #: A feature recurs if its values fill this many rows each, on average.
 _RECURS = 10
+_UNEVEN = (
+    "The times are uneven, so each row is read as its episode's next step, however long after it came. If rows are "
+    "missing in between, add them, or give each row its `next_state`."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +44,7 @@ class Panel:
     truncated: Bools
     resumed: Bools
     last: str
+    after_end: str | None
 
     @classmethod
     def of(cls, source: Rows, last: str) -> "Panel":
@@ -52,14 +57,27 @@ class Panel:
         truncated = source.flags("truncated")
         marked = rows.named_episodes or logged is not None or rows.terminated.any() or truncated.any()
         rows = replace(rows, assumed_one_run=not marked)
-        return cls(rows, names, times, logged is not None, truncated, resumed, last)
+        return cls(
+            rows, names, times, logged is not None, truncated, resumed, last, source.request.after_end
+        )._settled()
+
+    def _settled(self) -> "Panel":
+        """Without the steps after an ending, if those are to be dropped. Any that stay start afresh."""
+        late = after_endings(self.rows, self.after_end)
+        if self.after_end != "drop" or not late.any():
+            return self
+        kept = np.flatnonzero(~late)
+        rows = replace(self.rows.take(kept), skipped=added(self.rows.skipped, {LATE: int(late.sum())}))
+        times = self.times._replace(values=self.times.values[kept])
+        return replace(self, rows=rows, times=times, truncated=self.truncated[kept], resumed=self.resumed[kept])
 
     def linked(self, other: "Panel") -> tuple["Panel | None", tuple[str, ...]]:
         """The rows of both, if one takes up where the other ends. If not, a warning where they seem meant to."""
         first, then = sorted((self, other), key=lambda panel: panel.times.values.min())
         if not (first.timed and then.timed and first.times.dated == then.times.dated):
             return None, ()
-        codes, names = pd.factorize(objects(key(plain(name)) for panel in (first, then) for name in panel.names))
+        later_names = then.names if then.rows.exact else respelled(then.names, map(plain, first.names))
+        codes, names = pd.factorize(objects(key(plain(name)) for name in (*first.names, *later_names)))
         shared = len(codes) - len(names)
         if first.last != then.last or first.times.values.max() >= then.times.values.min():
             warning = (
@@ -81,7 +99,7 @@ class Panel:
             truncated=np.concatenate([truncated, then.truncated]),
             resumed=np.concatenate([first.resumed, then.resumed]),
         )
-        return both, ()
+        return both._settled(), ()
 
     def decisions(self) -> Records:
         """Every row that has an action, in the source's order unless a calendar gives another."""
@@ -107,7 +125,6 @@ class Panel:
             rows.take(used),
             episode=by_appearance(rows.episode[used])[0],
             skipped=added(rows.skipped, skipped),
-            reading_warnings=rows.reading_warnings + identifier_warnings(self.names),
         ).decisions()
 
     def transitions(self, horizon: int | None = None) -> Records:
@@ -146,8 +163,8 @@ class Panel:
             lost &= ~oldest
         bias = self._false_endings(timeline, ends, terminated, age)
         bias = bias or self._lost_steps(timeline, lost, stops, terminated)
-        warnings = identifier_warnings(self.names) + self._after_endings(timeline)
-        warnings += self._uneven_times(timeline) or self._restarting_times(timeline) or self._common_jumps(timeline)
+        self._refuse_restarting_times(timeline)
+        warnings = self._common_jumps(timeline) if timeline.even else (_UNEVEN,)
         warnings += () if bias else self._doubtful_last(timeline, stops)
 
         kept = complete & ~(breaks & terminated.any())
@@ -189,9 +206,7 @@ class Panel:
             order = np.argsort(episode, kind="stable")
             calendar = False
         time = self.times.values[order]
-        same = np.diff(episode[order]) == 0
-        step = np.diff(time)[same].min(initial=np.inf) if self.timed else 1.0
-        return Timeline(order, time, np.append(~same, True), step, calendar)
+        return Timeline.of(order, time, episode[order], self.resumed[order], timed=self.timed, calendar=calendar)
 
     def _unpaired(self) -> Records:
         rows = self.rows
@@ -270,17 +285,6 @@ class Panel:
     def _instances(self, rows: Ints) -> str:
         return f"{len(rows):,}, the first at {self.rows.place(int(rows.min()))}"
 
-    def _uneven_times(self, timeline: Timeline) -> tuple[str, ...]:
-        gaps = int((~timeline.final & ~timeline.followed).sum())
-        if not self.timed or gaps <= timeline.followed.sum():
-            return ()
-        length = f"{timeline.step / DAY:.4g} days" if self.times.dated else f"{timeline.step:.4g}"
-        return (
-            f"The times are uneven. One step is taken to last {length}, the shortest interval, so "
-            f"{plural(gaps, 'longer one')} count as gaps, and the rows before those are unused. If every "
-            "row is the next step, number each episode's rows and give that as `time`.",
-        )
-
     def _common_jumps(self, timeline: Timeline) -> tuple[str, ...]:
         """A warning of a gap that all episodes have at once, as numbers such as 2412 and 2501 make."""
         gaps = np.flatnonzero(~timeline.final & ~timeline.followed & ~self.resumed[timeline.order])
@@ -300,29 +304,20 @@ class Panel:
             "as in '%y%m'; or number the periods, and give that as `time`.",
         )
 
-    def _restarting_times(self, timeline: Timeline) -> tuple[str, ...]:
-        """A warning if the rows are in order but for falling from the last time to the first, as months' numbers do."""
+    def _refuse_restarting_times(self, timeline: Timeline) -> None:
+        """Refuse rows that are in order but for falling from the last time to the first, as months' numbers do."""
         if self.times.dated or (np.diff(timeline.order)[~timeline.final[:-1]] > 0).all():
-            return ()
+            return
         assert self.rows.episode is not None
         given = np.argsort(self.rows.episode, kind="stable")
         change = np.diff(self.times.values[given])[np.diff(self.rows.episode[given]) == 0]
         falls = change[change < 0]
-        if len(falls) >= len(change) / 2 or (falls != -np.ptp(timeline.time)).any():
-            return ()
-        return (
-            f"The times fall from {timeline.time.max():g} back to {timeline.time.min():g} within an episode, and the "
-            "rows were sorted by them. If they start again each year or day, give whole dates as `time`.",
-        )
-
-    def _after_endings(self, timeline: Timeline) -> tuple[str, ...]:
-        """A row with no action may follow an ending, to say where it led. If all end, each is a decision on its own."""
-        rows = self.rows
-        ended = rows.terminated[timeline.order]
-        if not rows.named_episodes or ended.all() or not (ended & ~timeline.final).any():
-            return ()
-        endings = pd.Series(ended).groupby(np.cumsum(np.roll(timeline.final, 1))).cumsum().to_numpy()
-        return steps_after_endings(timeline.order[(endings > ended) & (rows.action[timeline.order] >= 0)], rows)
+        if len(falls) < len(change) / 2 and (falls == -np.ptp(timeline.time)).all():
+            raise LogError(
+                f"The times of {self.rows.origins[0].name} fall from {timeline.time.max():g} back to "
+                f"{timeline.time.min():g} within an episode, as if they start again each year or day. Give whole dates "
+                'as `time`. Or keep the rows\' order, with "time": None (--column time=). Or else sort them.'
+            )
 
     def _doubtful_last(self, timeline: Timeline, stops: Bools) -> tuple[str, ...]:
         """A warning if the episodes that stop with no flag suggest another `last`."""
@@ -350,7 +345,7 @@ def _unfiltered(source: Rows) -> pd.DataFrame:
         episode[named] = 1 + identifiers(roles["episode"][0].take(named))[0]
     frame = pd.DataFrame({"episode": episode, "kept": True if source.kept is None else source.kept})
     if "time" in roles:
-        return frame.assign(time=roles["time"][0].times(source.date_format, optional=True).values)
+        return frame.assign(time=roles["time"][0].times(source.request.date_format, optional=True).values)
     return frame.assign(time=frame.groupby("episode").cumcount())
 
 

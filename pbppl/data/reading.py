@@ -28,6 +28,8 @@ def read_log(
     last: str = "truncated",
     encoding: str | None = None,
     date_format: str | None = None,
+    spellings: str | None = None,
+    after_end: str | None = None,
 ) -> Log:
     """Read a log with one row a decision.
 
@@ -38,15 +40,18 @@ def read_log(
         columns: Maps each role to your column's name. `state`, `action`, `next_state`, `reward`, `terminated`,
             `truncated`, `episode`, `time` and `propensity`, the chance that the logged action had, take the column
             of their own name unless given another, or `None`. Without a next state, the episode's next row supplies
-            it, and a gap in time splits the episode. Three roles are read only if named, and like a state may be lists:
+            it, and a gap in time splits the episode. The rest are read only if named, and like a state may be lists:
             `features`, numbers and categories in place of `state`, whose next values are the columns ``next_<name>``;
-            `adjust`, what else may have driven both the action and the outcome; and `cluster`, which rows that are
-            not independent share.
+            `adjust`, what else may have driven both the action and the outcome; `cluster`, which rows that are
+            not independent share; and `categories`, those features that are categories whatever they look like.
         where: Maps a column to the value, or the values, to keep. A filter on an outcome voids the guarantees.
         last: Without a next state, what an episode's final row is: ``"truncated"`` (unused, and counted),
             ``"terminated"``, or ``"churn"``, which is terminated unless it falls on the log's last time.
         encoding: A text file's encoding, such as ``"cp1252"``, if it is not UTF-8.
         date_format: How `time` is written, such as ``"%d/%m/%Y"``, if its values can't say.
+        spellings: Whether labels and ids such as North and north, or 007 and 7, are the ``"same"`` or ``"different"``.
+        after_end: Whether to ``"drop"`` the steps after an episode's ending, or to ``"keep"`` them as a new episode.
+            Without either option, a log that needs it is refused.
 
     Example:
         >>> import pandas as pd
@@ -55,10 +60,12 @@ def read_log(
         <Log: 2 transitions in 1 episode, 2 states, 2 actions, 1 row with no next state>
     """
     checks.choice(last, "last", LAST)
-    asked = Request.of(columns, where, date_format)
+    asked = replace(Request.of(columns, where), date_format=date_format, spellings=spellings, after_end=after_end)
     table = open_table(source, asked.expected, encoding)
     request = asked.on(table)
-    warnings = () if "terminated" in asked.roles else request.unused_flags(table)
+    if "terminated" not in asked.roles:
+        request.refuse_unread_flags(table)
+    warnings: tuple[str, ...] = ()
     if date_format is not None and "time" not in request.roles:
         warnings += ("date_format has no effect, since no column is read as `time`. Name it in `columns`.",)
     if "next_state" in request.roles and last != "truncated":

@@ -16,6 +16,7 @@ from pbppl.data.column import present
 from pbppl.data.features import rows_of, stacked
 from pbppl.data.labelling import by_appearance
 from pbppl.data.origin import Origin
+from pbppl.data.spelling import united
 
 #: The next state of a terminated step whose source does not say where it led.
 UNRECORDED = -1
@@ -41,6 +42,7 @@ class Records:
         assumed_one_run: Whether nothing in the source marked an episode, a time or a next state.
         selection_bias: If steps were kept or lost by their outcomes, the cause and the mend. No guarantee then holds.
         clusters, cluster_column: The labels that `cluster` points into, and the name of the column that held them.
+        exact: Whether their labels keep their own spellings when they are joined to others.
         dated: Whether `time` holds dates.
         missed: (N,) how many earlier steps of its episode are among the `unseen`, or for one of those, are not.
     """
@@ -72,6 +74,7 @@ class Records:
     adjust: pd.DataFrame | None = None
     time: Floats | None = None
     dated: bool = False
+    exact: bool = True
     unseen: "Records | None" = None
     unseen_at: Ints | None = None
     missed: Ints | None = None
@@ -86,21 +89,25 @@ class Records:
         """Records of one kind, end to end. Their episodes stay apart, and what only some of them hold is dropped."""
         if any(part.unseen is not None for part in parts):
             return cls.concatenated([replace(part.with_unseen(), missed=None) for part in parts]).set_aside()
+        exact = all(part.exact for part in parts)
         frames = [part.features for part in parts if part.features is not None]
-        features = stacked(frames) if frames else None
-        states = Labels.ordered(*(part.states for part in parts)) if features is None else Labels(features.index)
-        actions = Labels.ordered(*(part.actions for part in parts))
+        features = stacked(frames, exact=exact) if frames else None
+        actions, moved_actions = united([part.actions for part in parts], exact=exact)
+        clusters, moved_clusters = united([part.clusters for part in parts], exact=exact)
+        if features is None:
+            states, moved_states = united([part.states for part in parts], exact=exact)
+        else:
+            states = Labels(features.index)
+            moved_states = np.split(np.arange(len(states)), np.cumsum([len(frame) for frame in frames])[:-1])
         if parts[0].fixed_sizes:  # Counts meet a task by position, so their labels must keep their order.
             states = Labels(dict.fromkeys(label for part in parts for label in part.states))
             actions = Labels(dict.fromkeys(label for part in parts for label in part.actions))
-        clusters = Labels.ordered(*(part.clusters for part in parts))
+            moved_states = [states.find_all(part.states) for part in parts]
+            moved_actions = [actions.find_all(part.actions) for part in parts]
         aligned = []
         episodes = 0
-        observations = 0
-        for part in parts:
-            moved = states.find_all(part.states) if features is None else observations + np.arange(len(part.states))
-            observations += len(part.states)
-            part = part._relabelled(states, moved, actions)
+        for i, part in enumerate(parts):
+            part = part._relabelled(states, moved_states[i], actions, moved_actions[i])
             if part.episode is not None:
                 episode = part.episode + episodes
                 episodes = int(episode.max(initial=episodes - 1)) + 1
@@ -108,7 +115,7 @@ class Records:
             if part.propensity is None and any(other.propensity is not None for other in parts):
                 part = replace(part, propensity=np.full(len(part.state), np.nan))
             if part.cluster is not None:
-                part = replace(part, cluster=_reindexed(part.cluster, clusters.find_all(part.clusters)))
+                part = replace(part, cluster=_reindexed(part.cluster, moved_clusters[i]))
             aligned.append(part)
         arrays: dict[str, Any] = {}
         for name in _ARRAYS:
@@ -123,7 +130,7 @@ class Records:
             **arrays,
             features=features,
             clusters=clusters,
-            adjust=stacked(adjust, limits.LEVELS) if alike else None,
+            adjust=stacked(adjust, limits.LEVELS, exact=exact) if alike else None,
             origins=tuple(origin for part in parts for origin in part.origins),
             skipped=added(*(part.skipped for part in parts)),
             reading_warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.reading_warnings)),
@@ -259,8 +266,9 @@ class Records:
         kept = np.flatnonzero(seen)
         features = None if self.features is None else rows_of(self.features, kept)
         states = Labels(self.states.take(kept) if features is None else features.index)
-        actions = Labels(self.actions.take(np.flatnonzero(present(self.action, len(self.actions)))))
-        return replace(self._relabelled(states, np.cumsum(seen) - 1, actions), features=features)
+        taken = present(self.action, len(self.actions))
+        actions = Labels(self.actions.take(np.flatnonzero(taken)))
+        return replace(self._relabelled(states, np.cumsum(seen) - 1, actions, np.cumsum(taken) - 1), features=features)
 
     def decisions(self) -> "Records":
         """Each record as a decision on its own, which ends at once. Only an episode that was named holds several."""
@@ -277,14 +285,14 @@ class Records:
         )
         return decisions.pruned().set_aside()
 
-    def _relabelled(self, states: Labels, moved: Ints, actions: Labels) -> Self:
-        """With other labels. `moved` is each present state's index among the new ones."""
+    def _relabelled(self, states: Labels, moved: Ints, actions: Labels, moved_actions: Ints) -> Self:
+        """With other labels. `moved` and `moved_actions` are each present label's index among the new ones."""
         return replace(
             self,
             states=states,
             actions=actions,
             state=_reindexed(self.state, moved),
-            action=_reindexed(self.action, actions.find_all(self.actions)),
+            action=_reindexed(self.action, moved_actions),
             next_state=_reindexed(self.next_state, moved),
         )
 

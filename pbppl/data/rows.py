@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pbppl.core import limits
+from pbppl.core import checks, limits
 from pbppl.core.arrays import Bools, Ints
 from pbppl.core.errors import LogError
 from pbppl.core.labels import Labels, listing, plain, suggestion
@@ -21,33 +21,45 @@ from pbppl.data.features import observations
 from pbppl.data.labelling import as_features, cluster_indices, identifiers, label_indices, state_indices
 from pbppl.data.origin import Origin
 from pbppl.data.records import UNRECORDED, Records, added
-from pbppl.data.sources import Table
+from pbppl.data.sources import PartitionedTable, Table
+from pbppl.data.spelling import as_flags
 
 Roles = dict[str, list[Column]]
 
 #: These take the column of their own name unless they are given another. The rest are read only when named.
 _BY_NAME = ("state", "action", "next_state", "reward", "terminated", "truncated", "episode", "time", "propensity")
-ROLES = (*_BY_NAME, "features", "adjust", "cluster")
-_SEVERAL = ("state", "next_state", "features", "adjust", "cluster")
+ROLES = (*_BY_NAME, "features", "adjust", "cluster", "categories")
+_SEVERAL = ("state", "next_state", "features", "adjust", "cluster", "categories")
+SPELLINGS = ("same", "different")
+AFTER_END = ("drop", "keep")
 #: What Gymnasium, Minari and D4RL call the flags. To miss one would count the steps after an ending.
 _ALSO_CALLED = {"terminated": ("terminations", "terminals"), "truncated": ("truncations", "timeouts")}
 
 
 @dataclass(frozen=True)
 class Request:
-    """The names of each role's columns, none for a role that is off; the values to keep; and how dates are written.
+    """The names of each role's columns, none for a role that is off; the values to keep; and how to read them.
 
     Attributes:
         features: The features' names as they were asked for, if any. `on` makes their columns those of `state`.
+        date_format, spellings, after_end: As for `read_log`.
     """
 
     roles: Mapping[str, Sequence[str]]
     filters: Mapping[str, Sequence[Any]]
     date_format: str | None = None
+    spellings: str | None = None
+    after_end: str | None = None
     features: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        if self.spellings is not None:
+            checks.choice(self.spellings, "spellings", SPELLINGS)
+        if self.after_end is not None:
+            checks.choice(self.after_end, "after_end", AFTER_END)
+
     @classmethod
-    def of(cls, columns: Any, where: Any, date_format: str | None = None) -> "Request":
+    def of(cls, columns: Any, where: Any) -> "Request":
         """Check `read_log`'s arguments."""
         if not isinstance(columns, Mapping | None):
             raise LogError(f"columns must map roles to column names, as in {{'state': 'bin'}}, but is {columns!r}.")
@@ -74,7 +86,7 @@ class Request:
             str(name): [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
             for name, values in (where or {}).items()
         }
-        return cls(roles, filters, date_format, features)
+        return cls(roles, filters, features=features)
 
     @property
     def expected(self) -> list[str]:
@@ -117,6 +129,9 @@ class Request:
                 f"{roles['next_state']}. "
                 "Give both the same number of columns."
             )
+        if "categories" in roles and "next_state" in roles:
+            pairs = zip(roles["state"], roles["next_state"], strict=True)
+            roles["categories"] += [after for name, after in pairs if name in roles["categories"]]
         filters = {table.require(name, "to filter on"): kept for name, kept in self.filters.items()}
         return replace(self, roles=roles, filters=filters, features=features)
 
@@ -137,15 +152,16 @@ class Request:
             "Filter only on what was known before each decision."
         )
 
-    def unused_flags(self, table: Table) -> tuple[str, ...]:
-        """A warning if a column seems to say where episodes end, and is not read."""
+    def refuse_unread_flags(self, table: Table) -> None:
+        """Refuse a column that seems to say where episodes end, and is not read."""
         found = [name for word in ("done", "dones", "terminal") for name in table.matching(word)]
         if not found or "terminated" in self.roles or found[0] in self.names:
-            return ()
-        return (
-            f"The column {found[0]!r} of {table.name} is not read, since it may mark a time limit or a true ending. "
-            "Name it as `truncated` or `terminated` in `columns`, or turn `terminated` off with None.",
-        )
+            return
+        if isinstance(table, PartitionedTable) or as_flags(table.read(found[:1])[found[0]].distinct) is not None:
+            raise LogError(
+                f"The column {found[0]!r} of {table.name} may mark true endings or a time limit. Name it as "
+                '`terminated` or `truncated` in `columns`, or ignore it with "terminated": None (--column terminated=).'
+            )
 
 
 def beside(name: str, taken: Collection[str]) -> str:
@@ -188,15 +204,6 @@ def _namesake(table: Table, role: str, roles: Mapping[str, Sequence[str]]) -> li
     return []
 
 
-class States(NamedTuple):
-    """The states, and each row's index into them for each role. Those of features are its rows' numbers."""
-
-    labels: Labels
-    indices: list[Ints]
-    features: pd.DataFrame | None = None
-    warnings: tuple[str, ...] = ()
-
-
 @dataclass(frozen=True, eq=False)
 class Rows:
     """The columns of each role.
@@ -204,20 +211,16 @@ class Rows:
     Attributes:
         unfiltered, kept: The rows before filtering and a mask of those kept, if a filter removed any.
         why_empty: Why no row is left, if none is.
-        selection_bias: As for `Records`.
-        features: As for `Request`.
         state_name: The one name that the source has for all of the state's columns, if it has one.
     """
 
     roles: Roles
+    request: Request
     skipped: dict[str, int] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
-    date_format: str | None = None
     unfiltered: Roles | None = None
     kept: Bools | None = None
     why_empty: str = ""
-    selection_bias: str | None = None
-    features: tuple[str, ...] = ()
     state_name: str | None = None
 
     @classmethod
@@ -225,7 +228,11 @@ class Rows:
         measured = ("adjust", "state", "next_state") if request.features else ("adjust",)
         table.features = sum(len(request.roles.get(role, ())) for role in measured)
         read = table.read(request.names, request.numeric)
+        for name, column in read.items():
+            categorical = column.categorical or name in request.roles.get("categories", ())
+            read[name] = replace(column, categorical=categorical, spellings=request.spellings)
         roles = {role: [read[name] for name in names] for role, names in request.roles.items()}
+        roles["action"] = [_action(*roles["action"])]
         empty = empty_rows(list(read.values()))
         headers = _repeated_headers(roles)
         filled = ~empty & ~headers
@@ -242,12 +249,9 @@ class Rows:
         roles = _take(roles, filled)
         if not why_empty:
             _refuse_totals(roles)
-        rows = cls(_take(roles, kept), skipped, table.warnings, request.date_format, why_empty=why_empty)
         state_name = next((name for name, parts in table.groups.items() if parts == request.roles["state"]), None)
-        rows = replace(rows, features=request.features, state_name=state_name)
-        return (
-            rows if kept.all() else replace(rows, unfiltered=roles, kept=kept, selection_bias=request.selection_bias())
-        )
+        rows = cls(_take(roles, kept), request, skipped, table.warnings, why_empty=why_empty, state_name=state_name)
+        return rows if kept.all() else replace(rows, unfiltered=roles, kept=kept)
 
     @property
     def origin(self) -> Origin:
@@ -255,19 +259,19 @@ class Rows:
 
     @property
     def state_columns(self) -> tuple[str, ...]:
-        return self.features or tuple(column.name for column in self.roles["state"])
+        return self.request.features or tuple(column.name for column in self.roles["state"])
 
-    def states(self) -> States:
-        """From `state`, and from `next_state` if that is read."""
+    def states(self) -> tuple[Labels, list[Ints], pd.DataFrame | None]:
+        """The states, each row's index into them for `state` and any `next_state`, and any features."""
         groups = [self.roles[role] for role in ("state", "next_state") if role in self.roles]
-        if not self.features:
+        if not self.request.features:
             for column in groups[0]:
                 column.require_values()
             mend = as_features(self.state_name or list(self.state_columns))
-            return States(*state_indices(*groups, if_continuous=mend))
-        features, warnings = observations(self.features, *groups)
-        indices = np.split(np.arange(len(features), dtype=np.int32), len(groups))
-        return States(Labels(features.index), list(indices), features, warnings)
+            return *state_indices(*groups, if_continuous=mend), None
+        features = observations(self.request.features, *groups)
+        indices: list[Ints] = np.split(np.arange(len(features), dtype=np.int32), len(groups))
+        return Labels(features.index), indices, features
 
     def flags(self, role: str) -> Bools:
         return self.roles[role][0].flags() if role in self.roles else np.zeros(len(self.origin.numbers), dtype=bool)
@@ -279,13 +283,13 @@ class Rows:
         return np.zeros(len(self.origin.numbers), dtype=np.int32), np.zeros(1)
 
     def times(self) -> Times | None:
-        return self.roles["time"][0].times(self.date_format) if "time" in self.roles else None
+        return self.roles["time"][0].times(self.request.date_format) if "time" in self.roles else None
 
     def records(self, episode: Ints, times: Times | None) -> Records:
         """A record for each row, with −1 for an empty action or next state, and NaN for an empty reward."""
         roles = self.roles
         self._refuse_foresight()
-        states, (state, *next_state), features, warnings = self.states()
+        states, (state, *next_state), features = self.states()
         actions, (action,) = label_indices(*roles["action"])
         propensity = roles["propensity"][0].probabilities() if "propensity" in roles else None
         records = Records(
@@ -294,21 +298,22 @@ class Rows:
             state=state,
             action=action,
             next_state=next_state[0] if next_state else np.broadcast_to(UNRECORDED, len(state)),
-            reward=roles["reward"][0].unmarked().numbers(optional=True) if "reward" in roles else None,
+            reward=roles["reward"][0].amounts() if "reward" in roles else None,
             terminated=self.flags("terminated"),
             episode=episode,
             count=None,
             origins=(self.origin,),
             skipped=self.skipped,
-            reading_warnings=self.warnings + warnings + (times.warnings if times else ()),
+            reading_warnings=self.warnings + (times.warnings if times else ()),
             action_column=roles["action"][0].name,
             state_columns=self.state_columns,
             propensity=None if propensity is None or np.isnan(propensity).all() else propensity,
             named_episodes="episode" in roles,
-            selection_bias=self.selection_bias,
+            selection_bias=None if self.kept is None else self.request.selection_bias(),
             features=features,
             time=times.values if times else None,
             dated=bool(times and times.dated),
+            exact=self.request.spellings == "different",
         )
         if "cluster" in roles:
             clusters, cluster = cluster_indices(roles["cluster"])
@@ -316,13 +321,12 @@ class Rows:
             records = replace(records, cluster=cluster, clusters=clusters, cluster_column=name)
         if "adjust" in roles:
             names = [column.name for column in roles["adjust"]]
-            adjust, warnings = observations(names, roles["adjust"], most=limits.LEVELS)
-            records = replace(records, adjust=adjust, reading_warnings=records.reading_warnings + warnings)
+            records = replace(records, adjust=observations(names, roles["adjust"], adjusting=True))
         return records
 
     def _refuse_foresight(self) -> None:
         """Refuse the action, its chance or its reward among the columns that were known before the decision."""
-        state = "features" if self.features else "state"
+        state = "features" if self.request.features else "state"
         known = [(state, column) for column in self.roles["state"]]
         for column in self.roles.get("adjust", ()):
             if any(column.name == other.name for _, other in known):
@@ -348,6 +352,12 @@ def filled_columns(table: Table, names: Sequence[str]) -> list[Column]:
     read = table.read(list(dict.fromkeys(names)))
     filled = np.flatnonzero(~empty_rows(list(read.values())))
     return [read[name].take(filled) for name in names]
+
+
+def _action(column: Column) -> Column:
+    """Among actions that are numbers, NA is no action."""
+    unmarked = column.unmarked()
+    return unmarked if unmarked is not column and len(unmarked.held) > 1 and unmarked.spells_numbers().all() else column
 
 
 def _take(roles: Roles, wanted: Bools) -> Roles:

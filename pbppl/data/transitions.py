@@ -5,16 +5,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from pbppl.core.arrays import Bools, Ints
 from pbppl.core.errors import LogError
 from pbppl.data.column import Times, present
 from pbppl.data.features import equal_rows
-from pbppl.data.labelling import by_appearance, identifier_warnings
+from pbppl.data.labelling import by_appearance
 from pbppl.data.records import UNRECORDED, Records, added
 from pbppl.data.rows import Rows, empty_rows
 
+LATE = "after an ending"
 #: A time from here on is a year or a date's serial number, and no count of steps.
 _YEAR = 1900
 #: Fewer endings than this show no pattern.
@@ -31,7 +33,7 @@ def from_transitions(rows: Rows) -> Records:
     terminated = records.terminated
     unpaid = np.zeros_like(terminated) if records.reward is None else np.isnan(records.reward)
     unrecorded = _unrecorded(rows, terminated | unpaid)
-    if rows.features:
+    if records.features is not None:
         records = replace(records, next_state=np.where(unrecorded, UNRECORDED, records.next_state))
     over = terminated | rows.flags("truncated")
     if times:
@@ -43,10 +45,17 @@ def from_transitions(rows: Rows) -> Records:
             order = order[np.argsort(times.values[order], kind="stable")]
         records = replace(records.take(order), episode=by_appearance(episode[order])[0])
         over = over[order]
-    records = _sharing_observations(records, over)
-    warnings = identifier_warnings(names) + _after_endings(records)
+        unpaid = unpaid[order]
+    late = after_endings(records, rows.request.after_end)
     skipped = added(records.skipped, {"with no reward": int(unpaid.sum())})
-    records = replace(records, reading_warnings=records.reading_warnings + warnings, skipped=skipped)
+    if late.any() and rows.request.after_end == "drop":
+        skipped = added(records.skipped, {"with no reward": int(unpaid[~late].sum()), LATE: int(late.sum())})
+        records = records.take(np.flatnonzero(~late)).pruned()
+        over = over[~late]
+    elif late.any() and records.named_episodes:
+        endings = pd.Series(records.terminated).groupby(records.episode).cumsum().to_numpy() - records.terminated
+        records = replace(records, episode=by_appearance(endings * len(names) + records.episode)[0])
+    records = replace(_sharing_observations(records, over), skipped=skipped)
     if not records.named_episodes:
         begins = over[:-1] | (records.state[1:] != records.next_state[:-1])
         if records.cluster is not None:
@@ -55,45 +64,50 @@ def from_transitions(rows: Rows) -> Records:
     return records.set_aside()
 
 
-def _after_endings(records: Records) -> tuple[str, ...]:
-    """A warning of steps that seem to go on from an ending. If all end, each is a decision on its own."""
+def after_endings(records: Records, after_end: str | None) -> Bools:
+    """The steps that come after their episode's ending, which are refused unless `after_end` says what they are.
+
+    If all steps end, each is a decision on its own. A row with no action only says where an ending led.
+    """
     terminated = records.terminated
     if terminated.all() or not terminated.any():
-        return ()
-    assert records.episode is not None
-    if records.named_episodes:
-        endings = np.flatnonzero(terminated)
-        first_ending = np.full(records.episode.max() + 1, len(terminated), dtype=np.int32)
-        first_ending[records.episode[endings[::-1]]] = endings[::-1]
-        return steps_after_endings(np.flatnonzero(first_ending[records.episode] < np.arange(len(terminated))), records)
-    # With no ids, the sign is a step that pays nothing, from a state that only endings enter, after every ending.
-    after = np.flatnonzero(terminated[:-1]) + 1
-    after = after[records.state[after] == records.next_state[after - 1]]
-    if len(after) < max(_FEW_ENDINGS, terminated.sum() / 2) or (
-        records.reward is not None and records.reward[after].any()
-    ):
-        return ()
-    if present(records.next_state[~terminated], len(records.states))[records.state[after]].any():
-        return ()
-    return steps_after_endings(after, records)
+        return np.zeros_like(terminated)
+    if records.named_episodes and records.episode is not None:
+        time = np.arange(len(terminated)) if records.time is None else records.time
+        ending = np.full(records.episode.max() + 1, np.inf)
+        np.minimum.at(ending, records.episode[terminated], time[terminated])
+        late = (time > ending[records.episode]) & (records.action >= 0)
+    else:
+        late = _resets(records)
+    if late.any() and after_end is None:
+        raise LogError(
+            f"{records.place(int(late.argmax()))}: a step comes after its episode has ended ({late.sum():,} like it in "
+            "all). If these are padding, or the steps in which an environment resets, pass after_end='drop' "
+            "(--after-end drop). If they are a new episode, as when a customer comes back, pass after_end='keep'."
+        )
+    return late
 
 
-def steps_after_endings(rows: Ints, records: Records) -> tuple[str, ...]:
-    """A warning if there are any such rows."""
-    if not len(rows):
-        return ()
-    return (
-        f"Steps come after their episode has ended ({len(rows):,}, the first at {records.place(int(rows.min()))}), and "
-        "are used like any other. Remove them if they are padding, or the step in which an environment resets. "
-        "If they are another episode, give it an id of its own.",
-    )
+def _resets(records: Records) -> Bools:
+    """With no ids, the sign is a step that pays nothing, from a state that only endings enter, after most endings."""
+    terminated = records.terminated
+    after = np.flatnonzero(terminated[:-1] & (records.next_state[:-1] >= 0)) + 1
+    left = records.state[after]
+    entered = records.next_state[after - 1]
+    after = after[left == entered if records.features is None else equal_rows(records.features, left, entered)]
+    usual = len(after) >= max(_FEW_ENDINGS, terminated.sum() / 2)
+    pays = records.reward is not None and np.nan_to_num(records.reward[after]).any()
+    live = present(records.next_state[~terminated], len(records.states) + 1)[records.state[after]].any()
+    resets = np.zeros_like(terminated)
+    resets[after] = usual and not pays and not live
+    return resets
 
 
 def _unrecorded(rows: Rows, excused: Bools) -> Bools:
     """Only a step that ended or has no reward may leave its next state out, and then all of it."""
     columns = rows.roles["next_state"]
     empty = empty_rows(columns)
-    if not rows.features:
+    if not rows.request.features:
         for column in columns:
             column.refuse(column.is_empty() & ~(excused & empty), "a label")
     elif not empty_rows(rows.roles["state"]).any():  # Otherwise, it is usual for an observation to be all missing.

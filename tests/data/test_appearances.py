@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pbppl import Task, domains, read_log
+from pbppl import InputError, Log, Task, domains, read_log
 from pbppl.tabular.problem import resolve
 from pbppl.tabular.problem.endings import as_task_sees
 
@@ -21,14 +21,27 @@ def said(source, **how):
     return " ".join(read_log(source, **how).warnings)
 
 
+def returns(log):
+    return sorted(np.bincount(log.episode, log.reward).round(9))
+
+
 @pytest.mark.parametrize("columns", [{}, {"next_state": 0}])
-def test_steps_after_an_ending(columns):
-    frame = panel(range(4), **columns)
-    assert "ended (24, the first at the data frame, row 2)" in said(frame.assign(terminated=frame.time == 1))
-    assert "ended (12, the first at the data frame, row 3)" in said(frame.assign(terminated=frame.time >= 2))
-    assert "ended (24" in said(frame.assign(terminated=frame.time == 1).sample(frac=1, random_state=0))
-    assert not said(frame.assign(terminated=frame.time == 3))
-    assert not said(frame.assign(terminated=True))
+def test_steps_after_an_ending_are_refused_dropped_or_kept_as_a_new_episode(columns):
+    frame = panel(range(4), terminated=lambda rows: rows.time % 2, **columns)
+    with pytest.raises(InputError, match=r"row 2: a step comes after.*24 like it.*after_end='drop'.*'keep'"):
+        read_log(frame)
+    shuffled = frame.sample(frac=1, random_state=0)
+    dropped = read_log(shuffled, after_end="drop")
+    assert (dropped.digest(), dropped.skipped) == (read_log(frame[frame.time < 2]).digest(), {"after an ending": 24})
+    apart = read_log(frame.assign(episode=2 * frame.episode + frame.time // 2, time=frame.time % 2))
+    assert returns(read_log(shuffled, after_end="keep")) == returns(apart)
+    assert len(read_log(frame.assign(terminated=True))) == 48
+
+
+def test_steps_after_an_ending_in_an_earlier_log():
+    frame = panel(range(4), terminated=lambda rows: rows.time == 1)
+    with pytest.raises(InputError, match="after its episode has ended"):
+        read_log(frame[frame.time < 2]) + read_log(frame[frame.time >= 2])
 
 
 def test_a_row_that_says_where_an_ending_led_is_no_step():
@@ -36,11 +49,16 @@ def test_a_row_that_says_where_an_ending_led_is_no_step():
     assert not said(frame.assign(terminated=frame.time == 2, action=frame.action.mask(frame.time == 3)))
 
 
-def test_the_step_in_which_an_environment_resets():
-    episode = [(0, 1, 1, False), (1, 2, 1, True)]
-    columns = ["state", "next_state", "reward", "terminated"]
-    assert "resets" in said(pd.DataFrame([*episode, (2, 0, 0, False)] * 5, columns=columns).assign(action=0))
-    assert not said(pd.DataFrame(episode * 5, columns=columns).assign(action=0))
+@pytest.mark.parametrize("role", ["state", "features"])
+def test_the_step_in_which_an_environment_resets(role):
+    steps = [(0, 1, 1, False), (1, 2, 1, True), (2, 0, 0, False)] * 5
+    frame = pd.DataFrame(steps, columns=["state", "next_state", "reward", "terminated"]).assign(action=0)
+    columns = {role: "state"}
+    with pytest.raises(InputError, match="resets"):
+        read_log(frame, columns=columns)
+    clean = read_log(frame[frame.state < 2], columns=columns)
+    assert read_log(frame, columns=columns, after_end="drop").digest() == clean.digest()
+    assert len(Log.from_arrays(**frame, after_end="drop")) == 10
 
 
 SPELLINGS = [("007", "7"), ("007", 7), ("C7", "c7"), ("c-007", "c-7"), ("1,234", "1234"), ("7.0", "7"), ("A 1", "A1")]
@@ -49,11 +67,12 @@ SPELLINGS = [("007", "7"), ("007", 7), ("C7", "c7"), ("c-007", "c-7"), ("1,234",
 @pytest.mark.parametrize(("early", "late"), SPELLINGS)
 def test_one_id_in_two_spellings(early, late):
     frame = panel(range(4), 1, episode=[early, early, late, late])
-    shown = f"{early!r} and {str(late)!r}"
-    assert shown in said(frame, last="churn")
-    assert shown in said(frame.assign(next_state=0))
-    assert shown in " ".join(read_log(frame).decisions().warnings)
-    assert shown in " ".join((read_log(frame[:2], last="churn") + read_log(frame[2:], last="churn")).warnings)
+    with pytest.raises(InputError, match=r"row 2, column 'episode'.*other rows have.*spellings='same'"):
+        read_log(frame)
+    clean = read_log(frame.assign(episode=1), last="churn").digest()
+    assert read_log(frame, last="churn", spellings="same").digest() == clean
+    assert read_log(frame, spellings="different").n_episodes == 2
+    assert (read_log(frame[:2], last="churn") + read_log(frame[2:], last="churn")).digest() == clean
 
 
 def test_ids_that_only_look_alike():
@@ -62,16 +81,43 @@ def test_ids_that_only_look_alike():
 
 @pytest.mark.parametrize("ids", [[2.0**60, 2.0**61], ["1.23E+11", "1.24E+11"], np.float32([2e7, 3e7])])
 def test_ids_that_were_rounded(ids):
-    assert "rounded" in said(panel(range(3), 2, episode=np.repeat(ids, 3)))
+    with pytest.raises(InputError, match=r"rounded.*Export the ids as text"):
+        read_log(panel(range(3), 2, episode=np.repeat(ids, 3)))
+
+
+@pytest.mark.parametrize("role", ["state", "action", "features", "adjust", "cluster"])
+@pytest.mark.parametrize(("usual", "odd"), [("North", "NORTH"), ("a b", "ab"), ("02", "2"), ("N.", "n")])
+def test_one_label_in_two_spellings(role, usual, odd):
+    clean = panel([0], 6, own=[usual, "17", usual, usual, "17", usual], terminated=True).rename(columns={"state": "s"})
+    typed = clean.assign(own=[odd, *clean.own[1:]])
+    columns = {"features" if role == "features" else "state": "s", role: "own"}
+    with pytest.raises(InputError, match=f"row 0, column 'own': found '{odd}', but other rows have '{usual}'"):
+        read_log(typed, columns=columns)
+    expected = read_log(clean, columns=columns).to_frame()
+    assert read_log(typed, columns=columns, spellings="same").to_frame().equals(expected)
+    assert (
+        read_log(clean[1:], columns=columns) + read_log(typed[:1], columns=columns)
+    ).to_frame().nunique().to_dict() == (expected.nunique().to_dict())
+    assert not read_log(typed, columns=columns, spellings="different").to_frame().equals(expected)
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"), [("call", " call\u200b"), ("-10%", "'-10%"), ("yes", "TRUE"), ("yes", 1), (1, "Yes")]
+)
+def test_spellings_that_are_in_no_doubt(usual, odd):
+    assert set(read_log(panel([0], 4, action=[odd, usual, usual, "no"], terminated=True)).actions) == {usual, "no"}
 
 
 def test_a_value_with_and_without_a_list_around_it():
-    assert "list [1] and the value 1" in said(panel(range(3), 1, state=[[1], 1, 1]))
-    assert "'(7,)' and '7'" in said(panel(range(3), 1, episode=[[7], 7, 7]))
+    with pytest.raises(InputError, match=r"found \(2,\), but other rows have 2"):
+        read_log(panel(range(3), 1, state=[[2], 2, 2]))
 
 
-def test_one_state_with_and_without_its_zero():
-    assert "'01' and '1'" in said(panel(range(2), 1, state=["01", "1"], next_state="1"))
+def test_a_filter_does_not_pass_over_another_spelling():
+    frame = panel([0], 4, region=["North", "north", "North ", "South"], terminated=True)
+    with pytest.raises(InputError, match=r"row 1, column 'region'.*spellings='same'"):
+        read_log(frame, where={"region": "North"})
+    assert [len(read_log(frame, where={"region": "North"}, spellings=way)) for way in ("same", "different")] == [3, 2]
 
 
 @pytest.mark.parametrize("episodes", [1, 12])
@@ -97,7 +143,8 @@ def test_the_mend_for_such_times():
 
 @pytest.mark.parametrize("times", [[11, 12, 1, 2], [*range(7, 13), *range(1, 7)]])
 def test_times_that_start_again(times):
-    assert "fall from 12 back to 1" in said(panel(times))
+    with pytest.raises(InputError, match=r'fall from 12 back to 1.*"time": None'):
+        read_log(panel(times))
 
 
 def test_times_that_are_in_no_doubt():

@@ -5,6 +5,7 @@ import decimal
 import subprocess
 import sys
 import uuid
+from functools import partial
 
 import dask.dataframe as dd
 import numpy as np
@@ -212,8 +213,9 @@ def test_a_partition_is_the_column_that_it_was(values, tmp_path):
     values = pd.Series(values).array
     frame = steps().assign(state=lambda rows: values[rows.state], next_state=lambda rows: values[rows.next_state])
     frame.to_parquet(tmp_path, partition_cols=["state"])
-    assert read_log(tmp_path).states == read_log(frame).states
-    assert len(read_log(tmp_path, where={"state": [values[1]]})) == (frame.state == values[1]).sum()
+    read = partial(read_log, spellings="different")
+    assert read(tmp_path).states == read(frame).states
+    assert len(read(tmp_path, where={"state": [values[1]]})) == (frame.state == values[1]).sum()
 
 
 def test_a_padded_partition_still_matches_its_number(tmp_path):
@@ -277,9 +279,12 @@ def test_a_formula_s_error_is_no_silent_gap(tmp_path):
 
 
 def test_a_workbook_s_text_with_a_point_that_may_separate_thousands(tmp_path):
-    for rewards, doubts in ((["85.060", "950"], 1), (["85.060", "9.5"], 0), ([85.061, 950], 0)):
+    for rewards in (["85.060", "9.5"], [85.061, 950]):
         steps(n=2).assign(reward=rewards).to_excel(tmp_path / "log.xlsx")
-        assert len(read_log(tmp_path / "log.xlsx").warnings) == doubts
+        assert read_log(tmp_path / "log.xlsx").reward.tolist() == list(map(float, rewards))
+    steps(n=2).assign(reward=["85.060", "950"]).to_excel(tmp_path / "log.xlsx")
+    with pytest.raises(InputError, match="row 2, column 'reward'.*ambiguous"):
+        read_log(tmp_path / "log.xlsx")
 
 
 @pytest.mark.parametrize("names", [["reward", "episode"], ["action", "terminated"], ["x", "next_x"]])

@@ -140,10 +140,55 @@ def test_types_say_what_is_a_category():
     for source in (sites, pa.table(sites)):
         log = read_log(source, columns={"features": "x"})
         assert (log.features.x.cat.categories.tolist(), log.warnings) == ([4, 30], [])
-    assert "numbers as text" in feature(["1", "2"]).warnings[0]
+    assert feature(["1", "2"]).features.x.cat.categories.tolist() == ["1", "2"]
     assert feature(["1.5", "2"]).features.x.tolist() == [1.5, 2]
-    assert "as an id does" in feature([f"c{i}" for i in range(30)]).warnings[0]
-    assert "differ only in case" in feature(["Male", "male"]).warnings[0]
+
+
+DAYS = pd.date_range("2023-01-05", periods=30, freq="31D")
+FORMS = ["%d %b %Y", "%d-%b-%y", "%Y-%m", "%m/%Y", "%B %d, %Y", "%a %d.%m.%Y", "%b-%y", "%d/%m/%y %H:%M", "%d%b%Y"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        *((list(DAYS.strftime(form)), "a date") for form in FORMS),
+        (["unknown", *DAYS.strftime("%Y-%m-%d")], "a date"),
+        ([f"{hour}:30" for hour in range(24)], "a time of day"),
+        (["61 kg", "70 kg", "150 lb", "n/a"], "an amount"),
+        (["5mg", "10mg", "20mg"], "an amount"),
+        (["USD 5", "USD 7.50", "USD 1,200"], "an amount"),
+        (["$5", "€7", "£9"], "an amount"),
+        (["1.2k", "3k", "45k"], "an amount"),
+        (["36.5°C", "37°C", "39.1°C"], "an amount"),
+        ([str(age) for age in range(20, 60)], "a number stored as text"),
+    ],
+)
+def test_dates_and_amounts_are_categories_only_if_they_are_declared_so(cells, cause):
+    with pytest.raises(InputError, match=f"row [01], column 'x'.*{cause}.*`categories`"):
+        feature(cells)
+    log = read_log(pd.DataFrame({"x": cells, "action": 0}), columns={"features": "x", "categories": "x"}).decisions()
+    assert log.features.x.tolist() == cells
+
+
+@pytest.mark.parametrize(
+    "cells", [["1st", "2nd", "3rd"], ["3G", "4G", "5G"], ["<18", "18-40", ">40"], ["March", "May"], ["Market 12", "a"]]
+)
+def test_categories_that_only_hold_numbers_or_months(cells):
+    assert feature(cells).features.x.tolist() == cells
+
+
+def test_codes_that_are_declared_categories_and_percentages_beside_zero(tmp_path):
+    (tmp_path / "log.csv").write_text("site,off,action,next_site,next_off\n3,0,a,10,5%\n10,12.5%,b,3.0,0\n")
+    log = read_log(tmp_path / "log.csv", columns={"features": ["site", "off"], "categories": "site"})
+    assert log.features.site.cat.categories.tolist() == [3, 10]
+    assert log.features.off[log.state].tolist() == [0, 0.125]
+
+
+@pytest.mark.parametrize("logged", [[0, 1], [False, True], ["no", "yes"], ["N", "Y"]])
+@pytest.mark.parametrize("today", [[1, 0], [True, False], ["Yes ", "NO"], ["TRUE", "FALSE"]])
+def test_todays_flags_are_the_logs_in_any_words(logged, today):
+    like = feature(logged).features
+    assert read_features(pd.DataFrame({"x": today}), like).x.tolist() == logged[::-1]
 
 
 @pytest.mark.parametrize(

@@ -35,17 +35,18 @@ def test_labels_survive(read):
     assert read(HEADER + "3,10,3.0,1\n20,2,9007199254740993,1\n").states == (3, 20, 9007199254740993)
 
 
-LABELS = st.sampled_from(["a", "NA", "007", "7", 'q"x', "a,b", "two\nlines", " pad", "北"])
+AS_WRITTEN = {"spellings": "different", "after_end": "keep"}
+LABELS = st.sampled_from(["a", "NA", "007", "7", 'q"x', "a,b", "two\nlines", "北"])
 
 
 @given(st.lists(st.tuples(LABELS, LABELS, LABELS, st.floats(-1e9, 1e9), st.booleans()), min_size=1, max_size=12))
 def test_a_written_log_reads_back(tmp_path_factory, rows):
     state, action, next_state, reward, terminated = zip(*rows, strict=True)
-    frame = Log.from_arrays(state, action, next_state, reward=reward, terminated=terminated).to_frame()
+    frame = Log.from_arrays(state, action, next_state, reward=reward, terminated=terminated, **AS_WRITTEN).to_frame()
     path = tmp_path_factory.getbasetemp() / "written.csv"
     frame.to_csv(path, index=False)
     for source in (frame, path):
-        pd.testing.assert_frame_equal(read_log(source).to_frame().astype(str), frame.astype(str))
+        pd.testing.assert_frame_equal(read_log(source, **AS_WRITTEN).to_frame().astype(str), frame.astype(str))
 
 
 def test_columns_and_where(read):

@@ -143,8 +143,10 @@ def test_dates_that_are_not_read_name_the_option():
     assert "no effect" in read_log(one_customer([1, 2]), columns={"time": None}, date_format="%Y").warnings[0]
 
 
-def test_uneven_times_are_said_to_cost_rows():
-    assert "2 longer ones count as gaps" in read_log(one_customer([0, 1, 5, 12])).warnings[0]
+def test_rows_at_uneven_times_are_steps_running_unless_a_filter_removed_some():
+    rows = one_customer([0, 1, 5, 12, 20, 33], shop=[1, 1, 1, 1, 2, 1])
+    assert (len(read_log(rows)), len(read_log(rows, where={"shop": 1}))) == (5, 3)
+    assert "times are uneven" in read_log(rows).warnings[0]
 
 
 def test_a_row_with_no_action_says_where_the_last_step_led():

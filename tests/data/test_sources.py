@@ -99,6 +99,14 @@ def rewards(read, separator, *cells):
         (";", ["1.234", "0,5"], [1234, 0.5]),
         (",", ["1,234", "1,234,567"], [1234, 1234567]),
         ("\t", ["1\u00a0234,5", "−2", "3-", "1e3"], [1234.5, -2, -3, 1000]),
+        (",", ["$1,234", "$0"], [1234, 0]),
+        (";", ["£1,234", "£5"], [1234, 5]),
+        (",", ["$1.299", "$3"], [1.299, 3]),
+        (",", ["1,200", "950"], [1200, 950]),
+        (";", ["1.200 €", "950 €"], [1200, 950]),
+        (",", ["Yes", "no", "TRUE", "0", "1.0"], [1, 0, 1, 0, 1]),
+        (",", ["T", "F"], [1, 0]),
+        (",", ["12%", "0"], [0.12, 0]),
         (",", ["$1,200.50", "-$3", "($4)"], [1200.5, -3, -4]),
     ],
 )
@@ -113,6 +121,8 @@ def test_numbers(read, separator, cells, numbers):
         (",", ["5", "1,234"], "line 3, column 'reward': found '1,234'.*ambiguous"),
         (",", ["0.5", "1.5", "2,5"], "line 4.*others have the decimal mark '.'"),
         (",", ["$5", "€5"], "line 2.*finite number"),
+        (",", ["yes", "2"], "line 2.*found 'yes'"),
+        (",", ["1,799 €", "2 €"], "ambiguous"),
         (",", ["1", "5%"], "line 3.*found '5%'"),
         (",", ["1", "?"], "line 3, column 'reward': found '\\?'"),
     ],
@@ -123,28 +133,25 @@ def test_doubtful_numbers(read, separator, cells, message):
 
 
 def test_a_filter_matches_a_flag_in_any_spelling(read):
-    assert [len(read(SAVED["TRUE"], where={"terminated": flag})) for flag in (True, "false")] == [1, 2]
+    assert [len(read(SAVED["TRUE"], where={"terminated": flag})) for flag in (True, "false", 1, "no")] == [1, 2, 1, 2]
 
 
 def test_numeric_labels(read):
     assert read("state;action;next_state\n2,5;1;3,0\n3;1;2,5\n", where={"state": [2.5, 3]}).states == (2.5, 3)
-    assert read("state,action,next_state\n7,1,8\n8,1,007\n").states == ("007", "7", "8")
+    assert read("state,action,next_state\n7,1,8\n8,1,007\n", spellings="different").states == ("007", "7", "8")
     assert read("state,action,next_state\n7,1,8\n8,1,0x10\n").states == ("0x10", "7", "8")
     assert read_log(pd.DataFrame({"state": [3, 4], "action": 0, "next_state": [4.0, 3.0]})).states == (3, 4)
 
 
-@pytest.mark.parametrize(
-    ("labels", "warning"),
-    [(["keep", "Keep"], "'Keep' and 'keep'"), (["a b", "a  b "], "spacing"), (["1", "2", "3", "NA"], "but for 'NA'")],
-)
-def test_labels_that_look_like_slips_are_kept_with_a_warning(read, labels, warning):
-    fit = select(read("state,action,next_state,reward\n" + "".join(f"0,{a},0,1\n" for a in labels)), Task(0.5))
-    assert sorted(fit.task.actions) == sorted(labels)
-    assert warning in fit.warnings[0]
+def test_among_actions_that_are_numbers_na_is_none(read):
+    log = read("state,action,reward\n0,1,1\n1,2,3\n0,NA,NA\n").decisions()
+    assert (log.actions, log.skipped) == ((1, 2), {"with no action": 1})
 
 
 def test_what_may_have_been_misread_is_said(read):
-    assert "'done'" in read(CLEAN.replace("terminated", "done")).warnings[0]
+    with pytest.raises(InputError, match=r"'done'.*Name it as `terminated` or `truncated`"):
+        read(CLEAN.replace("terminated", "done"))
+    assert len(read("state,action,terminal\n0,a,T1\n1,b,T2\n")) == 1
     assert not read(CLEAN.replace("terminated", "done"), columns={"truncated": "done"}).warnings
     assert "no effect" in read(CLEAN, last="terminated").warnings[0]
 
@@ -221,9 +228,7 @@ WAYS = {
     "json": _written(lambda frame, path: frame.to_json(path, orient="records"), "log.json"),
     "excel": _written(lambda frame, path: frame.to_excel(path, startrow=2, startcol=1), "log.xlsx"),
 }
-WORDS = st.sampled_from(
-    ["a", "NA", "None", "nan", "007", "7", 'q"x', "a,b;c", "two\nlines", " pad", "北", "2024-01-01"]
-)
+WORDS = st.sampled_from(["a", "NA", "None", "nan", "007", "7", 'q"x', "a,b;c", "two\nlines", "北", "2024-01-01"])
 
 
 @st.composite
@@ -231,7 +236,8 @@ def logs(draw):
     states, actions = (draw(st.sampled_from([WORDS, st.integers(-3, 2**40)])) for _ in range(2))
     rewards = st.integers(-(10**6), 10**6).map(lambda n: n / 16)
     rows = draw(st.lists(st.tuples(st.integers(0, 2), states, actions, states, rewards, st.booleans()), min_size=1))
-    return pd.DataFrame(rows, columns=["episode", "state", "action", "next_state", "reward", "terminated"])
+    frame = pd.DataFrame(rows, columns=["episode", "state", "action", "next_state", "reward", "terminated"])
+    return frame.assign(terminated=frame.terminated & ~frame.episode.duplicated(keep="last"))
 
 
 @settings(max_examples=12)
@@ -239,7 +245,7 @@ def logs(draw):
 def test_any_log_written_in_any_way_reads_back(tmp_path_factory, frame):
     expected = frame.assign(episode=pd.factorize(frame.episode)[0]).astype(str).to_numpy().tolist()
     for way, write in WAYS.items():
-        log = read_log(write(frame, tmp_path_factory.getbasetemp()))
+        log = read_log(write(frame, tmp_path_factory.getbasetemp()), spellings="different")
         assert [list(map(str, step)) for step in steps(log)] == expected, way
 
 

@@ -3,7 +3,7 @@
 import io
 import re
 import zipfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import IO, Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from pbppl.core.errors import LogError, MissingExtra
 from pbppl.core.labels import listing, plain, suggestion
 from pbppl.data.column import Column, objects
+from pbppl.data.numerals import arrow_text, matching
 from pbppl.data.origin import Origin
 from pbppl.data.sources.files import File
 from pbppl.data.sources.table import SEARCHED, Table, find_header
@@ -42,7 +43,8 @@ class ExcelTable(Table):
 
     def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
         columns = {name: self._column(name) for name in names}
-        self.warnings += tuple(warning for name in numeric for warning in _doubtful_points(columns[name]))
+        for name in numeric:
+            _refuse_doubtful_points(columns[name])
         return columns
 
     def _column(self, name: str) -> Column:
@@ -63,14 +65,13 @@ class ExcelTable(Table):
         return replace(column, values=objects(None if value in _ERRORS else value for value in column.values))
 
 
-def _doubtful_points(column: Column) -> Iterator[str]:
+def _refuse_doubtful_points(column: Column) -> None:
     """A workbook holds numbers as numbers, so text such as 85.060 may have been typed with a thousands point."""
-    texts = [value.strip() for value in column.distinct if isinstance(value, str) and re.search(r"\d[.,]\d", value)]
-    if texts and all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) for text in texts):
-        yield (
-            f"{column.title}, holds text such as {texts[0]!r}, whose point was read as a decimal mark. If it "
-            "separates thousands, remove it; or store the cells as numbers."
-        )
+    texts = arrow_text([value.strip() if isinstance(value, str) else "" for value in column.distinct])
+    doubtful = matching(texts, r"^-?[1-9]\d{0,2}\.\d{3}$")
+    if np.array_equal(doubtful, matching(texts, r"\d[.,]\d")):
+        doubt = "its point is ambiguous: a decimal mark, or a thousands separator. Store the cells as numbers"
+        column.refuse(column.by_row(doubtful, False), doubt=doubt)
 
 
 def _with_errors_as_text(content: bytes) -> IO[bytes]:
