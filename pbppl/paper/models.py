@@ -12,9 +12,7 @@ from pbppl.core.errors import LogError, PriorError, TaskError
 from pbppl.data import Log
 from pbppl.data.task import Task
 from pbppl.modelling.model import as_prior
-from pbppl.tabular.bounds.paper import name_pairs
-from pbppl.tabular.bounds.theorem2 import lemma1_k
-from pbppl.tabular.bounds.theorem3 import target_width
+from pbppl.tabular.bounds.paper import lemma1_k, name_pairs, target_width
 from pbppl.tabular.inference.data import DirichletPrior
 from pbppl.tabular.planning.api import known_mdp
 from pbppl.tabular.priors.reading import read_prior

@@ -15,8 +15,7 @@ from pbppl.data import Log
 from pbppl.data.task import Task
 from pbppl.modelling.model import as_prior
 from pbppl.paper.models import dirichlet_prior, without_log
-from pbppl.tabular.bounds.paper import checked
-from pbppl.tabular.bounds.theorem2 import Theorem2, lemma1_k, theorem2
+from pbppl.tabular.bounds.paper import Theorem2, checked, lemma1_k, theorem2
 from pbppl.tabular.inference.dirichlet import DirichletFamily
 from pbppl.tabular.planning import empirical_mdp
 from pbppl.tabular.planning.chain import policy_values

@@ -3,7 +3,6 @@
 from pbppl.tabular.bounds.criterion import Criterion, Score
 from pbppl.tabular.bounds.custom import Bound, Candidate, Custom
 from pbppl.tabular.bounds.evidence import Evidence
-from pbppl.tabular.bounds.theorem2 import Theorem2
-from pbppl.tabular.bounds.theorem3 import Theorem3
+from pbppl.tabular.bounds.paper import Theorem2, Theorem3
 
 __all__ = ["Bound", "Candidate", "Criterion", "Custom", "Evidence", "Score", "Theorem2", "Theorem3"]

@@ -59,7 +59,7 @@ def nested_means(
 
 
 def probabilities(cells: Cells, variates: Floats) -> Floats:
-    """(E, n) Dirichlet draws, from their gamma variates."""
+    """Normalise (E, n) gamma variates within each group, which makes them n Dirichlet draws."""
     return variates / np.add.reduceat(variates, cells.bounds[:-1])[cells.group]
 
 
@@ -79,7 +79,7 @@ def _add_gammas(variates: Floats, shapes: Floats, rng: np.random.Generator) -> N
 
 
 def dirichlet_weights(log_T: Floats, drawn: Floats, wanted: Floats) -> Floats:
-    """(n,) weights, summing to 1, that turn (E, n) draws from one (E,) concentration into draws from another.
+    """The importance weights that turn (E, n) draws from one Dirichlet into draws from another. They sum to 1.
 
     The ratio of the two densities is in proportion to Π T^(wanted − drawn).
     """

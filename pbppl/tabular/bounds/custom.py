@@ -53,7 +53,7 @@ class Candidate:
 
     @property
     def lam(self) -> float:
-        """The trust λ."""
+        """The trust λ that this posterior puts in the prior."""
         return round(float(self._belief.trust.max()), 12)
 
     @property
@@ -82,11 +82,11 @@ class Candidate:
 
     @property
     def visits(self) -> Floats:
-        """(S, A) the samples that inform each pair, pooled over tied pairs; NaN if forbidden or terminal."""
+        """The samples that inform each pair, pooled over tied pairs. It is (S, A), NaN if forbidden or terminal."""
         return self._layout.to_table(self._problem.pooled_visits.astype(float), np.nan)
 
     def counts(self) -> Floats:
-        """(S, A, S) how often each outcome was logged, pooled over tied pairs; (S, A, K) with `successors`."""
+        """How often each outcome was logged, pooled over tied pairs. It is (S, A, S), or (S, A, K) by slot."""
         return self._layout.to_table(self._problem.counts[self._layout.group].toarray()[:, :-1], 0)
 
     def empirical_value(self) -> float:
@@ -157,7 +157,7 @@ _METHODS = {"empirical": ("q",), "penalty": ("q", "delta")}
 
 
 class Custom(Criterion):
-    """Making one raises an `OptionError` if the bound is malformed."""
+    """A user's `Bound` as a criterion. Making one raises an `OptionError` if the bound is malformed."""
 
     def __init__(self, bound: Any) -> None:
         if isinstance(bound, type) and issubclass(bound, Bound):

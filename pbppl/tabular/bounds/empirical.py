@@ -55,14 +55,12 @@ def empirical_values(family: Sequence[Belief], draws: int, seed: int, least_shar
 def _plain_mean(belief: Belief, draws: int, seed: int) -> float:
     problem = belief.problem
     pairs = map(problem.layout.first_pairs, belief.optimal_pairs(draws, seed))
-    return (
-        sum(_values(problem, batch[chunk]).sum() for batch in pairs for chunk in belief.transitions.chunks(len(batch)))
-        / draws
-    )
+    chunks = (batch[chunk] for batch in pairs for chunk in belief.transitions.chunks(len(batch)))
+    return sum(_values(problem, chunk).sum() for chunk in chunks) / draws
 
 
 def _dense_solver(cells: Cells) -> Callable[[Floats], Floats]:
-    """From (E, n) gamma variates to the (n,) empirical values of their models' optimal policies."""
+    """A function from (E, n) gamma variates to the empirical values of their n models' optimal policies."""
     builder = DenseBuilder(cells.problem.rewards, cells.bounds, cells.slot)
     empirical = builder.batch(cells.counts[:, None])
     start = cells.problem.task.start
@@ -84,7 +82,7 @@ def _solve_sparse(cells: Cells, variates: Floats) -> Floats:
 
 
 def _values(problem: Problem, pairs: Ints) -> Floats:
-    """(n,) the values from the start, in the empirical MDP, of policies given as the (n, S) pairs that they take."""
+    """The value from the start, in the empirical MDP, of each of n policies, given as the (n, S) pairs they take."""
     mdp = empirical_mdp(problem).finite()
     policies = np.zeros((len(pairs), problem.layout.n_pairs))
     np.put_along_axis(policies, pairs[:, mdp.live], 1, axis=1)

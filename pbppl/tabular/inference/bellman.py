@@ -43,7 +43,7 @@ class Bellman:
         self._seen = problem.counts[problem.layout.group].tocoo()
 
     def targets(self, V: Floats) -> Targets:
-        """σ̂² is shrunk towards the pooled variance by two observations: alone it is 0 at n = 1, and often too small."""
+        """What each pair observes if V follows it. Its variance is shrunk, since alone that is often too small."""
         problem = self.problem
         n = self.n
         X = self._rewards.worth(self._seen.row, self._seen.col, V)

@@ -41,7 +41,7 @@ class DirichletPrior(ConjugatePrior):
     def of(cls, alpha: csr_array) -> "DirichletPrior":
         """The prior with these pseudo-counts, and the reference in the groups that have none."""
         alpha.eliminate_zeros()
-        return cls(alpha, 1.0 * (np.diff(alpha.indptr) == 0))
+        return cls(alpha, (np.diff(alpha.indptr) == 0).astype(float))
 
     @classmethod
     def none(cls, layout: Layout) -> "DirichletPrior":
@@ -50,7 +50,7 @@ class DirichletPrior(ConjugatePrior):
 
     @classmethod
     def from_pairs(cls, pairs: Floats, layout: Layout, name: str) -> "DirichletPrior":
-        """From a (P, K) concentration that a user gave."""
+        """Check a (P, K) concentration that a user gave, and make the prior of it."""
         checks.non_negative(pairs, name, PriorError, layout.place)
         warnings = []
         if layout.successors is not None and (padded := (pairs > 0) & (layout.successors < 0)).any():
@@ -58,7 +58,7 @@ class DirichletPrior(ConjugatePrior):
                 f"{name} has weight on slots that `successors` pads with −1, first at "
                 f"{layout.place(checks.first(padded))}. That weight is ignored; set it to 0, or list the state."
             )
-            pairs = pairs * ~padded
+            pairs = np.where(padded, 0, pairs)
         groups = by_group(pairs, layout, name)
         group, slot = np.nonzero(groups)
         entries = groups[group, slot], (group, layout.merged(group, slot))
@@ -89,7 +89,7 @@ class NormalPrior(ConjugatePrior):
 
     @classmethod
     def from_arrays(cls, loc: Floats, scale: Floats, layout: Layout) -> "NormalPrior":
-        """From (S, A) arrays that a user gave."""
+        """Check the (S, A) means and scales that a user gave, and make the prior of them."""
         mean = finite_by_pair(loc, layout, "The mean of the prior's Q")
         sd = finite_by_pair(scale, layout, "The scale of the prior's Q")
         if (bad := sd < 1e-100).any():
@@ -111,7 +111,7 @@ class GaussianPrior(ConjugatePrior):
 
     @classmethod
     def from_arrays(cls, loc: Floats, scale_tril: Floats, layout: Layout) -> "GaussianPrior":
-        """From a user's multivariate Normal over all states and actions, or one for each state."""
+        """Check a user's multivariate Normal over all pairs, or one for each state, and make the prior of it."""
         mean = finite_by_pair(np.asarray(loc, float), layout, "The mean of the prior's Q")
         size = loc.shape[-1]
         factors = np.broadcast_to(np.asarray(scale_tril, float), (*loc.shape, size)).reshape(-1, size, size)
@@ -161,7 +161,7 @@ def finite_by_pair(array: Floats, layout: Layout, name: str) -> Floats:
 
 
 def by_group(pairs: Floats, layout: Layout, name: str) -> Floats:
-    """From (P, K) to (G, K), checking that tied pairs agree."""
+    """Keep one row of a (P, K) array for each group, checking that tied pairs agree."""
     if layout.task.tied is None:
         return pairs
     representative = layout.representative

@@ -36,7 +36,7 @@ class Conjugate:
 
     @cached_property
     def tables(self) -> tuple[Floats, Floats]:
-        """(G, J) each group's log marginal likelihood, and its posterior mean log likelihood."""
+        """Each group's log marginal likelihood at each λ, and its posterior mean log likelihood. Both are (G, J)."""
         marginal = self._marginal
         alpha = self.alpha[marginal.cell]
         strength = self.cells.total(self.alpha)
@@ -49,7 +49,7 @@ class Conjugate:
         return evidence.T, expected.T
 
     def passing(self) -> Floats:
-        """(G,) how far each pair passes the screen, under the uniform reference."""
+        """How far each group passes the screen, from 0 to 1."""
         cells = self.cells
         layout = self.cells.problem.layout
         marginal = self._marginal
@@ -73,7 +73,7 @@ class Conjugate:
 
     @property
     def tested(self) -> Bools:
-        """(G,) the groups that have both data and prior weight."""
+        """A mask of the groups that can test the prior, as they have both data and prior weight."""
         return (self.cells.n > 0) & (self.cells.total(self.alpha) > 0)
 
     def mixture(self, weights: Floats) -> DirichletMixture:

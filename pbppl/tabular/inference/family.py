@@ -25,7 +25,7 @@ class Family(ABC):
         """The posterior in which each pair takes its own λ from the grid."""
 
     def declared(self, sampling: Sampling | None, draws: int) -> Posterior:
-        """At full trust, with any latent sites at their prior: at so many of a fit's prior draws."""
+        """The posterior at full trust, with any latent sites at so many of a fit's draws from their prior."""
         return self.at(1.0)
 
     def usable(self, grid: Sequence[float]) -> tuple[Sequence[float], tuple[str, ...]]:

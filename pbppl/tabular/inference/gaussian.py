@@ -120,10 +120,9 @@ class GaussianFamily(Family):
         misfit = targets.precision * ((targets.value - centre) ** 2 + np.diag(covariance))
         expected = 0.5 * (np.log(targets.precision[visited] / (2 * np.pi)).sum() - misfit.sum())
         ones = np.ones((1, P, 1))
-        belief = QValues(
-            self.bellman.problem, targets, np.full(P, lam), ones, centre[None, :, None], 0 * ones, ones[0], factor
-        )
-        lowered = ~visited * (1 - lam) * np.sqrt(reference.precision) * covariance.sum(axis=1)
+        tables = ones, centre[None, :, None], np.zeros_like(ones)
+        belief = QValues(self.bellman.problem, targets, np.full(P, lam), *tables, ones[0], factor)
+        lowered = np.where(visited, 0, (1 - lam) * np.sqrt(reference.precision) * covariance.sum(axis=1))
         return _Fit(
             self.bellman, targets, Posterior(belief, float(expected), kl), covariance * targets.precision, lowered
         )
@@ -178,7 +177,7 @@ class GaussianFamily(Family):
         on_prior = (responsibilities * result.on_prior).sum(axis=1)
         on_data = (responsibilities * result.on_data).sum(axis=1)
         gain = on_prior[:, None] * (factor @ factor.T) * pull.sum(axis=1) + np.diag(on_data)
-        lowered = ~visited * (1 - on_prior) * reference.precision**-0.5
+        lowered = np.where(visited, 0, (1 - on_prior) * reference.precision**-0.5)
         posterior = Posterior(belief, float(weighted_sum(responsibilities, expected)), float(kl))
         assert drawn is not None
         return _Fit(self.bellman, targets, posterior, gain, lowered), drawn

@@ -41,7 +41,7 @@ class DirichletMultinomial:
         self._at_most = np.cumsum(np.bincount(capped, minlength=_FACTORS + 1))
 
     def concentration(self, alpha: Floats, strength: Floats, even: Floats) -> tuple[Floats, Floats]:
-        """a and A, from (N,) pseudo-counts, each group's (G,) total of such, and its (G,) evenly spread ones."""
+        """The concentrations a and A, from the N cells' pseudo-counts, and each group's named and even totals."""
         a = (even / self._cells.n_outcomes).take(self.group)
         a += alpha
         return a, (strength + even)[self._visited]
@@ -52,7 +52,7 @@ class DirichletMultinomial:
         return total
 
     def evidence(self, a: Floats, A: Floats) -> Floats:
-        """(G,) ln m."""
+        """Each group's log marginal likelihood, ln m."""
         terms = a.copy()
         long = self._at_most[_FACTORS]
         for i in range(1, _FACTORS):
@@ -63,7 +63,7 @@ class DirichletMultinomial:
         return self._by_group(terms, log_rising(np.where(A > 0, A, 1), self._cells.n[self._visited]))
 
     def expected(self, a: Floats, A: Floats) -> Floats:
-        """(G,) E ln L."""
+        """Each group's posterior mean log likelihood, E ln L."""
         terms = a + self._c
         n = self._cells.n[self._visited]
         digamma(terms, out=terms)

@@ -13,7 +13,7 @@ from pbppl.tabular.inference.data import NormalPrior
 from pbppl.tabular.inference.family import Family
 from pbppl.tabular.inference.trust import LocalTrust, local_trust, weighted_sum
 from pbppl.tabular.posterior import Posterior, QValues, Tempering
-from pbppl.tabular.posterior.values import Targets, settle
+from pbppl.tabular.posterior.values import Targets, damped_plan
 
 _LOG_2PI = float(np.log(2 * np.pi))
 
@@ -47,8 +47,8 @@ def update(prior: NormalPrior, reference: NormalPrior, tempering: Tempering, tar
     centre = mean + data / after * (y - mean)
     seen = xp.where(data > 0, data, 1)
     joint = 1 / (1 / before + 1 / seen)
-    evidence = (data > 0) * 0.5 * (xp.log(joint) - _LOG_2PI - joint * (y - mean) ** 2)
-    expected = (data > 0) * 0.5 * (xp.log(seen) - _LOG_2PI - data * ((y - centre) ** 2 + 1 / after))
+    evidence = xp.where(data > 0, xp.log(joint) - _LOG_2PI - joint * (y - mean) ** 2, 0) / 2
+    expected = xp.where(data > 0, xp.log(seen) - _LOG_2PI - data * ((y - centre) ** 2 + 1 / after), 0) / 2
     return Update(centre, after, evidence, expected, own / after, data / after)
 
 
@@ -59,7 +59,10 @@ def normal_kl(centre: Floats, precision: Floats, prior: NormalPrior) -> Floats:
 
 
 def pair_responsibilities(trust: LocalTrust | None, evidence: Floats, visited: Bools) -> Floats:
-    """(..., P, J) φ. An unvisited pair takes the median λ: the reference is so wide that it would swamp a mean."""
+    """The probability of each λ in each pair, with shape (..., P, J).
+
+    An unvisited pair takes the median λ, since the reference is so wide that it would swamp a mean.
+    """
     if trust is None:
         return np.ones(evidence.shape)
     median = np.searchsorted(np.cumsum(trust.a), trust.a.sum() / 2)
@@ -69,7 +72,7 @@ def pair_responsibilities(trust: LocalTrust | None, evidence: Floats, visited: B
 def bootstrapped(
     bellman: Bellman, result: Update, tempering: Tempering, responsibilities: Floats, targets: Targets
 ) -> Floats:
-    """(S,) the values at which the posterior mean and the targets agree, while trust and noise stay as they are.
+    """The (S,) values at which the posterior mean and the targets agree, while trust and noise stay as they are.
 
     In an unvisited pair the reference counts as the lowest value, or untried actions would inflate every target.
     """
@@ -81,10 +84,10 @@ def bootstrapped(
 
     on_reference = by_draw(reference.precision * tempering.reference_weight / result.precision).mean(axis=0)
     centres = by_draw(result.centre)
-    mean = centres.mean(axis=0) - on_reference * reference.precision**-0.5 * (bellman.n == 0)
+    mean = centres.mean(axis=0) - np.where(bellman.n == 0, on_reference * reference.precision**-0.5, 0)
     # The mean follows a target at the rate of its variance times the target's precision. Latent sites add to it.
     share = np.minimum(by_draw(result.on_data).mean(axis=0) + centres.var(axis=0) * targets.precision, 1)
-    return settle(bellman.mdp, share, mean - share * targets.value).V
+    return damped_plan(bellman.mdp, share, mean - share * targets.value).V
 
 
 class _Fitted(Protocol):

@@ -64,7 +64,7 @@ def _most_visited(cells: Cells) -> Ints:
 
 
 def _standardised_worth(cells: Cells, alpha: Floats, flat: Floats) -> Floats:
-    """(E,) Z. With a horizon, V is that of the middle step."""
+    """The standardised worth Z of each cell's outcome. With a horizon, V is that of the middle step."""
     rewards = cells.problem.rewards
     total = cells.total(alpha) + flat
     chance = alpha / total[cells.group]
@@ -80,7 +80,7 @@ def _standardised_worth(cells: Cells, alpha: Floats, flat: Floats) -> Floats:
 
 
 def _tilted(cells: Cells, alpha: Floats, exponent: Floats) -> Floats:
-    """Each pair keeps its strength."""
+    """Multiply the pseudo-counts by exp(`exponent`), and rescale them so that each pair keeps its strength."""
     tilted = alpha * np.exp(exponent)
     return tilted * (cells.total(alpha) / np.maximum(cells.total(tilted), 1e-300))[cells.group]
 

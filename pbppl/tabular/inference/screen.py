@@ -25,12 +25,13 @@ def rivals(state: Ints, counts: int) -> list[Ints]:
     size = np.diff(bounds)[state]
     place = np.arange(len(state)) - first
     # With too many to meet, they are the nearest on either side.
-    steps = [(i // 2 + 1) * (-1) ** i for i in range(min(size.max() - 1, max(4, _WORK // (counts + len(state)))))]
+    rounds = min(size.max() - 1, max(4, _WORK // (counts + len(state))))
+    steps = [sign * distance for distance in range(1, rounds + 1) for sign in (1, -1)][:rounds]
     return [np.where(size - 1 > i, first + (place + step) % size, -1) for i, step in enumerate(steps)]
 
 
 def passing(own: Floats, others: Floats, state: Ints, tested: Bools) -> Floats:
-    """(P,) how far each pair passes: 1 unless its own prior is more likely the wrong one than the right one.
+    """How far each pair passes: in full, unless its own prior is more likely the wrong one than the right one.
 
     A state is sound or confused, with a shared chance that is fitted, and most of its pairs are like it.
 
@@ -53,7 +54,7 @@ def passing(own: Floats, others: Floats, state: Ints, tested: Bools) -> Floats:
 
 
 def sound_states(lead: Floats) -> Floats:
-    """(S,) the probability that a prior on rewards is sound in each state, from its log Bayes factors there.
+    """The probability that a prior on rewards is sound in each state, from its log Bayes factors there.
 
     One reward says far less than one transition, so doubt counts against the prior. An unknown share of the
     states is sound: none with probability ½, all with probability ¼, and otherwise some fifths.

@@ -21,21 +21,21 @@ class LocalTrust:
 
     @property
     def log_weights(self) -> Floats:
-        """(J,) E ln w."""
+        """The posterior mean of the log weight of each λ, E ln w."""
         return digamma(self.a) - digamma(self.a.sum())
 
     @property
     def kl(self) -> float:
-        """From the prior Dirichlet(1)."""
+        """The KL divergence of the weights' posterior from their prior, Dirichlet(1)."""
         return dirichlet_kl(self.a, np.ones(len(self.a)), np.zeros(len(self.a), dtype=int))
 
     def responsibilities(self, log_evidence: Floats, tested: Bools) -> Floats:
-        """(..., G, J) φ, the probability of each λ. A group that is not tested takes the mean of w."""
+        """The probability φ of each λ, with shape (..., G, J). A group that is not tested takes the mean of w."""
         phi = softmax(np.where(tested[:, None], log_evidence, 0) + self.log_weights, axis=-1)
         return np.where(tested[:, None], phi, self.a / self.a.sum())
 
     def choice_kl(self, responsibilities: Floats, tested: Bools) -> Floats:
-        """(...) the KL of the tested groups' choices of λ, and of w, from their prior."""
+        """The KL divergence of the tested groups' choices of λ, and of w, from their prior."""
         phi = responsibilities[..., tested, :]
         return (xlogy(phi, phi) - phi * self.log_weights).sum(axis=(-2, -1)) + self.kl
 

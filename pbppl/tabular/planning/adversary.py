@@ -58,7 +58,7 @@ class Adversary:
         next_state = self.rewards.layout.next_state(self.pairs, slot)
         reward = mdp.reward.copy()
         reward[at] += self.share * self.rewards.at(self.pairs, slot)
-        entries = self.share * (next_state >= 0), np.maximum(next_state, 0), run_bounds(at, len(reward))
+        entries = np.where(next_state >= 0, self.share, 0), np.maximum(next_state, 0), run_bounds(at, len(reward))
         return replace(mdp, moves=mdp.moves + compact(*entries, mdp.n_states), reward=reward)
 
 

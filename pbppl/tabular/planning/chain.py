@@ -34,18 +34,18 @@ def _discounted(chain: MDP) -> tuple[csr_array, Floats]:
     closed = closed_states(chain)
     if (paying := closed & (chain.reward != 0)).any():
         raise Endless(np.flatnonzero(paying))
-    return chain.moves.multiply(~closed[:, None]).tocsr(), chain.rest * ~closed
+    return chain.moves.multiply(~closed[:, None]).tocsr(), np.where(closed, 0, chain.rest)
 
 
 def chain_values(chain: MDP, guess: Floats | None = None) -> Floats:
-    """(S,) the expected return from each state of a chain made by `follow`."""
+    """The expected return from each state of a chain made by `follow`."""
     moves, rest = _discounted(chain)
     evenly = np.full(chain.n_states, 1 / chain.n_states)
     return fixed_point(moves, rest, evenly, chain.reward, copies=chain.copies, guess=guess)
 
 
 def step_values(mdp: MDP, policy: Floats) -> Floats:
-    """(H, copies × S) the values of a policy at each step; with no horizon, H is 1. A batch shares its policy."""
+    """The values of one policy at each step, in each MDP of a batch: (H, copies × S), where H is 1 with no horizon."""
     if mdp.horizon is None:
         return chain_values(follow(mdp, np.tile(policy, mdp.copies)))[None]
     V = np.zeros((mdp.horizon + 1, mdp.n_states))
@@ -56,22 +56,22 @@ def step_values(mdp: MDP, policy: Floats) -> Floats:
 
 
 def policy_values(mdp: MDP, policy: Floats) -> Floats:
-    """(copies, S) the values of a policy in each MDP of a batch, from the first step."""
+    """The values of a policy from the first step, in each MDP of a batch, with shape (copies, S)."""
     return mdp.by_copy(step_values(mdp, policy)[0].copy())
 
 
 def next_values(mdp: MDP, V: Floats) -> Floats:
-    """For (H, S) `step_values`, those that hold after each step."""
+    """The values that hold after each step, given the (H, S) `step_values` before it."""
     return V if mdp.horizon is None else np.vstack([V[1:], np.zeros(mdp.n_states)])
 
 
 def advantages(mdp: MDP, V: Floats) -> Floats:
-    """(H, P) how much better each pair is than the choice of a policy with these `step_values`, which then follows."""
+    """How much better each pair is than the choice of the policy that has these `step_values`, with shape (H, P)."""
     return np.stack([mdp.backup(after) for after in next_values(mdp, V)]) - V[:, mdp.state]
 
 
 def occupancy(mdp: MDP, policy: Floats, start: Floats) -> Floats:
-    """(H, P) the expected discounted number of times that a policy takes each pair; with no horizon, H is 1."""
+    """The expected discounted number of times that a policy takes each pair: (H, P), where H is 1 with no horizon."""
     if mdp.horizon is None:
         moves, rest = _discounted(follow(mdp, policy))
         evenly = np.full(mdp.n_states, 1 / mdp.n_states)

@@ -36,11 +36,11 @@ class DenseBatch:
     reward: Floats
 
     def backup(self, V: Floats) -> Floats:
-        """(S, A, n) the value of taking each action and then collecting (S, n) V."""
+        """The value of taking each action and then collecting (S, n) V, with shape (S, A, n)."""
         return self.reward + self.discount * np.einsum("sakn,kn->san", self.moves, V)
 
     def values(self, policies: Ints) -> Floats:
-        """(S, m) the values of (S, m) policies: each in its own model, or all in the only one."""
+        """The (S, m) values of m policies: each in its own model, or all in the only one."""
         state = np.arange(len(policies))
         chosen = state, policies.T, np.arange(self.reward.shape[-1])[:, None]
         system = self.moves.transpose(0, 1, 3, 2)[chosen]
@@ -49,7 +49,7 @@ class DenseBatch:
         return np.ascontiguousarray(np.linalg.solve(system, self.reward[chosen][..., None])[..., 0].T)
 
     def optimal(self) -> Ints:
-        """(S, n) each model's optimal policy. Ties go to the first action."""
+        """Each model's optimal policy, with shape (S, n). Ties go to the first action."""
         Q = self.reward
         for _ in range(_SWEEPS):
             Q = self.backup(Q.max(axis=1))
@@ -82,7 +82,7 @@ class DenseBuilder:
     def __init__(self, rewards: Rewards, bounds: Ints, slot: Ints) -> None:
         layout = rewards.layout
         self._gamma = layout.gamma
-        (S, A) = layout.pair_of.shape
+        S, A = layout.pair_of.shape
         E = len(slot)
         entry, pair_bounds = take_runs(bounds, layout.group)
         pair = run_ids(pair_bounds)
@@ -93,8 +93,9 @@ class DenseBuilder:
         self._total = csr_array((np.ones(len(entry)), (place, entry)), shape=(S * A, E))
         self._paid = csr_array((paid, (place, entry)), shape=(S * A, E))
         cell = place * S + np.maximum(next_state, 0)
-        in_order = np.array_equal(cell, entry) and E == S * A * S and (next_state >= 0).all()
-        self._moves = None if in_order else csr_array((1.0 * (next_state >= 0), (cell, entry)), shape=(S * A * S, E))
+        going_on = next_state >= 0
+        in_order = np.array_equal(cell, entry) and E == S * A * S and going_on.all()
+        self._moves = None if in_order else csr_array((going_on.astype(float), (cell, entry)), shape=(S * A * S, E))
         self._idle = (layout.pair_of < 0)[..., None]
         self._barred = np.where(self._idle & ~layout.terminal[:, None, None], -np.inf, 0)
 

@@ -50,7 +50,7 @@ def _graph(mdp: MDP) -> csr_array:
 
 
 def closed_states(chain: MDP) -> Bools:
-    """(S,) the states of a one-pair-a-state chain that it returns to for ever."""
+    """A mask of the states that a chain, which has one pair a state, returns to for ever."""
     graph = _graph(chain)
     n, component = connected_components(graph, connection="strong")
     tail = component[run_ids(graph.indptr)]
@@ -73,11 +73,11 @@ def routes(mdp: MDP, goals: Bools | None = None) -> tuple[Bools, Ints]:
 
 
 def idle_pairs(mdp: MDP) -> Ints:
-    """(S,) a pair by which each state can stay for ever among states that pay nothing; −1 if it has none."""
+    """For each state, a pair by which it can stay for ever among states that pay nothing, or −1 if it has none."""
     free = (mdp.reward == 0) & (mdp.moves.sum(axis=1) + mdp.rest >= 1 - LEAK)
     while True:
         pairs = mdp.first_pair(free)
-        outside = 1.0 * (pairs < 0)
+        outside = (pairs < 0).astype(float)
         leaving = free & (mdp.moves @ outside + mdp.rest * outside.mean() > 0)
         if not leaving.any():
             return pairs

@@ -71,7 +71,7 @@ class _PolicyIteration:
         self._usual = usual_size(mdp.reward, mdp.copies)
 
     def tolerance(self, V: Floats) -> Floats:
-        """(S,) how much better a choice must be to count as better.
+        """How much better a choice must be, in each state, to count as better.
 
         That goes by the state's own value. It goes by the others' too, whose rounding errors can reach it, but only
         up to the usual size of a reward.
@@ -90,7 +90,7 @@ class _PolicyIteration:
             return True
         kept = mdp.moves.sum(axis=1) + mdp.rest
         if self.adversary is not None:
-            kept[self.adversary.pairs] += self.adversary.share * ~self.adversary.can_end
+            kept[self.adversary.pairs] += np.where(self.adversary.can_end, 0, self.adversary.share)
         return len(mdp.live) == mdp.n_states and bool((kept >= 1 - LEAK).all())
 
     def recentre(self, per_step: Floats) -> bool:

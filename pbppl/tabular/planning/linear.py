@@ -24,7 +24,7 @@ _MOST_CORRECTIONS = 25
 
 
 def usual_size(values: Floats, copies: int) -> Floats:
-    """(copies,) the most that is of one size with a copy's smallest value, 0 aside. One huge value can't raise it."""
+    """For each copy, the most that is of one size with its smallest value, 0 aside. One huge value can't raise it."""
     sizes = np.abs(values).reshape(copies, -1)
     return SAME_SIZE * sizes.min(axis=1, where=sizes > 0, initial=1e300)
 
@@ -47,7 +47,7 @@ def fixed_point(
         wrong = np.abs(residual) > _OWN_RESIDUAL * size.ravel()
         if not wrong.any():
             break
-        x = x + _solution(M, u, v, residual * wrong, copies, None)
+        x = x + _solution(M, u, v, np.where(wrong, residual, 0), copies, None)
     return x
 
 
@@ -59,7 +59,7 @@ def rough_fixed_point(M: csr_array, b: Floats) -> Floats:
             x = size * bicgstab(eye_array(len(b), format="csr") - M, b / size, rtol=1e-4, maxiter=100)[0]
             if np.abs(b + M @ x - x).max() <= size / 1000:
                 return x
-    return fixed_point(M, 0 * b, 0 * b, b)
+    return fixed_point(M, np.zeros(len(b)), np.zeros(len(b)), b)
 
 
 def _solution(M: csr_array, u: Floats, v: Floats, b: Floats, copies: int, guess: Floats | None) -> Floats:

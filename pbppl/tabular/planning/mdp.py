@@ -48,7 +48,7 @@ class MDP:
 
     @cached_property
     def bounds(self) -> Ints:
-        """(S + 1,) the pairs of state s are ``bounds[s]:bounds[s + 1]``."""
+        """Where each state's pairs start: those of state s are ``bounds[s]:bounds[s + 1]``."""
         return run_bounds(self.state, self.n_states)
 
     @cached_property
@@ -67,11 +67,11 @@ class MDP:
         return int(sizes[0]) if len(sizes) > 1000 and sizes.min() == sizes.max() <= 16 else 0
 
     def finite(self) -> "MDP":
-        """One in which every policy has a finite value. It differs only at γ = 1 with no horizon."""
+        """An MDP in which every policy has a finite value. It differs from this only at γ = 1 with no horizon."""
         return replace(self, gamma=_LONGEST) if self.gamma == 1 and self.horizon is None else self
 
     def backup(self, V: Floats) -> Floats:
-        """(P,) the value of taking each pair and then collecting V."""
+        """The value of taking each pair and then collecting the (S,) values V."""
         Q = self.moves @ V
         if self._spreads:
             mean = V.mean()
@@ -81,13 +81,13 @@ class MDP:
         return Q
 
     def entering(self, taken: Floats) -> Floats:
-        """(S,) how often each state is entered, if the pairs are taken (P,) this often."""
+        """How often each state is entered, if each pair is `taken` this often."""
         rest = sum_by(self.state, taken * self.rest, self.n_states)
         near = np.zeros(self.n_states) if self.nearby is None else rest @ self.nearby
         return taken @ self.moves + near + (rest.sum() - near.sum()) / self.n_states
 
     def best(self, Q: Floats) -> Floats:
-        """(S,) the largest of each state's (P,) values; 0 in a terminal state."""
+        """The largest of the (P,) values of each state's pairs, or 0 in a terminal state."""
         best = np.zeros(self.n_states)
         if self._stride:  # Several times faster than reducing many short runs.
             best[self.live] = reduce(np.maximum, Q.reshape(-1, self._stride).T)
@@ -96,7 +96,7 @@ class MDP:
         return best
 
     def first_pair(self, mask: Bools) -> Ints:
-        """(S,) each state's first pair in a (P,) mask; −1 if it has none."""
+        """Each state's first pair in a (P,) mask, or −1 if it has none."""
         pairs = np.flatnonzero(mask)
         pairs = pairs[np.diff(self.state[pairs], prepend=-1) > 0]
         chosen = np.full(self.n_states, -1)
@@ -136,7 +136,7 @@ class Outcomes:
         return cls(counts.indptr, counts.indices[None], (counts.data / totals[run_ids(counts.indptr)])[None])
 
     def at(self, group: Ints, slot: Ints, width: int) -> Floats:
-        """(n, N) the probability of each (group, slot). Slot `width` is "ended"."""
+        """The probability of N outcomes in each of the n models, with shape (n, N). Slot `width` is "ended"."""
         wanted, which = np.unique(group.astype(np.int64) * (width + 1) + slot, return_inverse=True)
         keys = run_ids(self.bounds) * (width + 1) + self.slot
         n = len(self.probability)
@@ -144,10 +144,10 @@ class Outcomes:
         found = np.append(wanted, -1)[place] == keys
         cells = (np.arange(n)[:, None] * len(wanted) + place)[found]
         stored = sum_by(cells, self.probability[found], n * len(wanted)).reshape(n, -1)[:, which]
-        return stored if self.rest is None else stored + self.rest[group] / width * (slot < width)
+        return stored if self.rest is None else stored + np.where(slot < width, self.rest[group] / width, 0)
 
     def draw(self, group: Ints, rng: np.random.Generator) -> Ints:
-        """(n, N) a slot from each of these groups, in models that have no `rest`."""
+        """Draw a slot from each of N groups in each of the n models, which must have no `rest`."""
         n = len(self.probability)
         G = len(self.bounds) - 1
         copy = np.arange(n)[:, None]
@@ -157,7 +157,7 @@ class Outcomes:
         return np.take_along_axis(self.slot, entry, axis=1)
 
     def dense(self, width: int) -> Floats:
-        """(n, G, K) probabilities of models that have no `rest`, leaving out "ended"."""
+        """The probabilities as an (n, G, K) array, leaving out "ended". The models must have no `rest`."""
         n = len(self.probability)
         G = len(self.bounds) - 1
         cells = (np.arange(n)[:, None] * G + run_ids(self.bounds)) * (width + 1) + self.slot
@@ -187,7 +187,7 @@ class Outcomes:
         if rest.any():
             reward += rest * rewards.uniform_mean
         next_state = layout.next_state(pair, slot)
-        data = probability * (next_state >= 0)
+        data = np.where(next_state >= 0, probability, 0)
         columns = copy * S + np.maximum(next_state, 0)
         starts = np.append(copy * len(pair) + bounds[:-1], n * len(pair))
         moves = compact(data.ravel(), columns.ravel(), starts, n * S)

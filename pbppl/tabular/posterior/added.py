@@ -26,8 +26,9 @@ def added(belief: Transitions) -> tuple[float, float]:
 
 
 def _bases(belief: Transitions) -> Floats:
-    """(3, E) chances: even over all outcomes, even over those that the prior allows, and as under the state's other
-    actions. The first stands in where another says nothing.
+    """Three distributions over each group's cells, with shape (3, E). The first stands in where another says nothing.
+
+    They are even over all outcomes, even over those that the prior allows, and as under the state's other actions.
     """
     cells = belief.cells
     layout = cells.problem.layout

@@ -48,8 +48,9 @@ class _Component(NamedTuple):
         """Each state's log likelihood of advantages z, measured with this variance. The level has a flat prior."""
         precision = 1 / (self.variance + noise)
         squares = (precision * _centred(z - self.mean, precision) ** 2).sum(axis=0)
+        log_precision = np.log(np.where(precision > 0, precision, 1)).sum(axis=0)
         total = precision.sum(axis=0)
-        return (np.log(precision + (precision == 0)).sum(axis=0) - np.log(total + (total == 0)) - squares) / 2
+        return (log_precision - np.log(np.where(total > 0, total, 1)) - squares) / 2
 
     def shift(self, z: Floats, noise: Floats) -> Floats:
         """How far each advantage's posterior mean, less a margin for its doubt, is from z."""
@@ -75,15 +76,16 @@ def corrections(problem: Problem, Q: Floats, V: Floats) -> Floats:
     worth = rewards.unpooled.worth(seen.row, seen.col, V)
     n, mean, squares = map(table, Moments.of(seen.row, worth, seen.data, layout.n_pairs))
     reward_variance = table(rewards.pool.observed.variance if rewards.noisy and rewards.pool else 0)
-    about_state = (squares + n * (_centred(mean, n) ** 2 + reward_variance)).sum(axis=0)
-    spread = Moments(n.sum(axis=0), V, about_state).shrunk_variance(_IMAGINARY_STEPS)
+    level = (n * mean).sum(axis=0) / _positive(n.sum(axis=0))
+    about_level = (squares + n * ((mean - level) ** 2 + reward_variance)).sum(axis=0)
+    spread = Moments(n.sum(axis=0), level, about_level).shrunk_variance(_IMAGINARY_STEPS)
     # One state's actions can't both show what the other evidence is worth, and be judged by it.
     if not spread.all() or (np.count_nonzero(n, axis=0) > 1).sum() < 2:
         return np.zeros(len(Q))
 
     # A pair's variance is drawn towards the share of its state's spread that is usual in this log.
     outcome_share = Moments(n, mean, squares / spread).shrunk_variance(_IMAGINARY_STEPS)
-    logged = _centred(mean, n) * (n > 0) / np.sqrt(spread)
+    logged = np.where(n > 0, mean - level, 0) / np.sqrt(spread)
     mixture = _mixture(problem, n, logged, _of_mean(outcome_share + reward_variance / spread, n))
 
     allowed = table(1)
@@ -101,7 +103,7 @@ def corrections(problem: Problem, Q: Floats, V: Floats) -> Floats:
 def _never_up_if_untried(shift: Floats, noise: Floats) -> Floats:
     """The shifts, without any in favour of an untried action, or in a state where none was tried."""
     untried = np.isinf(noise)
-    return np.where(untried, np.minimum(shift, 0), shift) * ~untried.all(axis=0)
+    return np.where(untried.all(axis=0) | (untried & (shift > 0)), 0, shift)
 
 
 def _mixture(problem: Problem, n: Floats, z: Floats, noise: Floats) -> list[tuple[_Component, Floats]]:

@@ -1,8 +1,8 @@
-"""What every posterior offers."""
+"""What every posterior offers, and the grid of λ that it is a mixture over."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -18,6 +18,8 @@ from pbppl.tabular.problem import Problem
 MOST_OBSERVATIONS = 2000
 #: The target site is exported unasked if all its draws together have at most this many entries.
 MOST_ENTRIES = 2_000_000
+#: The weight of a relaxed site at λ = 1, where it is certain. No log can move it.
+CERTAIN = 1e12
 
 #: Draws by name: the dimensions after the first, and an array with its draws first.
 Variables: TypeAlias = dict[str, tuple[list[str], Any]]
@@ -54,22 +56,22 @@ class Belief(ABC):
     @property
     @abstractmethod
     def trust(self) -> Floats:
-        """(P,) the mean λ of each pair."""
+        """The posterior mean of λ in each pair."""
 
     @property
     def trusts(self) -> dict[str, Floats]:
-        """The same for each site that the prior is about."""
+        """The `trust` in each site that the prior is about, by the site's name."""
         return {self.site: self.trust}
 
     @property
     @abstractmethod
     def informed(self) -> Bools:
-        """(P,) the pairs on which the prior has some weight."""
+        """A mask of the pairs on which the prior has some weight."""
 
     @property
     @abstractmethod
     def prior_share(self) -> Floats:
-        """(P,) how much of each pair's posterior mean comes from the prior, and not from its own visits."""
+        """How much of each pair's posterior mean comes from the prior, and not from its own visits."""
 
     @property
     @abstractmethod
@@ -78,19 +80,19 @@ class Belief(ABC):
 
     @abstractmethod
     def plan(self, caution: float) -> Ints:
-        """(S,) the pair chosen in each state, −1 in terminal states."""
+        """Choose a pair in each state, or −1 in a terminal one. With a horizon there is a first axis for the step."""
 
     @abstractmethod
     def optimal_pairs(self, total: int, seed: int) -> Iterator[Bools]:
-        """In batches of shape (n, P), the pairs that are optimal in each of `total` draws."""
+        """Masks of the pairs that are optimal in each of `total` draws, in batches of shape (n, P)."""
 
     @abstractmethod
     def _pair_draws(self, total: int, seed: int) -> Floats:
-        """(total, P, K) draws of `T`, or (total, P) of `Q`."""
+        """Draws of the site by pair, with shape (total, P, K) for `T`, and (total, P) for `Q`."""
 
     @abstractmethod
     def q_draws(self, total: int, seed: int) -> Iterator[Floats]:
-        """In batches of shape (n, P), draws of the optimal Q-values."""
+        """Draws of the optimal Q-values, in batches of shape (n, P)."""
 
     @abstractmethod
     def observations(self, n: int, seed: int, source: Any = None) -> Observations:
@@ -126,13 +128,13 @@ class Belief(ABC):
         return {name: variable for name, variable in variables.items() if name in self.trusts}
 
     def site_draws(self, total: int, seed: int) -> Floats:
-        """(total, S, A, K) draws of `T`, or (total, S, A) of `Q`, with NaN if forbidden or terminal."""
+        """Draws of the site, (total, S, A, K) for `T` and (total, S, A) for `Q`, with NaN if forbidden or terminal."""
         return np.moveaxis(
             self.problem.layout.to_table(np.moveaxis(self._pair_draws(total, seed), 0, -1), np.nan), -1, 0
         )
 
     def default_draws(self) -> int:
-        """1,000 for a small problem, falling to 40 for a very large one."""
+        """How many draws to make unasked: 1,000 for a small problem, falling to 40 for a very large one."""
         return default_draws(self.problem, self.transitions.size)
 
 
@@ -205,3 +207,28 @@ class Posterior:
     def draws(self, asked: int | None) -> int:
         """How many draws stand for this posterior: one for each draw of the latent sites, if there are any."""
         return self.sampling.draws if self.sampling else asked or self.belief.default_draws()
+
+
+class Tempering(NamedTuple):
+    """For each of J values of λ, the multiples of the prior's and the reference's pseudo-counts or precision."""
+
+    lam: Floats
+    prior_weight: Floats
+    reference_weight: Floats
+
+    @classmethod
+    def tempered(cls, grid: Sequence[float], reference_weight: float) -> "Tempering":
+        """λ of the prior and 1 − λ of a reference whose weight is 1, or 0 for the paper's bounds."""
+        lam = np.array(grid, dtype=float)
+        return cls(lam, lam, (1 - lam) * reference_weight)
+
+    @classmethod
+    def relaxed(cls, grid: Sequence[float], kappa: float, reference_weight: float = 1.0) -> "Tempering":
+        """The weights for a site that is a value, not a distribution. It has κλ/(1 − λ) times the reference's.
+
+        Under the paper's bounds it stays certain at every λ.
+        """
+        lam = np.array(grid, dtype=float)
+        uncertain = (lam < 1) & bool(reference_weight)
+        weight = np.where(uncertain, kappa * lam / np.maximum(1 - lam, 1e-300), CERTAIN)
+        return cls(lam, weight, uncertain.astype(float))

@@ -86,11 +86,11 @@ def cautious_model(
     """
     problem = cells.problem
     layout = problem.layout
-    dropped = min(caution, 1) * (1 - _REFERENCE_KEPT) * evenly * (cells.n > 0)
+    dropped = np.where(cells.n > 0, min(caution, 1) * (1 - _REFERENCE_KEPT) * evenly, 0)
     evenly = evenly - dropped
     named = named * (1 + dropped / np.maximum(cells.total(named), 1e-300))[cells.group]
     if caution and layout.successors is None and layout.task.tied is None:
-        ending = (cells.slot == layout.width) * (evenly / cells.n_outcomes)[cells.group]
+        ending = np.where(cells.slot == layout.width, (evenly / cells.n_outcomes)[cells.group], 0)
         rest = evenly * layout.width / cells.n_outcomes
         outcomes = Outcomes(cells.bounds, cells.slot[None], (named + ending)[None], rest)
         mdp = _kept_near(outcomes.mdp(rewards), problem, rewards, min(caution, 1))
@@ -98,7 +98,8 @@ def cautious_model(
         mdp = cells.outcomes(named, evenly).mdp(rewards)
     pairs = np.flatnonzero(placed[layout.group])
     group = layout.group[pairs]
-    return mdp, Adversary(pairs, placed[group], problem.can_end[group], rewards) if len(pairs) else None
+    adversary = Adversary(pairs, placed[group], problem.can_end[group], rewards) if len(pairs) else None
+    return mdp, adversary
 
 
 def _kept_near(mdp: MDP, problem: Problem, rewards: Rewards, extent: float) -> MDP:

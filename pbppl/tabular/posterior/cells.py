@@ -34,7 +34,7 @@ class Cells:
         return cls(problem, group.astype(np.int64), slot.astype(np.int64))
 
     def take(self, which: Ints) -> "Cells":
-        """Only these cells, with their counts."""
+        """Keep only these cells, with their counts."""
         taken = Cells(self.problem, self.group[which], self.slot[which])
         vars(taken).update(counts=self.counts[which])
         return taken
@@ -53,27 +53,27 @@ class Cells:
 
     @cached_property
     def n(self) -> Floats:
-        """(G,) the total count of each group."""
+        """The total count of each group."""
         return self.total(self.counts)
 
     @cached_property
     def n_outcomes(self) -> Ints:
-        """(G,) K: how many outcomes each group can have, stored or not."""
+        """How many outcomes each group can have, stored or not."""
         return self.problem.layout.n_outcomes + self.problem.can_end
 
     @cached_property
     def even(self) -> Floats:
-        """(E,) the share of one evenly spread pseudo-count that each cell holds itself. The rest is `spread`."""
-        held = self.slot == self.problem.layout.width if _is_sparse(self.problem) else True
-        return held / self.n_outcomes[self.group]
+        """The share of one evenly spread pseudo-count that each cell holds itself. The rest is `spread`."""
+        share = 1 / self.n_outcomes[self.group]
+        return np.where(self.slot == self.problem.layout.width, share, 0) if _is_sparse(self.problem) else share
 
     @cached_property
     def spread(self) -> Floats:
-        """(G,) the share of that pseudo-count that goes to all states alike, without being stored."""
-        return _is_sparse(self.problem) * self.problem.layout.width / self.n_outcomes
+        """The share of each group's even pseudo-count that goes to all states alike, without being stored."""
+        return self.problem.layout.width / self.n_outcomes if _is_sparse(self.problem) else np.zeros(self.n_groups)
 
     def gather(self, matrix: csr_array) -> Floats:
-        """(E,) the entries of a (G, K + 1) matrix that the cells cover."""
+        """The entry of a (G, K + 1) matrix at each cell. The cells must cover all its entries."""
         if not _is_sparse(self.problem):
             return matrix.toarray()[self.group, self.slot].astype(float, copy=False)
         entries = matrix.tocoo()
@@ -89,7 +89,7 @@ class Cells:
         return Outcomes(self.bounds, self.slot[None], probability[None], evenly * self.spread)
 
     def total(self, values: Floats) -> Floats:
-        """(G,) the sum of each group's (E,) values."""
+        """Sum the cells' values within each group."""
         return sum_by(self.group, values, self.n_groups)
 
 

@@ -6,14 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from pbppl.core.arrays import Bools, Floats
+from pbppl.core.arrays import Bools, Floats, run_bounds
 from pbppl.tabular.planning import Outcomes
+from pbppl.tabular.posterior.base import Tempering
 from pbppl.tabular.posterior.cautious import imaginary_visits
 from pbppl.tabular.posterior.cells import Cells
-from pbppl.tabular.posterior.tempering import Tempering
 from pbppl.tabular.posterior.transitions import Transitions
-from pbppl.tabular.posterior.variates import draw_size, normalised, unnormalised
 from pbppl.tabular.problem import Problem
+
+#: Sticks broken off the evenly spread mass. With one pseudo-count, the last holds about 1e-7 of it.
+ATOMS = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,7 @@ class DirichletMixture(Transitions):
 
     @cached_property
     def strength(self) -> Floats:
-        """(G,) the prior's stored pseudo-counts."""
+        """The total of the prior's stored pseudo-counts in each group."""
         return self.cells.total(self.alpha)
 
     @property
@@ -58,18 +60,19 @@ class DirichletMixture(Transitions):
 
     @property
     def size(self) -> int:
-        return draw_size(self.cells)
+        sizes = np.diff(self.cells.bounds) + np.where(self.cells.spread > 0, ATOMS, 0)
+        return int(sizes[self.problem.layout.group].sum())
 
     @classmethod
     def of_log(cls, problem: Problem) -> "DirichletMixture":
         """The posterior with no prior: the counts and the uniform reference."""
         cells = Cells.covering(problem, problem.counts)
         ones = np.ones(problem.layout.n_groups)
-        return cls(cells, 0 * cells.counts, ones, Tempering.tempered([0], 1), ones[:, None])
+        return cls(cells, np.zeros(len(cells.slot)), ones, Tempering.tempered([0], 1), ones[:, None])
 
     @property
     def even(self) -> Floats:
-        """(G, J) the evenly spread pseudo-counts at each λ."""
+        """The evenly spread pseudo-counts of each group at each λ, with shape (G, J)."""
         return self.flat[:, None] * self.tempering.prior_weight + self.tempering.reference_weight
 
     def parts(self, caution: float, *, with_reference: bool = True) -> tuple[Floats, Floats, Floats]:
@@ -78,7 +81,7 @@ class DirichletMixture(Transitions):
         even = self.even
         imaginary = imaginary_visits(cells.n, even, caution)
         if not with_reference:
-            even = 1.0 * (named == 0)
+            even = (named == 0).astype(float)
         each = self.weights / (named + even + imaginary)
         per_count = each.sum(axis=1)
         per_alpha = each @ self.tempering.prior_weight
@@ -101,9 +104,8 @@ class DirichletMixture(Transitions):
             + (self.even / cells.n_outcomes[:, None])[group]
         )
         total = (cells.n[:, None] - 1 + self.strength[:, None] * trusted + self.even)[group]
-        return cells.counts[seen], 1 / (self.weights[group] * np.maximum(total, 1e-100) / np.maximum(own, 1e-200)).sum(
-            axis=1
-        )
+        inverse = self.weights[group] * np.maximum(total, 1e-100) / np.maximum(own, 1e-200)
+        return cells.counts[seen], 1 / inverse.sum(axis=1)
 
     def sample(self, draws: Sequence[int], total: int, rng: np.random.Generator) -> Outcomes:
         cells = self.cells
@@ -111,7 +113,7 @@ class DirichletMixture(Transitions):
         j = (chance > np.cumsum(self.weights, axis=1)[:, :-1]).sum(axis=2)
         trusted = self.tempering.prior_weight[j]
         stored = cells.counts + trusted[:, cells.group] * self.alpha
-        return normalised(unnormalised(cells, stored, trusted * self.flat + self.tempering.reference_weight[j], rng))
+        return _normalised(_log_weights(cells, stored, trusted * self.flat + self.tempering.reference_weight[j], rng))
 
 
 def members_drawn(draws: Sequence[int], total: int, members: int, rng: np.random.Generator) -> Sequence[int]:
@@ -170,3 +172,46 @@ class Ensemble(Transitions):
         slot = np.concatenate([o.slot for o in each])
         probability = np.concatenate([o.probability for o in each])
         return Outcomes(each[0].bounds, slot, probability)
+
+
+def log_gamma_variates(shape: Floats, rng: np.random.Generator) -> Floats:
+    """Draw gamma variates as logs, since small shapes underflow: ln Gamma(shape + 1) − Exponential / shape."""
+    with np.errstate(divide="ignore", over="ignore"):
+        return np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape
+
+
+def _log_weights(cells: Cells, stored: Floats, even: Floats, rng: np.random.Generator) -> Outcomes:
+    """Logs of gamma variates for (n, E) `stored` pseudo-counts and (n, G) `even` ones, at most 1 a group.
+
+    A Dirichlet spread evenly over many states is a Dirichlet process with a uniform base, so that
+    part is drawn by stick-breaking, without touching every state.
+    """
+    logs = log_gamma_variates(stored + even[:, cells.group] * cells.even, rng)
+    slots = np.broadcast_to(cells.slot, logs.shape)
+    mass = even * cells.spread
+    if not cells.spread.any():
+        return Outcomes(cells.bounds, slots, logs)
+    n, G = mass.shape
+    with np.errstate(divide="ignore", over="ignore"):
+        kept = -rng.standard_exponential((n, G, ATOMS)) / mass[..., None]  # ln(1 − Beta(1, mass))
+    kept[..., -1] = -np.inf
+    sticks = np.log(-np.expm1(kept)) + log_gamma_variates(mass, rng)[..., None]
+    sticks[..., 1:] += np.cumsum(kept[..., :-1], axis=-1)
+    atoms = rng.integers(cells.problem.layout.width, size=(n, G * ATOMS))
+    group = np.concatenate([cells.group, np.repeat(np.arange(G), ATOMS)])
+    order = np.argsort(group, kind="stable")
+    return Outcomes(
+        run_bounds(group, G),
+        np.concatenate([slots, atoms], axis=1)[:, order],
+        np.concatenate([logs, sticks.reshape(n, -1)], axis=1)[:, order],
+    )
+
+
+def _normalised(logs: Outcomes) -> Outcomes:
+    """Probabilities, from the logs of gamma variates."""
+    starts = logs.bounds[:-1]
+    lengths = np.diff(logs.bounds)
+    largest = np.maximum.reduceat(logs.probability, starts, axis=1)
+    weights = np.exp(logs.probability - np.repeat(largest, lengths, axis=1))
+    weights /= np.repeat(np.add.reduceat(weights, starts, axis=1), lengths, axis=1)
+    return Outcomes(logs.bounds, logs.slot, weights)

@@ -44,7 +44,7 @@ class WithRewards(Transitions):
 
     @cached_property
     def problem(self) -> Problem:
-        """With the posterior's rewards in place of the log's."""
+        """The problem, with the posterior's rewards in place of the log's."""
         rewards = self._rewards(self.centre.mean(axis=0), self.variance.mean(axis=0) + self.centre.var(axis=0))
         return replace(self.moves.problem, rewards=rewards)
 
@@ -54,7 +54,7 @@ class WithRewards(Transitions):
 
     @property
     def trust(self) -> Floats:
-        """The lower, if there are two."""
+        """Each pair's trust in the site that it trusts less."""
         return np.min(list(self.trusts.values()), axis=0)
 
     @property
@@ -63,7 +63,7 @@ class WithRewards(Transitions):
 
     @property
     def prior_share(self) -> Floats:
-        """The larger, if there are two."""
+        """The prior's share of each pair's mean transitions or of its mean reward, whichever is larger."""
         return np.maximum(self.moves.prior_share, self.on_prior)
 
     @property

@@ -42,7 +42,7 @@ class Transitions(Belief):
         """
 
     def mean(self, *, with_reference: bool = True) -> Outcomes:
-        """Without the reference, a pair that has data or prior weight holds only the outcomes that those name."""
+        """The posterior mean. Without the reference, a pair holds only what its data or prior name, if any."""
         return self.cells.outcomes(*self.parts(0, with_reference=with_reference)[:2])
 
     @abstractmethod
@@ -55,7 +55,7 @@ class Transitions(Belief):
 
     @abstractmethod
     def sample(self, draws: Sequence[int], total: int, rng: np.random.Generator) -> Outcomes:
-        """These draws out of a `total`."""
+        """Draw some models' transitions. `draws` says which they are, out of a `total`."""
 
     def mean_model(self, *, with_reference: bool = True) -> MDP:
         """The MDP of the `mean`."""
@@ -85,11 +85,11 @@ class Transitions(Belief):
         return super().site_dims | {"next_state" if layout.successors is None else "slot": layout.width}
 
     def _mean_rewards(self, n: int, seed: int) -> Floats:
-        """(n, P) draws."""
+        """Draws of each pair's mean reward, with shape (n, P)."""
         return np.concatenate([mdp.reward.reshape(mdp.copies, -1) for _, mdp in self.models(n, seed, "Drawing")])
 
     def site_variable(self, n: int, seed: int, most: float = MOST_ENTRIES) -> Variables:
-        """`T` unless there is one step, and `R` if rewards are pooled."""
+        """The draws to export: of `T` unless there is one step, and of `R` if rewards are pooled."""
         layout = self.problem.layout
         variables = {} if rewards_only(layout.task) else super().site_variable(n, seed, most)
         if self.problem.rewards.shared is not None and n * layout.pair_of.size <= most:
@@ -117,7 +117,7 @@ class Transitions(Belief):
         chance, replicates = (np.concatenate(part) for part in zip(*batches, strict=True))
         likelihood = np.log(np.maximum(chance, 1e-300))
         # A certain outcome gives a constant column, which some versions of ArviZ's loo can't take.
-        likelihood -= 1e-9 * rng.random(likelihood.shape) * (np.ptp(likelihood, axis=0) < 1e-9)
+        likelihood -= np.where(np.ptp(likelihood, axis=0) < 1e-9, 1e-9 * rng.random(likelihood.shape), 0)
         return Observations("outcome", layout.leader[group], slot, likelihood, replicates)
 
     def misfits(self) -> tuple[Ints, Floats, Callable[[int], str]]:
@@ -128,7 +128,7 @@ class Transitions(Belief):
         visits = self.problem.pooled_visits[layout.leader][group]
         observed = self.problem.counts[group, prior.slot[0]] / np.maximum(visits, 1)
         informed = np.add.reduceat(expected, prior.bounds[:-1])[group] > 0
-        surprise = np.abs(observed - expected) * np.sqrt(visits) * informed
+        surprise = np.where(informed, np.abs(observed - expected) * np.sqrt(visits), 0)
         cell = np.lexsort((-surprise, group))[prior.bounds[:-1]]
         cell = cell[surprise[cell] > 0]
         pairs = layout.leader[group[cell]]

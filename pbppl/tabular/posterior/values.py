@@ -25,7 +25,7 @@ class Targets(NamedTuple):
     precision: Floats
 
 
-def settle(empirical: MDP, share: Floats, offset: Floats) -> Plan:
+def damped_plan(empirical: MDP, share: Floats, offset: Floats) -> Plan:
     """The solution of Q = offset + share · B̂Q, which is the Bellman equation of another MDP."""
     moves = empirical.moves.multiply(share[:, None]).tocsr()
     return optimal_plan(replace(empirical.finite(), moves=moves, reward=offset + share * empirical.reward))
@@ -76,7 +76,7 @@ class QValues(Belief):
     def prior_share(self) -> Floats:
         """A pair's own target has the share of the posterior's precision that it supplied."""
         own = (self.weights * self.spread**2).sum(axis=2).mean(axis=0) if self.slope is None else self.sd**2
-        return np.clip(1 - own * self.targets.precision, 0, 1) * self.informed
+        return np.where(self.informed, np.clip(1 - own * self.targets.precision, 0, 1), 0)
 
     @cached_property
     def transitions(self) -> Transitions:
@@ -85,12 +85,12 @@ class QValues(Belief):
 
     @cached_property
     def mean(self) -> Floats:
-        """(P,)."""
+        """The posterior mean of each pair's Q-value."""
         return (self.weights * self.centre).sum(axis=2).mean(axis=0)
 
     @property
     def sd(self) -> Floats:
-        """(P,) given the targets."""
+        """The posterior standard deviation of each pair's Q-value, given the targets."""
         variance = self.spread**2 + (self.centre - self.mean[:, None]) ** 2
         if self.slope is not None and self.factor is not None:
             variance = variance + self.slope**2 * (self.factor**2).sum(axis=1)[:, None]
@@ -107,8 +107,8 @@ class QValues(Belief):
         if not unvisited.any():
             return self.problem.layout.first_pairs(self._greedy(self.mean))
         share = np.minimum(sd**2 * self.targets.precision, 1)  # How fast a mean follows its target.
-        offset = self.mean - caution * sd * unvisited - share * self.targets.value
-        return settle(empirical_mdp(self.problem), share, offset).pairs
+        offset = np.where(unvisited, self.mean - caution * sd, self.mean) - share * self.targets.value
+        return damped_plan(empirical_mdp(self.problem), share, offset).pairs
 
     def _greedy(self, Q: Floats) -> Bools:
         layout = self.problem.layout
@@ -118,12 +118,12 @@ class QValues(Belief):
         return replace(self, moving=False)
 
     def q_draws(self, total: int, seed: int) -> Iterator[Floats]:
-        """In batches of shape (n, P). Posteriors with one seed share their random numbers."""
+        """Draws in batches of shape (n, P). Posteriors with one seed share their random numbers."""
         batches = self._draws_given_targets(total, seed)
         return self._with_targets_error(batches, np.random.default_rng([seed, 13])) if self.moving else batches
 
     def gain(self) -> Floats:
-        """(P, P) how each mean follows each target, the covariance times the targets' precision; or its (P,) diagonal.
+        """How each mean follows each target: the (P, P) covariance times the targets' precision, or its diagonal.
 
         No combination of means can outrun its targets, though a mixture or a sampler's noise may make it seem to.
         """
@@ -169,7 +169,7 @@ class QValues(Belief):
 
     def _draws_given_targets(self, total: int, seed: int) -> Iterator[Floats]:
         rng = np.random.default_rng(seed)
-        (H, P, J) = self.weights.shape
+        H, P, J = self.weights.shape
         step = max(1, 2_000_000 // (P * J))
         pair = np.arange(P)
         for first in range(0, total, step):

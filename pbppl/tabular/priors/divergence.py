@@ -11,7 +11,7 @@ from pbppl.core.errors import InputError, OptionError
 from pbppl.modelling.precision import own_settings
 from pbppl.modelling.tracing import unwrapped
 from pbppl.tabular.inference.marginal import dirichlet_kl
-from pbppl.tabular.posterior.variates import log_gamma_variates
+from pbppl.tabular.posterior.dirichlet import log_gamma_variates
 
 #: The families for which NumPyro's formula is exact.
 _CLOSED = ("Normal", "MultivariateNormal", "Gamma", "CategoricalProbs")

@@ -140,7 +140,7 @@ def terminal_states(logs: Sequence[Log], states: Labels, actions: Labels) -> Lab
 
 
 def logged_pairs(log: Log, task: Task) -> Bools:
-    """(S, A) the pairs that a log holds. In a state that it never leaves, any action that has somewhere to go."""
+    """An (S, A) mask of a log's pairs. In a state that it never leaves, any action that has somewhere to go counts."""
     assert task.states is not None
     assert task.actions is not None
     state, action, _ = align(log, task.states, task.actions)

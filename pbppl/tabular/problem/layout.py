@@ -105,7 +105,7 @@ class Layout:
 
     @property
     def horizon(self) -> int | None:
-        """H, if a policy may change with the step."""
+        """The number of steps H if a policy may change with the step, and otherwise `None`."""
         return None if self.task.horizon == 1 else self.task.horizon
 
     def refuse_horizon(self, what: str, mend: str) -> None:
@@ -128,7 +128,7 @@ class Layout:
 
     @cached_property
     def pair_of(self) -> Ints:
-        """(S, A) pair indices, −1 for a terminal state or a forbidden action."""
+        """The (S, A) table of pair indices, with −1 for a terminal state or a forbidden action."""
         return self.to_table(np.arange(self.n_pairs), -1)
 
     @cached_property
@@ -156,17 +156,17 @@ class Layout:
 
     @property
     def ambiguous(self) -> Bools:
-        """(P,) pairs that list a state twice in slots that other pairs of their group tell apart."""
+        """A mask of the pairs that list a state twice, in slots that other pairs of their group tell apart."""
         return np.zeros(self.n_pairs, dtype=bool) if self.successors is None else self._duplicates[1]
 
     @cached_property
     def leader(self) -> Ints:
-        """(G,) each group's first pair."""
+        """The first pair of each group."""
         return np.unique(self.group, return_index=True)[1]
 
     @cached_property
     def representative(self) -> Ints:
-        """(G,) the pair whose prior stands for its group's: the first that is not ambiguous, if there is one."""
+        """The pair whose prior stands for each group's: the first that is not ambiguous, if there is one."""
         order = np.lexsort((self.ambiguous, self.group))
         return order[np.searchsorted(self.group[order], np.arange(self.n_groups))]
 
@@ -181,7 +181,7 @@ class Layout:
 
     @cached_property
     def n_outcomes(self) -> Ints:
-        """(G,) the number of distinct possible next states."""
+        """The number of distinct states that can follow each group."""
         if self.successors is None:
             return np.full(self.n_groups, self.width)
         return np.bincount(self.outcomes()[0])
@@ -198,9 +198,14 @@ class Layout:
         assert self.successors is not None
         return np.pad(self.successors, [(0, 0), (0, 1)], constant_values=-1).ravel()
 
+    @cached_property
+    def _runs(self) -> tuple[Ints, Ints]:
+        """The states that are not terminal, and the first pair of each."""
+        return np.unique(self.state, return_index=True)
+
     def first_pairs(self, mask: Bools) -> Ints:
-        """(..., S) each state's first pair in a (..., P) mask that holds one for every live state; −1 if terminal."""
-        live, starts = np.unique(self.state, return_index=True)
+        """Each state's first pair in a (..., P) mask, which holds one for every live state. It is −1 if terminal."""
+        live, starts = self._runs
         pairs = np.full((*mask.shape[:-1], len(self.states)), -1)
         pairs[..., live] = np.minimum.reduceat(np.where(mask, np.arange(self.n_pairs), self.n_pairs), starts, axis=-1)
         return pairs
@@ -212,8 +217,8 @@ class Layout:
         return self.pair_of[state[other.state], action[other.action]]
 
     def best(self, Q: Floats) -> Floats:
-        """(..., S) the largest of each state's (..., P) values; 0 if terminal."""
-        live, starts = np.unique(self.state, return_index=True)
+        """The largest of each state's (..., P) values, with shape (..., S). It is 0 if terminal."""
+        live, starts = self._runs
         V = np.zeros((*Q.shape[:-1], len(self.states)))
         V[..., live] = np.maximum.reduceat(Q, starts, axis=-1)
         return V
@@ -237,7 +242,7 @@ class Layout:
         return pd.DataFrame({self.state_columns[0] if width == 1 else "state": labels})
 
     def name(self, pair: Any) -> str:
-        """For example "state 3, action 'keep'"."""
+        """Name a pair for a message, as in "state 3, action 'keep'"."""
         return f"state {self.states[self.state[pair]]!r}, action {self.actions[self.action[pair]]!r}"
 
     def place(self, index: tuple[int, ...]) -> str:

@@ -143,7 +143,7 @@ class Pool:
 
     @cached_property
     def reference(self) -> tuple[Floats, Floats]:
-        """(P,) what the other pairs say of each pair's mean reward, and how many visits that is worth."""
+        """What the other pairs say of each pair's mean reward, and how many visits that is worth."""
         observed = self.observed
         effects = self._effects
         y = self._model.y
@@ -160,11 +160,11 @@ class Pool:
 
     @cached_property
     def effect_sd(self) -> Floats:
-        """(P,) the posterior standard deviation of a pair's mean less its remainder."""
+        """The posterior standard deviation of each pair's mean less its remainder."""
         return self.observed.scale * np.sqrt(np.maximum(self._effects.variance, 1e-30))
 
     def effect_errors(self, n: int, rng: np.random.Generator) -> Floats:
-        """(n, P) draws of the error in that part, over `effect_sd`. Pairs of one state or action err together."""
+        """Draw (n, P) errors in that part, in units of `effect_sd`. Pairs of one state or action err together."""
         rows, columns = self._effects.errors(n, rng)
         errors = rows[:, self._model.group] + columns[:, self._model.columns[:, 0]]
         return errors * (self.observed.scale / self.effect_sd)

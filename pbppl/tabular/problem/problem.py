@@ -55,12 +55,12 @@ class Problem:
 
     @cached_property
     def pooled_visits(self) -> Floats:
-        """(P,) the number of steps that inform each pair: its group's."""
+        """The number of steps that inform each pair, which is its group's."""
         return self.counts.sum(axis=1)[self.layout.group]
 
     @cached_property
     def can_end(self) -> Bools:
-        """(G,) which groups have the outcome "ended"."""
+        """A mask of the groups that have the outcome "ended"."""
         return self.counts[:, [self.layout.width]].toarray()[:, 0] > 0
 
     @property
@@ -116,7 +116,7 @@ def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), others: Sequen
     if log.assumed_one_run and task.horizon != 1:
         warnings.append(_ONE_RUN)
     if log.reduced:
-        warnings.append(_REDUCED + _UNIFORM * (task.start is None and task.horizon != 1))
+        warnings.append(_REDUCED + _UNIFORM if task.start is None and task.horizon != 1 else _REDUCED)
     task, assumed = infer.with_labels(task, logs, shape)
     assert task.states is not None
     assert task.actions is not None

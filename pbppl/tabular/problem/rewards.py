@@ -54,7 +54,7 @@ class Rewards:
     def estimated(
         cls, pool: Pool, bounds: tuple[float, float], mean: Floats, variance: Floats, on_pool: Floats
     ) -> "Rewards":
-        """From the (P,) moments of a posterior, and the share of its mean that comes from the pool's reference."""
+        """The rewards with these (P,) posterior moments, where the share `on_pool` of each mean is the pool's."""
         mean = np.clip(mean, *pool.layout.task.reward_range or (-np.inf, np.inf))
         se = np.sqrt(variance)
         shared = np.minimum(on_pool * pool.effect_sd, se)
@@ -67,7 +67,7 @@ class Rewards:
 
     @property
     def unpooled(self) -> "Rewards":
-        """With each pair's own logged mean and its standard error."""
+        """These rewards with each pair's own logged mean and its standard error."""
         if self.pool is None or self.by != "pair":
             return self
         observed = self.pool.observed
@@ -90,10 +90,11 @@ class Rewards:
         if self.by == "pair":
             return values[..., pair]
         ended = slot == self.layout.width
+        slot = np.where(ended, 0, slot)
         if self.by == "outcome":
-            paid = self.values[pair, slot * ~ended]
+            paid = self.values[pair, slot]
         else:
-            paid = np.take_along_axis(values, self.layout.next_state(pair, slot * ~ended), axis=-1)
+            paid = np.take_along_axis(values, self.layout.next_state(pair, slot), axis=-1)
         return np.where(ended, self.ended[pair], paid)
 
     def worth(self, pair: Ints, slot: Ints, V: Floats) -> Floats:
@@ -102,13 +103,13 @@ class Rewards:
 
     @cached_property
     def uniform_mean(self) -> Floats:
-        """(P,) the mean reward when the next state is uniform. Only for a layout without successors."""
+        """Each pair's mean reward when the next state is uniform. It is only for a layout without successors."""
         if self.by == "next state":
             return np.full(self.layout.n_pairs, self.values.mean())
         return self.values if self.by == "pair" else self.values.mean(axis=1)
 
     def sample(self, n: int, rng: np.random.Generator) -> Floats:
-        """(n, ...) posterior draws of `values`. Unless they are pooled, one never logged is uniform within `bounds`."""
+        """Draw `values` n times from their posterior. Unless pooled, one never logged is uniform within `bounds`."""
         draws = np.broadcast_to(self.values, (n, *self.values.shape))
         if self.se is not None and self.dof is not None:
             se = self.se

@@ -100,7 +100,7 @@ class Steps:
         return (self.reward, self.reward) if self.spread is None else (self.spread[:, 0], self.spread[:, 1])
 
     def counts(self, layout: Layout) -> csr_array:
-        """(G, K + 1) how often each group had each outcome."""
+        """How often each group had each outcome, with shape (G, K + 1)."""
         outcome = np.where(self.ended, layout.width, self.slot)[self.counted]
         shape = (layout.n_groups, layout.width + 1)
         return csr_array(

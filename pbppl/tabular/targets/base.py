@@ -29,7 +29,7 @@ class Conditioned(ABC):
     tested: Bools
 
     def responsibilities(self, trust: LocalTrust | None) -> Floats:
-        """(H, G, J) the probability of each λ."""
+        """The probability of each λ in each draw and group, with shape (H, G, J)."""
         return np.ones(self.evidence.shape) if trust is None else trust.responsibilities(self.evidence, self.tested)
 
     @abstractmethod
@@ -37,14 +37,14 @@ class Conditioned(ABC):
 
     @abstractmethod
     def kl_from_declared(self) -> Floats:
-        """(H,) each posterior's KL from its untempered prior, for a grid of one λ."""
+        """Each draw's KL divergence of its posterior from its untempered prior, for a grid of one λ."""
 
     @abstractmethod
     def take(self, draws: Ints) -> "Conditioned":
         """n posteriors, in which each group has the one of the draw that this (n, G) array names."""
 
     def passing(self) -> Floats:
-        """(G,) how far each group passes the screen for confused actions."""
+        """How far each group passes the screen for confused actions, from 0 to 1."""
         return np.ones(len(self.tested))
 
     def contradiction(self) -> tuple[str, ...]:
@@ -52,7 +52,7 @@ class Conditioned(ABC):
         return ()
 
     def mean_trust(self, responsibilities: Floats) -> Floats:
-        """(G,)."""
+        """The mean of λ in each group, over all draws."""
         lam = self.tempering.lam
         return np.clip((responsibilities @ lam).mean(axis=0), lam.min(), lam.max())
 
@@ -87,11 +87,11 @@ class Likelihood(ABC):
         """Bayes' rule for each of these conjugate priors."""
 
     def started(self, priors: Sequence[Any], grid: Sequence[float]) -> "Likelihood":
-        """With the observations to begin from, given some draws of the prior."""
+        """The likelihood with the observations to begin from, given some draws of the prior."""
         return self
 
     def updated(self, given: Any, trust: LocalTrust | None) -> "Likelihood":
-        """With the observations as they stand after a fit, which is its own `Conditioned`."""
+        """The likelihood with the observations as they stand after a fit, which is its own `Conditioned`."""
         return self
 
 
@@ -161,7 +161,7 @@ class Target(ABC):
 
     @abstractmethod
     def likelihood(self, problem: Problem, whole: Problem, kind: str, reference_weight: float) -> Likelihood:
-        """For a problem that is all or part of a `whole` one."""
+        """The site's likelihood in a problem that is all or part of a `whole` one."""
 
     @abstractmethod
     def explicit(self, family: Any, exact: Posterior, grid: Sequence[float]) -> Explicit | str:
@@ -180,7 +180,7 @@ class Target(ABC):
         return 0
 
     def pairs(self, groups: Any, layout: Layout) -> Any:
-        """From one row a group to one a pair."""
+        """Spread an array that has one row a group into one that has a row a pair."""
         return groups
 
     def joined(self, posterior: Posterior, earlier: Belief | None) -> Posterior:

@@ -35,7 +35,7 @@ _RACED = 0.1
 
 
 class RewardTarget(Target):
-    """Its groups are the pairs. It has its reference under every bound, and the paper has no theorem for it."""
+    """Mean rewards, by pair. They have their reference under every bound, and the paper has no theorem for them."""
 
     name = "R"
     ndim = 2
@@ -120,7 +120,7 @@ class RewardTarget(Target):
 
 
 class _Data(NamedTuple):
-    """As in `Observed`, and the reference's mean and visits. The arrays have shape (P, 1), to meet a grid of λ."""
+    """The log's `Observed` rewards, and the reference's mean and visits. Arrays are (P, 1), to meet a grid of λ."""
 
     n: Any
     mean: Any
@@ -142,7 +142,7 @@ class _Data(NamedTuple):
         return visits * xp.maximum(rate, 1e-12), visits * xp.maximum(1 - rate, 1e-12)
 
     def log_marginal(self, mean: Any, visits: Any, xp: Any, rising: Callable[[Any, Any], Any]) -> Any:
-        """Of each pair's rewards under this prior, up to a constant. `rising` gives ln Γ(a + n) − ln Γ(a)."""
+        """Each pair's log marginal likelihood, up to a constant. `rising` gives ln Γ(a + n) − ln Γ(a)."""
         if self.ends is None:
             precision = self.n * visits / (self.n + visits) / self.variance
             return 0.5 * (xp.log(visits / (self.n + visits)) - precision * (self.mean - mean) ** 2)
@@ -151,7 +151,7 @@ class _Data(NamedTuple):
         return rising(a, successes) + rising(b, self.n - successes) - rising(a + b, self.n)
 
     def log_likelihood(self, mean: Floats, visits: Floats) -> Floats:
-        """Its posterior mean under this prior, up to the same constant."""
+        """Each pair's posterior mean log likelihood under this prior, up to the same constant."""
         after = self.n + visits
         if self.ends is None:
             return -0.5 * self.n * ((visits / after * (self.mean - mean)) ** 2 / self.variance + 1 / after)
@@ -162,11 +162,11 @@ class _Data(NamedTuple):
 
 
 def _rising(a: Floats, n: Floats) -> Floats:
-    return (n > 0) * log_rising(a, np.maximum(n, 1))
+    return np.where(n > 0, log_rising(a, np.maximum(n, 1)), 0)
 
 
 def _tempered(prior: RewardPrior, data: _Data, tempering: Tempering, xp: Any) -> tuple[Any, Any, Any]:
-    """(..., P, J) the mean at each λ, the visits that it is worth, and how many of those are the prior's own."""
+    """The prior's mean at each λ, the visits it is worth, and how many of those are its own. All are (..., P, J)."""
     mean = prior.mean[..., None]
     weight = prior.weight[..., None]
     visits = weight if prior.kind == "visits" else weight * (data.variance if prior.kind else data.weight)
@@ -178,7 +178,7 @@ def _tempered(prior: RewardPrior, data: _Data, tempering: Tempering, xp: Any) ->
         mean = xp.clip(mean, low + margin, high - margin)
         if prior.kind in RewardTarget.conjugates:
             visits = xp.maximum((mean - low) * (high - mean) * weight - 1, 2 if normal else 1e-6)
-    lam = prior.lam * (weight > 0)
+    lam = xp.where(weight > 0, prior.lam, 0)
     own = lam * visits * tempering.prior_weight
     total = own + data.weight * ((1 - lam) * tempering.prior_weight + tempering.reference_weight)
     return data.centre + own / total * (mean - data.centre), total, own
@@ -230,7 +230,7 @@ class _Logged(Likelihood):
 
 @dataclass(eq=False)
 class _Means(Conditioned):
-    """With each draw's prior, in (H, P) arrays."""
+    """The posteriors of the mean rewards, with each draw's prior in (H, P) arrays."""
 
     logged: _Logged
     priors: RewardPrior
@@ -274,7 +274,7 @@ class _Means(Conditioned):
         return sound_states(own - np.logaddexp(levelled, 0) + np.log(2))[np.unique(state, return_inverse=True)[1]]
 
     def kl_from_declared(self) -> Floats:
-        """From the tempered prior instead, as under the evidence bound."""
+        """Rewards have no flat reference, so this KL is from the tempered prior, as under the evidence bound."""
         return (self.expected - self.evidence).sum(axis=(1, 2))
 
     def take(self, draws: Ints) -> Conditioned:

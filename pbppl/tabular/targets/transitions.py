@@ -123,7 +123,7 @@ def reference_concentration(shape: tuple[int, ...], task: Task | None) -> Floats
 
 
 class _Multinomial(Likelihood):
-    """Its arrays run over the outcomes that the whole log has, so a part of the log may count 0 in some.
+    """The likelihood of the outcomes that the whole log has. A part of the log may count 0 in some.
 
     They are padded, so that logs of about one size share a compilation.
     """
@@ -189,7 +189,7 @@ def _padded(size: int) -> int:
 
 
 def _at_least_those_above(values: Floats, threshold: float) -> Ints:
-    """Their indices, padded with others'."""
+    """The indices of the values above a threshold, padded with those of other values."""
     return np.sort(np.argsort(-values, kind="stable")[: _padded(int((values > threshold).sum()))])
 
 
@@ -213,7 +213,7 @@ def traced_log_rising(a: Any, n: Any, most: Floats) -> Any:
 
 
 def _tempered_rising(alpha: Any, weight: Any, even: Any, n: Any, most: Floats) -> Any:
-    """(E, J) `traced_log_rising` of alpha · weight + even, which is differentiable in alpha alone.
+    """The (E, J) `traced_log_rising` of alpha · weight + even, which is differentiable in alpha alone.
 
     Each entry depends on one alpha, so its slope is taken forwards. Backwards, every factor would be stored.
     """
@@ -229,7 +229,7 @@ def _tempered_rising(alpha: Any, weight: Any, even: Any, n: Any, most: Floats) -
 
 @dataclass(eq=False)
 class _Dirichlets(Conditioned):
-    """With each draw's (H, E) stored and (H, G) evenly spread pseudo-counts."""
+    """The posteriors of the transitions, with each draw's (H, E) stored and (H, G) evenly spread pseudo-counts."""
 
     cells: Cells
     alpha: Floats

@@ -27,7 +27,7 @@ from pbppl.tabular.targets.base import Conditioned, Explicit, Likelihood, Target
 
 
 class ValueTarget(Target):
-    """Its groups are the pairs, since tied pairs share their transitions and not their values."""
+    """Optimal Q-values. Their groups are the pairs, since tied pairs share transitions and not values."""
 
     name = "Q"
     ndim = 2
@@ -90,7 +90,7 @@ class ValueTarget(Target):
         tempering = Tempering.tempered(grid, family.reference_weight)
         trust = family.settled(tempering)[0].trust
         visited = bellman.n > 0
-        before = update(family.prior, bellman.reference, tempering, targets._replace(precision=0.0 * visited))
+        before = update(family.prior, bellman.reference, tempering, targets._replace(precision=np.zeros(len(visited))))
         weights = pair_responsibilities(trust, before.evidence, visited)
         # Those weights are exp(E ln w), normalised.
         kl = 0.0 if trust is None else trust.kl - visited.sum() * logsumexp(trust.log_weights)
