@@ -11,7 +11,7 @@ from scipy.sparse import csr_matrix
 import pbppl
 from common import FIRST_SEED, print_table
 from large import sparse_log, sparse_problem
-from pbppl.modelling.model import as_prior
+from pbppl.modelling.base import as_prior
 from pbppl.study.options import Options
 from pbppl.tabular.learning import learn
 from pbppl.tabular.problem import Layout, resolve

@@ -5,10 +5,10 @@ from pbppl.api import certify, compare, select
 from pbppl.core.errors import InputError
 from pbppl.data import Log, read_log
 from pbppl.data.task import Task
+from pbppl.modelling.divergence import kl_divergence
 from pbppl.results import Comparison, Fit, Trial, load
 from pbppl.tabular.bounds import Bound, Candidate
 from pbppl.tabular.planning import evaluate, solve
-from pbppl.tabular.priors.divergence import kl_divergence
 from pbppl.tabular.priors.tempering import temper
 
 __version__ = "0.2.0"

@@ -20,8 +20,7 @@ from pbppl.core.labels import suggestion
 from pbppl.core.parallel import check_executor, submit
 from pbppl.data import Log
 from pbppl.data.task import Task
-from pbppl.modelling.base import Prior
-from pbppl.modelling.model import as_prior
+from pbppl.modelling.base import Prior, as_prior
 from pbppl.results import Comparison, Fit
 from pbppl.results.ranking import STANDARD_ERRORS
 from pbppl.study.options import Options

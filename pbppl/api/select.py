@@ -10,8 +10,7 @@ from pbppl.assessment.assessment import assess
 from pbppl.core.parallel import check_executor
 from pbppl.data import Log
 from pbppl.data.task import Task
-from pbppl.modelling.base import Prior
-from pbppl.modelling.model import as_prior
+from pbppl.modelling.base import Prior, as_prior
 from pbppl.results import Fit
 from pbppl.study.options import Options
 from pbppl.tabular.bounds import Bound

@@ -1,4 +1,4 @@
-"""Running work on a `concurrent.futures` executor."""
+"""Running long work, on a `concurrent.futures` executor and under a progress bar."""
 
 import os
 import sys
@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 import cloudpickle
+from tqdm import tqdm
 
 from pbppl.core.errors import OptionError
-from pbppl.core.progress import progress
 
 T = TypeVar("T")
 
@@ -70,3 +70,9 @@ def run_folds(executor: Executor | None, jobs: Sequence[Callable[[], T]]) -> lis
             results.append(result())
             bar.update(1)
     return results
+
+
+def progress(description: str, total: int, unit: str = "draw") -> Any:
+    """A progress bar with ``update(n)``, to use in `with`. It shows only on a terminal, once the work proves slow."""
+    hidden = sys.stderr is None or not sys.stderr.isatty()
+    return tqdm(desc=description, total=total, unit=unit, disable=hidden, delay=0.5, leave=False)

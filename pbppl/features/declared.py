@@ -1,4 +1,4 @@
-"""Priors for measurements, from a function of a data frame, or from another log. They are read in `measurements`."""
+"""Priors for measurements, from a function of a data frame, or from another log."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from pbppl.core.errors import PriorError
 from pbppl.core.parallel import HoldsUserCode
 from pbppl.data import Log
 from pbppl.data.task import Task
-from pbppl.modelling.base import Prior
+from pbppl.modelling.base import Prior, name_of
 
 
 def values(function: Callable[..., Any]) -> Prior:
@@ -40,11 +40,6 @@ def simulator(step: Callable[..., Any]) -> Prior:
         <prior: the simulator wear>
     """
     return Simulator(step)
-
-
-def name_of(function: Callable[..., Any]) -> str:
-    function = getattr(function, "func", function)
-    return getattr(function, "__name__", type(function).__name__)
 
 
 class _ForMeasurements(Prior):

@@ -18,11 +18,9 @@ from pbppl.core.errors import PriorError
 from pbppl.core.labels import listing
 from pbppl.data.features import is_category
 from pbppl.data.task import Task
-from pbppl.features.declared import name_of
 from pbppl.features.policies import call
-from pbppl.modelling.base import SiteDraws
+from pbppl.modelling.base import SiteDraws, name_of
 from pbppl.modelling.precision import own_settings
-from pbppl.modelling.tracing import latent_values, refuse_hidden_randomness, trace_of
 
 _DRAWS = 512
 _MOST_DIRECTIONS = 48
@@ -45,6 +43,8 @@ class Model:
 
     @classmethod
     def of(cls, function: Callable[..., Any], frame: pd.DataFrame, task: Task, seed: int) -> "Model":
+        from pbppl.modelling.tracing import refuse_hidden_randomness
+
         rows = frame.iloc[np.random.default_rng([seed, 7]).integers(len(frame), size=_ROWS)]
         latents = _draws(function, rows, task, seed)
         refuse_hidden_randomness(name_of(function), latents, _draws(function, rows, task, seed))
@@ -87,6 +87,8 @@ class Model:
 def _draws(function: Callable[..., Any], rows: pd.DataFrame, task: Task, seed: int) -> dict[str, Floats]:
     """Draws of each latent site, and under "Q" the (draws, n, A) Q-values. A sampled `Q` counts as its mean."""
     import jax
+
+    from pbppl.modelling.tracing import latent_values, trace_of
 
     name = f"The prior {name_of(function)}"
     targets = ("Q", "R") if task.horizon == 1 else ("Q",)

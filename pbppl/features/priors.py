@@ -18,15 +18,14 @@ from pbppl.data.answers import answers, in_order
 from pbppl.data.column import objects
 from pbppl.data.features import stacked
 from pbppl.data.task import Task
-from pbppl.features.declared import Logged, Simulator, Values, name_of
+from pbppl.features.declared import Logged, Simulator, Values
 from pbppl.features.latent import Model
 from pbppl.features.learning import learn
 from pbppl.features.policies import call
 from pbppl.features.policy import Policy
 from pbppl.features.steps import Steps
 from pbppl.features.study import Study, as_task_sees, shared_rows, steps_of
-from pbppl.modelling.base import Prior
-from pbppl.modelling.model import UserModel
+from pbppl.modelling.base import Prior, UserModel, name_of
 from pbppl.study.options import Options
 
 #: A simulator is run from this many logged rows, for this many random steps from each.

@@ -1,12 +1,15 @@
-"""What `select` needs of a prior."""
+"""What a prior is, and the draws of its own sites. Nothing here imports JAX until it is called."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from pbppl.core.arrays import Floats
+from pbppl.core.errors import PriorError
 from pbppl.core.labels import Labels
+from pbppl.core.parallel import HoldsUserCode
 from pbppl.data import Log
 from pbppl.data.task import Task
 
@@ -33,6 +36,57 @@ class Prior(ABC):
 
     def __repr__(self) -> str:
         return f"<prior: {self.describe()}>"
+
+
+def as_prior(model: Any) -> Prior:
+    """A ready-made prior as it is, and any other function wrapped as one."""
+    if isinstance(model, Prior):
+        return model
+    if not callable(model) or hasattr(model, "log_prob"):
+        raise PriorError(
+            f"A prior must be a NumPyro model, which is a function, but this is a {type(model).__name__}. "
+            "Wrap an array in priors.dirichlet, priors.normal or priors.rewards, a log in priors.from_log, and a "
+            "distribution in a function that calls numpyro.sample('T', ...)."
+        )
+    return UserModel(model)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class UserModel(Prior, HoldsUserCode):
+    """A function of no argument, or of the resolved task."""
+
+    function: Callable[..., Any]
+
+    def describe(self) -> str:
+        return name_of(self.function)
+
+    def task_parameter(self) -> inspect.Parameter | None:
+        parameters = inspect.signature(self.function).parameters
+        variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+        required = [p for p in parameters.values() if p.default is p.empty and p.kind not in variadic]
+        if len(required) > 1:
+            raise PriorError(
+                f"The prior {self.describe()} needs the arguments {', '.join(p.name for p in required)}. A prior "
+                "takes no argument, or only the task; fix the others with functools.partial."
+            )
+        return required[0] if required else parameters.get("task")
+
+    def __call__(self, task: Task | None = None) -> Any:
+        parameter = self.task_parameter()
+        if parameter is None or (task is None and parameter.default is not parameter.empty):
+            return self.function()
+        if task is None:
+            raise PriorError(f"The prior {self.describe()} takes the task. Pass one, such as `fit.task`.")
+        if parameter.kind is parameter.POSITIONAL_ONLY:
+            return self.function(task)
+        return self.function(**{parameter.name: task})
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """The name that a user gave a function, under any of NumPyro's handlers and `functools.partial`."""
+    function = inspect.unwrap(function)
+    function = getattr(function, "func", function)
+    return getattr(function, "__name__", type(function).__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,3 +131,12 @@ def site_variables(
             dims.append(dim)
         variables[name] = dims, draws
     return variables
+
+
+def unwrapped(distribution: Any) -> Any:
+    """A distribution without the wrappers that plates and `to_event` add."""
+    import numpyro.distributions as dist
+
+    while isinstance(distribution, dist.ExpandedDistribution | dist.Independent):
+        distribution = distribution.base_dist
+    return distribution

@@ -1,7 +1,7 @@
 """Whether a sampler's draws can be relied on."""
 
 import numpy as np
-from numpyro.diagnostics import effective_sample_size, gelman_rubin, split_gelman_rubin
+from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
@@ -24,10 +24,8 @@ def diagnose(u: Floats, diverging: Bools, names: list[str], accept: float) -> tu
         )
     if not names:
         return tuple(warnings)
-    with np.errstate(all="ignore"):  # A chain that never moves gives NaN, which counts as the worst.
-        r_hat = np.nan_to_num(split_gelman_rubin(u), nan=np.inf)
-        size = np.nan_to_num(effective_sample_size(u), nan=0)
-    size = np.where(size < 0, np.inf, size)  # Anticorrelated draws can make the estimate negative.
+    r_hat = np.nan_to_num(_r_hat(u), nan=np.inf)  # A chain that never moves counts as the worst.
+    size = np.nan_to_num(chain_size(u), nan=0)
     longer = max(4 * u.shape[1], 1000)
     mend = (
         f"Pass sampler={{'num_warmup': {longer // 2}, 'num_samples': {longer}}}, rescale or non-centre the site, "
@@ -55,19 +53,25 @@ def convergence(draws: Floats) -> tuple[Floats, Floats]:
 
     Both are NaN for a constant, and with under four draws a chain.
     """
-    half = draws.shape[1] // 2
-    if half < 2:
+    if draws.shape[1] < 4:
         return np.full(draws.shape[2], np.nan), np.full(draws.shape[2], np.nan)
-    split = np.concatenate([draws[:, :half], draws[:, -half:]])
-    total = len(split) * half
+    bulk = _normal_scores(draws)
+    tails = _normal_scores(np.abs(draws - np.median(draws, axis=(0, 1))))
+    return np.fmax(_r_hat(bulk), _r_hat(tails)), chain_size(bulk)
 
-    def scores(values: Floats) -> Floats:
-        ranks = rankdata(values.reshape(total, -1), axis=0)
-        return ndtri((ranks - 3 / 8) / (total + 1 / 4)).reshape(values.shape)
 
-    bulk = scores(split)
-    with np.errstate(all="ignore"):
-        r_hat = np.fmax(gelman_rubin(bulk), gelman_rubin(scores(np.abs(split - np.median(split, axis=(0, 1))))))
-        size = effective_sample_size(bulk)
-    most = total * np.log10(total)
-    return r_hat, np.where(size < 0, most, np.minimum(size, most))
+def _normal_scores(draws: Floats) -> Floats:
+    ranks = rankdata(np.concatenate(draws), axis=0)
+    return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(draws.shape)
+
+
+@np.errstate(all="ignore")
+def _r_hat(draws: Floats) -> Floats:
+    return split_gelman_rubin(draws)
+
+
+@np.errstate(all="ignore")
+def chain_size(draws: Floats) -> Floats:
+    """How many independent draws (chains, n, ...) correlated ones are worth, capped as in Stan and ArviZ."""
+    total = draws.shape[0] * draws.shape[1]
+    return total / np.maximum(total / effective_sample_size(draws), 1 / np.log10(total))

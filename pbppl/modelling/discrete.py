@@ -11,7 +11,8 @@ import numpy as np
 from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import PriorError
 from pbppl.core.labels import listing
-from pbppl.modelling.tracing import Site, Trace, is_weighted, site_shape, unwrapped
+from pbppl.modelling.base import unwrapped
+from pbppl.modelling.tracing import Site, Trace, is_weighted, site_shape
 
 #: The most joint values that are tried one by one.
 MOST = 256

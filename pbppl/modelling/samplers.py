@@ -18,11 +18,12 @@ from scipy.special import logsumexp
 
 from pbppl.core.arrays import Floats
 from pbppl.core.errors import InputError, OptionError
-from pbppl.core.progress import progress
-from pbppl.modelling.bridge import log_integral
+from pbppl.core.parallel import progress
 from pbppl.modelling.diagnostics import diagnose
+from pbppl.modelling.importance import log_integral
 from pbppl.modelling.programs import Program, Traced
 from pbppl.modelling.settings import Settings
+from pbppl.modelling.tracing import describe_error
 
 #: The guide has a full covariance up to this dimension, and a diagonal one above.
 _FULL_COVARIANCE = 50
@@ -124,9 +125,8 @@ class Sampler(ABC):
             own = self.settings
             if isinstance(cause, InputError) or not (own.kernel or own.options or own.guide or own.optim or own.loss):
                 raise
-            first_line = str(cause).partition("\n")[0].rstrip(".")
             raise OptionError(
-                f"NumPyro raised {type(cause).__name__} under the settings in `sampler`: {first_line}. A kernel or a "
+                f"NumPyro raised {describe_error(cause)}, under the settings in `sampler`. A kernel or a "
                 "guide must be a function of the model, such as NUTS or AutoNormal, that runs one chain at a time."
             ) from cause
 

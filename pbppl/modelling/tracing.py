@@ -7,11 +7,18 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
+from numpyro import handlers
+from numpyro.distributions import constraints
+from numpyro.distributions.transforms import biject_to
+from numpyro.ops.provenance import eval_provenance
 
 from pbppl.core.errors import InputError, PriorError
 from pbppl.data.task import Task
-from pbppl.modelling.base import Prior
+from pbppl.modelling.base import Prior, unwrapped
 from pbppl.modelling.precision import own_settings
 
 Site: TypeAlias = dict[str, Any]
@@ -19,15 +26,6 @@ Trace: TypeAlias = dict[str, Site]
 
 #: A frame of a traceback whose path has one of these is not the user's.
 _LIBRARIES = ("/site-packages/", "/pbppl/modelling/", "/pbppl/tabular/", "/contextlib.py")
-
-
-def unwrapped(distribution: Any) -> Any:
-    """A distribution without the wrappers that plates and `to_event` add."""
-    import numpyro.distributions as dist
-
-    while isinstance(distribution, dist.ExpandedDistribution | dist.Independent):
-        distribution = distribution.base_dist
-    return distribution
 
 
 def is_latent(site: Site) -> bool:
@@ -41,8 +39,6 @@ def is_scanned(site: Site) -> bool:
 
 def is_weighted(site: Site) -> bool:
     """Whether a sample site's density is scaled or masked, and so no longer integrates to 1."""
-    import numpyro.distributions as dist
-
     return site["scale"] is not None or isinstance(unwrapped(site["fn"]), dist.MaskedDistribution)
 
 
@@ -52,8 +48,6 @@ def site_shape(site: Site) -> tuple[int, ...]:
 
 def stand_in(rng: np.random.Generator, site: Site) -> Any:
     """Some value that a continuous site can take. A draw would have to compile its distribution's sampler."""
-    from numpyro.distributions.transforms import biject_to
-
     try:
         transform = biject_to(site["fn"].support)
     except NotImplementedError:
@@ -66,7 +60,6 @@ def trace_of(model: Callable[[], Any], value_of: Callable[[Site], Any], seed: An
 
     It runs in double precision, unless its types then clash, as when a loop starts from an array of 32 bits.
     """
-    import jax
 
     def in_single_precision(site: Site) -> Any:
         with jax.enable_x64(True):
@@ -84,9 +77,6 @@ def trace_of(model: Callable[[], Any], value_of: Callable[[Site], Any], seed: An
 
 def _trace(model: Callable[[], Any], value_of: Callable[[Site], Any], seed: Any) -> Trace:
     """A site that the model itself substitutes is a constant, and comes back as a deterministic one."""
-    import jax.numpy as jnp
-    from numpyro import handlers
-
     constants = set()
     axes: dict[str, int] = {}
 
@@ -115,8 +105,6 @@ def _trace(model: Callable[[], Any], value_of: Callable[[Site], Any], seed: Any)
 
 
 def _unmasked(fn: Any) -> Any:
-    import numpyro.distributions as dist
-
     base = fn
     while isinstance(base, dist.MaskedDistribution | dist.ExpandedDistribution):
         base = base.base_dist
@@ -125,8 +113,6 @@ def _unmasked(fn: Any) -> Any:
 
 def run(prior: Prior, task: Task | None, value_of: Callable[[Site], Any], seed: Any = 0) -> Trace:
     """`trace_of` a prior in a task. If the prior fails, the error names the user's line."""
-    import jax
-
     try:
         return trace_of(lambda: prior(task), value_of, seed)
     except InputError:
@@ -168,8 +154,6 @@ def log_density(site: Site) -> Any:
 
 def _checking_support(fn: Any) -> Any:
     """A copy whose density is 0 outside any support that it declares. A mask may still hide such values."""
-    import jax.numpy as jnp
-    import numpyro.distributions as dist
 
     def log_prob(value: Any) -> Any:
         inside = fn.support(value)
@@ -186,8 +170,6 @@ def _checking_support(fn: Any) -> Any:
 
 def has_support(fn: Any) -> bool:
     """Whether a distribution says which values it can take. A user's own need not."""
-    from numpyro.distributions import constraints
-
     support = unwrapped(fn).support
     return support is not None and not constraints.is_dependent(support)
 
@@ -202,8 +184,6 @@ def parents(
     prior: Prior, task: Task | None, trace: Trace, names: Sequence[str], part: Callable[[Site], Any] = _contribution
 ) -> dict[str, set[str]]:
     """The latent sites that a `part` of each named site depends on: by default its density, or else its value."""
-    import jax
-    from numpyro.ops.provenance import eval_provenance
 
     def parts(**values: Any) -> dict[str, Any]:
         sites = run(prior, task, lambda site: values.get(site["name"]))
@@ -245,9 +225,6 @@ def refuse_impossible_data(prior: Prior, task: Task | None, trace: Trace) -> Non
 
 def refuse_flat_entries(prior: Prior, task: Task | None, trace: Trace, names: Sequence[str]) -> None:
     """A mask takes an entry's density away. On an unbounded support, one of the named sites must then supply it."""
-    import jax
-    from numpyro.distributions import constraints
-
     values = latent_values(trace)
     bounded = constraints.interval, type(constraints.simplex)
 
@@ -269,8 +246,6 @@ def refuse_flat_entries(prior: Prior, task: Task | None, trace: Trace, names: Se
 
 def refuse_hidden_randomness(whose: str, first: Mapping[str, Any], second: Mapping[str, Any]) -> None:
     """Two runs of a model with the same latent values must give the same arrays for each site."""
-    import jax
-
     for name in {**first, **second}:
         one = jax.tree.leaves(first.get(name))
         other = jax.tree.leaves(second.get(name))

@@ -4,9 +4,8 @@
 """
 
 from pbppl.paper.importance import effective_sample_size, importance_weights
-from pbppl.paper.margins import log_ball_mass, margin, margin_bound
 from pbppl.paper.models import bellman, empirical_model, proven_c, proven_k
-from pbppl.paper.policy_bound import support_bound, support_mass
+from pbppl.paper.policy_bound import log_ball_mass, margin, margin_bound, support_bound, support_mass
 from pbppl.tabular.bounds.paper import theorem2, theorem3
 
 __all__ = [

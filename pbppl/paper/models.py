@@ -11,7 +11,7 @@ from pbppl.core.arrays import Floats
 from pbppl.core.errors import LogError, PriorError, TaskError
 from pbppl.data import Log
 from pbppl.data.task import Task
-from pbppl.modelling.model import as_prior
+from pbppl.modelling.base import as_prior
 from pbppl.tabular.bounds.paper import lemma1_k, name_pairs, target_width
 from pbppl.tabular.inference.data import DirichletPrior
 from pbppl.tabular.planning.api import known_mdp

@@ -27,7 +27,7 @@ from pbppl.results.summary import sections, with_warnings
 from pbppl.results.trial import Trial
 from pbppl.results.warnings import all_warnings
 from pbppl.tabular.guarantees import Guarantee
-from pbppl.tabular.priors.sites import site_draws
+from pbppl.tabular.priors.reading import site_draws
 from pbppl.tabular.problem import action_indices, pair_probabilities
 from pbppl.trials.table import TableDesign
 

@@ -17,8 +17,7 @@ from pbppl.data.column import objects
 from pbppl.data.rows import beside
 from pbppl.data.task import Task
 from pbppl.features.assessment import Assessment
-from pbppl.features.declared import name_of
-from pbppl.modelling.base import SiteDraws
+from pbppl.modelling.base import SiteDraws, name_of
 from pbppl.results.acting import FIRST_STEP, measured_rows
 from pbppl.results.export import checked_groups
 from pbppl.results.fit import Fit

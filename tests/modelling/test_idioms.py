@@ -13,7 +13,7 @@ from numpyro.contrib.control_flow import scan
 from scipy import stats
 
 from pbppl import InputError, Log, Task, read_log, select
-from pbppl.modelling.model import as_prior
+from pbppl.modelling.base import as_prior
 from pbppl.modelling.precision import own_settings
 from pbppl.modelling.programs import Traced
 from pbppl.tabular.priors.reading import read_prior

@@ -24,7 +24,7 @@ from pbppl.results.report.tables import changed_decisions, postponed_decisions, 
 from pbppl.results.summary import sections
 from pbppl.results.trial import Trial
 from pbppl.results.warnings import all_warnings
-from pbppl.tabular.priors.sites import site_draws
+from pbppl.tabular.priors.reading import site_draws
 
 _MEANINGS = {
     "guaranteed better": "The log shows that the recommended policy beats the baseline, even if the prior is wrong.",

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from pbppl.core.arrays import Floats, Ints
-from pbppl.core.progress import progress
+from pbppl.core.parallel import progress
 from pbppl.tabular.bounds.coupled import nested_concentrations, nested_means, probabilities
 from pbppl.tabular.planning import Outcomes, empirical_mdp, optimal_plan
 from pbppl.tabular.planning.chain import chain_values, follow

@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from pbppl.core.arrays import Bools, Floats, Ints, compact
+from pbppl.modelling.divergence import dirichlet_kl
 from pbppl.tabular.inference import screen
 from pbppl.tabular.inference.data import DirichletPrior
 from pbppl.tabular.inference.family import Family
-from pbppl.tabular.inference.marginal import DirichletMultinomial, dirichlet_kl
+from pbppl.tabular.inference.marginal import DirichletMultinomial
 from pbppl.tabular.inference.repair import repair
 from pbppl.tabular.inference.trust import weighted_sum
 from pbppl.tabular.posterior import Cells, DirichletMixture, Posterior, Tempering

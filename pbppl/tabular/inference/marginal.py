@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import betaln, digamma, gammaln
 
-from pbppl.core.arrays import Floats, Ints, sum_by
+from pbppl.core.arrays import Floats, sum_by
 from pbppl.tabular.posterior import Cells
 
 #: Counts up to this are multiplied out, which is far cheaper than ln Γ.
@@ -69,25 +69,3 @@ class DirichletMultinomial:
         digamma(terms, out=terms)
         terms *= self._c
         return self._by_group(terms, n * digamma(A + n))
-
-
-def dirichlet_kl(q: Floats, p: Floats, group: Ints, repeats: Floats | float = 1.0) -> float:
-    """The sum over groups of KL(Dir(q) ‖ Dir(p)), where each entry stands for `repeats` like it.
-
-        KL = ln Γ(Σq) − ln Γ(Σp) − Σ [ln Γ(q) − ln Γ(p)] + Σ (q − p)(ψ(q) − ψ(Σq))
-
-    An outcome that is 0 in both is impossible in both, and drops out. One that is 0 in only one
-    puts the two on different faces of the simplex, and the divergence is infinite.
-    """
-    repeats = np.broadcast_to(repeats, q.shape)
-    used = (repeats > 0) & ((q > 0) | (p > 0))
-    q = q[used]
-    p = p[used]
-    repeats = repeats[used]
-    group = np.unique(group[used], return_inverse=True)[1]
-    if (q == 0).any() or (p == 0).any():
-        return np.inf
-    q_total = sum_by(group, repeats * q, 0)
-    p_total = sum_by(group, repeats * p, 0)
-    entries = gammaln(p) - gammaln(q) + (q - p) * (digamma(q) - digamma(q_total)[group])
-    return max(float((gammaln(q_total) - gammaln(p_total)).sum() + repeats @ entries), 0.0)

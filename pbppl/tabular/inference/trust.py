@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import digamma, gammaln, polygamma, softmax, xlogy
 
 from pbppl.core.arrays import Bools, Floats
-from pbppl.tabular.inference.marginal import dirichlet_kl
+from pbppl.modelling.divergence import dirichlet_kl
 
 _TOLERANCE = 1e-9
 _MOST_ROUNDS = 200

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from pbppl.core.arrays import Bools, Floats, run_bounds
+from pbppl.modelling.divergence import log_gamma_variates
 from pbppl.tabular.planning import Outcomes
 from pbppl.tabular.posterior.base import Tempering
 from pbppl.tabular.posterior.cautious import imaginary_visits
@@ -172,12 +173,6 @@ class Ensemble(Transitions):
         slot = np.concatenate([o.slot for o in each])
         probability = np.concatenate([o.probability for o in each])
         return Outcomes(each[0].bounds, slot, probability)
-
-
-def log_gamma_variates(shape: Floats, rng: np.random.Generator) -> Floats:
-    """Draw gamma variates as logs, since small shapes underflow: ln Gamma(shape + 1) − Exponential / shape."""
-    with np.errstate(divide="ignore", over="ignore"):
-        return np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape
 
 
 def _log_weights(cells: Cells, stored: Floats, even: Floats, rng: np.random.Generator) -> Outcomes:

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from pbppl.core.arrays import Bools, Floats, Ints, run_ids
 from pbppl.core.labels import percent, text
-from pbppl.core.progress import progress
+from pbppl.core.parallel import progress
 from pbppl.tabular.planning import MDP, Outcomes, optimal_plan
 from pbppl.tabular.planning.chain import policy_values
 from pbppl.tabular.planning.endings import Endless

@@ -25,11 +25,11 @@ from pbppl.tabular.problem.steps import Steps
 from pbppl.tabular.targets.transitions import reference_concentration
 
 
-def _sample(concentration: Floats) -> Any:
+def _sample(site: str, kind: str, *parameters: Any) -> Any:
+    """Declare a NumPyro site, without the validation that would reject a zero concentration or an ignored NaN."""
     import numpyro
-    import numpyro.distributions as dist
 
-    return numpyro.sample("T", dist.Dirichlet(concentration, validate_args=False))  # Validation rejects zeros.
+    return numpyro.sample(site, getattr(numpyro.distributions, kind)(*parameters, validate_args=False))
 
 
 def checked_strength(strength: float | None) -> float:
@@ -64,7 +64,7 @@ class _Dirichlet(ReadyMade):
     strength: float
 
     def __call__(self, task: Task | None = None) -> Any:
-        return _sample(_or_reference(self.strength * self.T))
+        return _sample("T", "Dirichlet", _or_reference(self.strength * self.T))
 
     def read(self, problem: Problem) -> DirichletPrior:
         if rewards_only(problem.task):
@@ -100,9 +100,6 @@ class FromLog(ReadyMade):
         return pool, pool.updated(*pool.reference, n)[0], np.minimum(self.strength, n + pool.reference[1])
 
     def __call__(self, task: Task | None = None) -> Any:
-        import numpyro
-        import numpyro.distributions as dist
-
         task = task or (Task(0) if len(self.log) else Task(horizon=1))
         task, _ = infer.with_labels(task, [as_task_sees(self.log, task)], ())
         layout = Layout.of(task)
@@ -113,12 +110,12 @@ class FromLog(ReadyMade):
         if task.reward is None and steps.reward is not None:
             pool, mean, visits = self._rewards(layout, steps)
             sd = np.sqrt(pool.observed.variance / visits)
-            drawn = numpyro.sample("R", dist.Normal(layout.to_table(mean, mean.mean()), layout.to_table(sd, sd.mean())))
+            drawn = _sample("R", "Normal", layout.to_table(mean, mean.mean()), layout.to_table(sd, sd.mean()))
         if rewards_only(task):
             return drawn
         concentration = np.zeros(shape)
         concentration[layout.state, layout.action] = self._alpha(layout, steps)[layout.group][:, :-1].toarray()
-        return _sample(_or_reference(concentration, task))
+        return _sample("T", "Dirichlet", _or_reference(concentration, task))
 
     def read(self, problem: Problem) -> DirichletPrior | RewardPrior:
         layout = problem.layout
@@ -202,10 +199,7 @@ class _Normal(ReadyMade):
     scale: Floats
 
     def __call__(self, task: Task | None = None) -> Any:
-        import numpyro
-        import numpyro.distributions as dist
-
-        return numpyro.sample("Q", dist.Normal(self.Q, self.scale, validate_args=False))
+        return _sample("Q", "Normal", self.Q, self.scale)
 
     def read(self, problem: Problem) -> NormalPrior:
         return NormalPrior.from_arrays(self.Q, self.scale, problem.layout)
@@ -243,13 +237,10 @@ class _Rewards(ReadyMade):
     strength: float
 
     def __call__(self, task: Task | None = None) -> Any:
-        import numpyro
-        import numpyro.distributions as dist
-
         if ((self.R > 0) & (self.R < 1)).all():
-            return numpyro.sample("R", dist.Beta(self.strength * self.R, self.strength * (1 - self.R)))
+            return _sample("R", "Beta", self.strength * self.R, self.strength * (1 - self.R))
         scale = (np.nanstd(self.R) or 1) / self.strength**0.5
-        return numpyro.sample("R", dist.Normal(self.R, scale, validate_args=False))
+        return _sample("R", "Normal", self.R, scale)
 
     def read(self, problem: Problem) -> RewardPrior:
         if not problem.rewards.logged:

@@ -17,7 +17,7 @@ from scipy.linalg import block_diag
 from pbppl.core.arrays import Floats
 from pbppl.core.errors import PriorError
 from pbppl.data.task import Task
-from pbppl.modelling.base import Prior
+from pbppl.modelling.base import Prior, unwrapped
 from pbppl.modelling.discrete import Enumeration
 from pbppl.modelling.precision import own_settings
 from pbppl.modelling.programs import Traced
@@ -35,9 +35,7 @@ from pbppl.modelling.tracing import (
     run,
     site_shape,
     support_of,
-    unwrapped,
 )
-from pbppl.tabular.priors.sites import placeholder
 from pbppl.tabular.problem import Problem
 from pbppl.tabular.targets import TARGETS
 
@@ -68,6 +66,11 @@ class PriorDraws(NamedTuple):
 
     points: Floats
     values: dict[str, Any]
+
+
+def placeholder(site: Site) -> Floats:
+    """A stand-in for a Dirichlet `T`, since drawing a large one takes minutes."""
+    return np.broadcast_to(1 / site_shape(site)[-1], site_shape(site))
 
 
 def target_parameters(site: Site, kind: str) -> tuple[Any, ...]:
@@ -112,8 +115,7 @@ class LatentPrior:
         samples = {name: site for name, site in trace.items() if site["type"] == "sample"}
         latents = {name: site for name, site in samples.items() if is_latent(site) and not kinds.get(name)}
         discrete = {name: site for name, site in latents.items() if site["fn"].support.is_discrete}
-        with own_settings():
-            shapes = {name: _unconstrained_shape(site) for name, site in latents.items() if name not in discrete}
+        shapes = {name: _unconstrained_shape(site) for name, site in latents.items() if name not in discrete}
         observed = [name for name, site in samples.items() if site["is_observed"]]
         computed = [name for name, site in trace.items() if site["type"] == "deterministic" and name not in kinds]
         sources = parents(prior, problem.task, trace, [*observed, *computed])
@@ -130,7 +132,6 @@ class LatentPrior:
         refuse_flat_entries(prior, problem.task, trace, [name for name in samples if not kinds.get(name)])
         return replace(read, enumeration=read._enumeration(trace, discrete)) if discrete else read
 
-    @own_settings()
     def _enumeration(self, trace: Trace, discrete: Trace) -> Enumeration:
         task = self.problem.task
         limits = parents(self.prior, task, trace, list(discrete), support_of)
@@ -309,10 +310,9 @@ def side_counts(prior: Prior, task: Task, traces: list[Trace], target: str, obse
     rng = np.random.default_rng(0)
     shape = np.shape(traces[0][target]["value"])
     one, two, three = (rng.dirichlet(np.full(shape[-1], 3.0), shape[:-1]) for _ in range(3))
-    with own_settings():
-        counts = one * np.asarray(jax.grad(likelihood)(one, latent_values(traces[0])))
-        for values in map(latent_values, traces):
-            change = float(likelihood(two, values) - likelihood(three, values))
-            if not np.isclose(change, (counts * np.log(two / three)).sum(), rtol=1e-9, atol=1e-9):
-                return None
+    counts = one * np.asarray(jax.grad(likelihood)(one, latent_values(traces[0])))
+    for values in map(latent_values, traces):
+        change = float(likelihood(two, values) - likelihood(three, values))
+        if not np.isclose(change, (counts * np.log(two / three)).sum(), rtol=1e-9, atol=1e-9):
+            return None
     return counts if (counts >= 0).all() else None

@@ -1,28 +1,13 @@
-"""Deciding what kind of prior a NumPyro model is. In doubt it is the more general kind."""
+"""What the rest of pbppl asks of a prior for a table. JAX is imported only for one that must be traced."""
 
 from abc import abstractmethod
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pbppl.core.arrays import Floats
-from pbppl.modelling.base import Prior
-from pbppl.modelling.model import UserModel
-from pbppl.modelling.precision import own_settings
-from pbppl.modelling.tracing import (
-    Trace,
-    children,
-    is_latent,
-    latent_values,
-    refuse_hidden_randomness,
-    refuse_impossible_data,
-    run,
-    site_shape,
-    unwrapped,
-)
-from pbppl.tabular.inference.data import GaussianPrior
-from pbppl.tabular.priors.sites import conjugate_kind, outline, targets_of
+from pbppl.core.labels import Labels
+from pbppl.modelling.base import Prior, SiteDraws, UserModel
+from pbppl.tabular.posterior import Posterior
 from pbppl.tabular.problem import Problem
 from pbppl.tabular.targets import TARGETS
 
@@ -44,7 +29,11 @@ def read_prior(prior: Prior, problem: Problem) -> Any:
 
     Each has the name of its `target`, and `warnings` about what was assumed or left out.
     """
-    return prior.read(problem) if isinstance(prior, ReadyMade) else read_model(prior, problem)
+    if isinstance(prior, ReadyMade):
+        return prior.read(problem)
+    from pbppl.tabular.priors.traced import read_model
+
+    return read_model(prior, problem)
 
 
 def implied_shape(prior: Prior) -> tuple[int, ...]:
@@ -53,67 +42,22 @@ def implied_shape(prior: Prior) -> tuple[int, ...]:
         return prior.shape()
     if isinstance(prior, UserModel) and prior.task_parameter() is not None:
         return ()
+    from pbppl.tabular.priors.traced import outline, targets_of
+
     site, *_ = targets_of(outline(prior, None), prior, None)[0].values()
     shape = np.shape(site["value"])
     return shape[:2] if len(shape) == TARGETS[site["name"]].ndim else ()
 
 
-def read_model(prior: Prior, problem: Problem) -> Any:
-    """Plain data if the targets are the only latent sites and are conjugate, and otherwise a `LatentPrior`."""
-    from pbppl.tabular.priors.latent import LatentPrior, side_counts
-
-    task = problem.task
-    trace = outline(prior, task)
-    sites, warnings = targets_of(trace, prior, task)
-    values = latent_values(trace)
-    twice = (run(prior, task, lambda site: values.get(site["name"]), seed) for seed in (0, 1))
-    refuse_hidden_randomness(prior.describe(), *(_content(each, sites) for each in twice))
-    refuse_impossible_data(prior, task, trace)
-    hierarchical = bool(values.keys() - sites.keys())
-    kinds = {}
-    side_data = None
-    for name, site in sites.items():
-        kind = conjugate_kind(site)
-        dependants = children(prior, task, trace, name) if kind else []
-        if kind and len(sites) > 1:  # A target that is computed from this one needs its value too.
-            dependants += sites.keys() & children(prior, task, trace, name, "deterministic")
-        counts = None
-        if kind == "Dirichlet" and dependants and not any(c in sites or is_latent(trace[c]) for c in dependants):
-            side_data = counts = side_counts(prior, task, [trace, outline(prior, task, seed=1)], name, dependants)
-        if (dependants and counts is None) or (hierarchical and kind == "MultivariateNormal"):
-            kind = ""
-        if kind == "MultivariateNormal":
-            fn = unwrapped(site["fn"])
-            gaussian = GaussianPrior.from_arrays(
-                np.broadcast_to(fn.loc, site_shape(site)), fn.scale_tril, problem.layout
-            )
-            return replace(gaussian, warnings=warnings)
-        kinds[name] = kind
-    if not hierarchical and all(kinds.values()):
-        data = _conjugate(trace, kinds, side_data, problem)
-        return replace(data, warnings=warnings + data.warnings)
-    latent = LatentPrior.of(prior, problem, trace, kinds, side_data)
-    with own_settings():
-        drawn = latent.trace_at_a_draw()
-    return replace(latent, warnings=warnings + _conjugate(drawn, kinds, side_data, problem).warnings)
-
-
-def _conjugate(trace: Trace, kinds: dict[str, str], counts: Floats | None, problem: Problem) -> Any:
-    """The targets as they stand in a trace, checked, with any side `counts` added to `T`."""
-    from pbppl.tabular.priors.latent import target_parameters
-
-    data = None
-    for name, kind in kinds.items():
-        with own_settings():
-            parameters = [np.asarray(array, dtype=float) for array in target_parameters(trace[name], kind)]
-        read = TARGETS[name].read(parameters, kind, problem.layout)
-        if counts is not None and kind == "Dirichlet":
-            read = TARGETS[name].read([parameters[0] + counts], kind, problem.layout)
-        data = read if data is None else replace(read, beside=data, warnings=data.warnings + read.warnings)
-    return data
-
-
-def _content(trace: Trace, targets: Trace) -> dict[str, Any]:
-    """What a fit uses of each site: its value, and any distribution."""
-    samples = {name: (site["value"], site["fn"]) for name, site in trace.items() if site["type"] == "sample"}
-    return {name: trace[name]["value"] for name in trace if name in targets} | samples
+def site_draws(posterior: Posterior) -> SiteDraws:
+    """The draws of the prior's other sites, with the task's labels along each plate of states or actions."""
+    sampling = posterior.sampling
+    if sampling is None:
+        return SiteDraws()
+    layout = posterior.problem.layout
+    named = {"state": layout.states, "action": layout.actions, "next_state": layout.states}
+    labels: dict[tuple[str, int], Labels] = {}
+    for site, (dims, _) in zip(sampling.latents, posterior.latent_variables().values(), strict=True):
+        labels |= {(site, axis): named[dim] for axis, dim in enumerate(dims) if dim in named}
+    chains = sampling.chains if sampling.engine.endswith("nuts") else 0
+    return SiteDraws(sampling.prior_latents, sampling.latents, chains, labels)

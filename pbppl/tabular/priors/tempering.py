@@ -9,14 +9,11 @@ from pbppl.core.errors import OptionError, PriorError
 from pbppl.core.labels import listing
 from pbppl.data import Log
 from pbppl.data.task import Task
-from pbppl.modelling.base import Prior
-from pbppl.modelling.model import UserModel, as_prior
+from pbppl.modelling.base import Prior, UserModel, as_prior, unwrapped
 from pbppl.modelling.precision import without_validation
-from pbppl.modelling.tracing import Site, children, unwrapped
 from pbppl.tabular.inference.data import DirichletPrior, RewardPrior
 from pbppl.tabular.posterior import Tempering
-from pbppl.tabular.priors.reading import ReadyMade, implied_shape, read_model, read_prior
-from pbppl.tabular.priors.sites import conjugate_kind, outline, targets_of
+from pbppl.tabular.priors.reading import ReadyMade, implied_shape, read_prior
 from pbppl.tabular.problem import Problem
 from pbppl.tabular.targets import TARGETS
 
@@ -68,6 +65,9 @@ class _Tempered(ReadyMade):
 
     def checked(self, task: Task | None) -> "_Tempered":
         """With the names of the model's targets in this task. Raises if they can't be tempered."""
+        from pbppl.modelling.tracing import children
+        from pbppl.tabular.priors.traced import conjugate_kind, outline, targets_of
+
         trace = outline(self.prior, task)
         sites, _ = targets_of(trace, self.prior, task)
         for name, site in sites.items():
@@ -84,11 +84,13 @@ class _Tempered(ReadyMade):
         """The target's parameters are rewritten, since scaling its density would not do."""
         import numpyro
 
+        from pbppl.tabular.priors.traced import conjugate_kind
+
         task = task or self.task
         targets = self.targets or self.checked(task).targets
-        relaxed: list[Site] = []
+        relaxed: list[dict[str, Any]] = []
 
-        def rewrite(site: Site) -> None:
+        def rewrite(site: dict[str, Any]) -> None:
             if site["type"] not in ("sample", "deterministic") or site["name"] not in targets:
                 return
             if conjugate_kind(site):
@@ -118,6 +120,8 @@ class _Tempered(ReadyMade):
         return result
 
     def read(self, problem: Problem) -> Any:
+        from pbppl.tabular.priors.traced import read_model
+
         checked = self.checked(problem.task)
         if isinstance(data := read_prior(self.prior, problem), DirichletPrior | RewardPrior):
             return data.tempered(self.lam, self.reference_weight)  # Tracing would make the even part dense.

@@ -13,7 +13,7 @@ from jax.scipy.special import logsumexp
 from pbppl.core.arrays import Floats
 from pbppl.core.errors import OptionError, PriorError
 from pbppl.core.labels import listing
-from pbppl.core.progress import progress
+from pbppl.core.parallel import progress
 from pbppl.modelling.precision import own_settings
 from pbppl.modelling.programs import Traced
 from pbppl.modelling.samplers import Nuts, Sampler, Starts, Svi, log_densities

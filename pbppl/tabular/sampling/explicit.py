@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 
-from pbppl.modelling.model import UserModel
+from pbppl.modelling.base import UserModel
 from pbppl.modelling.settings import Settings
 from pbppl.tabular.inference.family import Family
 from pbppl.tabular.posterior import Posterior, Tempering
 from pbppl.tabular.priors.latent import PriorDraws
-from pbppl.tabular.priors.reading import read_model
+from pbppl.tabular.priors.traced import read_model
 from pbppl.tabular.sampling.density import Density
 from pbppl.tabular.sampling.latent import LatentFamily
 from pbppl.tabular.targets import TARGETS

@@ -9,16 +9,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from pbppl.core.arrays import Floats, Ints, effective_size, sum_by
+from pbppl.core.arrays import Floats, Ints, sum_by
+from pbppl.modelling.importance import MOST_DIMENSIONS, are_sound, resample, student_draws
 from pbppl.modelling.precision import own_settings
 from pbppl.modelling.samplers import Draws
-from pbppl.modelling.student import MOST_DIMENSIONS, student_draws
 from pbppl.tabular.inference.trust import LocalTrust
 from pbppl.tabular.posterior import Posterior, Sampling
 from pbppl.tabular.priors.latent import PriorDraws
 from pbppl.tabular.sampling.density import Arguments, Density
 from pbppl.tabular.sampling.latent import (
-    FEWEST,
     PROPOSED,
     LatentFamily,
     Proposal,
@@ -31,9 +30,6 @@ from pbppl.tabular.targets.base import Conditioned, Likelihood
 
 #: How often the trust, and any observations that move, are refitted to the weighted draws.
 _ROUNDS = 5
-#: The weights must be worth this share of their number, and their tail must be no heavier than this Pareto shape.
-_LEAST_SHARE = 0.25
-_HEAVIEST_TAIL = 0.6
 #: Unsound weights are met with up to this many new proposals.
 _TRIES = 3
 
@@ -117,7 +113,7 @@ def _reweighted(family: LatentFamily, proposal: Proposal, grid: Sequence[float])
         if not np.isfinite(log_weights.max()):
             return None, log_weights
         rng = np.random.default_rng(family.density.seed)
-        draw = _resample(softmax(log_weights), n, rng)
+        draw = resample(softmax(log_weights), n, rng)
         assignment = family.prior.enumeration.draw(terms[draw], rng)
         taken = np.split(C * draw[:, None] + assignment[:, owner], ends[:-1], axis=1)
         resampled = [each.take(draws) for each, draws in zip(given, taken, strict=True)]
@@ -147,21 +143,3 @@ def _terms(log_prior: Floats, given: Sequence[Conditioned], owner: Ints, argumen
         )
         terms += np.reshape([sum_by(owner, each, terms.shape[2]) for each in groups], terms.shape)
     return terms
-
-
-def _resample(weights: Floats, n: int, rng: np.random.Generator) -> Ints:
-    """Systematic resampling: n indices, each as often as its weight says, to within one."""
-    return np.searchsorted(np.cumsum(weights)[:-1], (np.arange(n) + rng.random()) / n)
-
-
-def are_sound(log_weights: Floats) -> bool:
-    """Whether the weighted draws can stand for the fold's posterior.
-
-    The effective size alone misses a posterior that is much wider than the proposal, as when only held-out
-    steps bear on a site. Hill's estimate of the Pareto shape of the largest fifth of the weights sees that.
-    """
-    H = len(log_weights)
-    if effective_size(softmax(log_weights)) < max(FEWEST, _LEAST_SHARE * H):
-        return False
-    largest = np.sort(log_weights)[-(H // 5 + 1) :]
-    return bool((largest[1:] - largest[0]).mean() <= _HEAVIEST_TAIL)

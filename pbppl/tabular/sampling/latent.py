@@ -14,9 +14,9 @@ from pbppl.core.arrays import Floats, effective_size
 from pbppl.core.errors import OptionError
 from pbppl.core.labels import plural
 from pbppl.modelling.diagnostics import kept_divergences
+from pbppl.modelling.importance import FEWEST, MOST_DIMENSIONS, student_draws
 from pbppl.modelling.precision import own_settings
 from pbppl.modelling.samplers import Draws, Starts, log_densities
-from pbppl.modelling.student import MOST_DIMENSIONS, student_draws
 from pbppl.tabular.inference.family import Family
 from pbppl.tabular.inference.screen import screened
 from pbppl.tabular.inference.trust import LocalTrust, local_trust, weighted_sum
@@ -26,9 +26,8 @@ from pbppl.tabular.sampling.density import Arguments, Density, by_target
 from pbppl.tabular.targets import TARGETS
 from pbppl.tabular.targets.base import Conditioned, Likelihood
 
-#: How many draws of the latent sites are kept for a fold to reweight, and the fewest that can stand for its posterior.
+#: How many draws of the latent sites are kept for a fold to reweight.
 PROPOSED = 200
-FEWEST = 20
 #: How many draws from the prior describe its latent sites.
 _PRIOR_DRAWS = 1000
 

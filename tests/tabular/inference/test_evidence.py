@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import digamma, gammaln, softmax, xlogy
 
 from pbppl import Log, Task, domains, priors, select
-from pbppl.tabular.inference.marginal import dirichlet_kl
+from pbppl.modelling.divergence import dirichlet_kl
 from pbppl.tabular.inference.repair import repair
 from pbppl.tabular.planning import optimal_plan
 from pbppl.tabular.posterior.cautious import cautious_model

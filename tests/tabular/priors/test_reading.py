@@ -9,7 +9,7 @@ import pytest
 from numpyro import handlers
 
 from pbppl import InputError, Log, Task, priors, select, temper
-from pbppl.modelling.model import as_prior
+from pbppl.modelling.base import as_prior
 from pbppl.tabular.priors.reading import read_prior
 from pbppl.tabular.problem import resolve
 from support import log_marginal, random_problem

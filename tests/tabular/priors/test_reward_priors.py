@@ -15,7 +15,7 @@ from scipy.special import betaln, expit, logsumexp
 import pbppl
 from pbppl import Task, compare, priors, read_log, select, temper
 from pbppl.core.errors import PriorError
-from pbppl.modelling.model import as_prior
+from pbppl.modelling.base import as_prior
 from pbppl.tabular.priors.reading import read_prior
 from pbppl.tabular.problem import resolve
 from support import load

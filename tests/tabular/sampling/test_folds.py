@@ -13,13 +13,13 @@ from scipy.sparse import csr_array
 from scipy.special import softmax, xlogy
 
 from pbppl import Log, Task, priors
-from pbppl.modelling.model import as_prior
+from pbppl.modelling.base import as_prior
+from pbppl.modelling.importance import are_sound
 from pbppl.modelling.precision import one_job
 from pbppl.modelling.samplers import Nuts, Svi
 from pbppl.study.options import Options
 from pbppl.tabular.learning import learn
 from pbppl.tabular.problem import resolve
-from pbppl.tabular.sampling.folds import are_sound
 from support import random_problem
 
 T, R, COUNTS = random_problem(0, 4, 2, n=30)

@@ -3,15 +3,13 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, logsumexp
+from scipy.special import digamma, gammaln, logsumexp
 
 from pbppl.core import checks
-from pbppl.core.arrays import Floats
+from pbppl.core.arrays import Floats, Ints, sum_by
 from pbppl.core.errors import InputError, OptionError
+from pbppl.modelling.base import unwrapped
 from pbppl.modelling.precision import own_settings
-from pbppl.modelling.tracing import unwrapped
-from pbppl.tabular.inference.marginal import dirichlet_kl
-from pbppl.tabular.posterior.dirichlet import log_gamma_variates
 
 #: The families for which NumPyro's formula is exact.
 _CLOSED = ("Normal", "MultivariateNormal", "Gamma", "CategoricalProbs")
@@ -172,3 +170,31 @@ def _log_ratios(q: Any, p: Any, shape: tuple[int, ...], rng: np.random.Generator
     outside = ~np.asarray(p.support(x)).reshape(n, -1).all(axis=1)
     ours, theirs = (np.asarray(d.log_prob(x)).reshape(n, -1).sum(axis=1) for d in (q, p))
     return np.where(outside, np.inf, ours - np.where(outside, 0, theirs))
+
+
+def dirichlet_kl(q: Floats, p: Floats, group: Ints, repeats: Floats | float = 1.0) -> float:
+    """The sum over groups of KL(Dir(q) ‖ Dir(p)), where each entry stands for `repeats` like it.
+
+        KL = ln Γ(Σq) − ln Γ(Σp) − Σ [ln Γ(q) − ln Γ(p)] + Σ (q − p)(ψ(q) − ψ(Σq))
+
+    An outcome that is 0 in both is impossible in both, and drops out. One that is 0 in only one
+    puts the two on different faces of the simplex, and the divergence is infinite.
+    """
+    repeats = np.broadcast_to(repeats, q.shape)
+    used = (repeats > 0) & ((q > 0) | (p > 0))
+    q = q[used]
+    p = p[used]
+    repeats = repeats[used]
+    group = np.unique(group[used], return_inverse=True)[1]
+    if (q == 0).any() or (p == 0).any():
+        return np.inf
+    q_total = sum_by(group, repeats * q, 0)
+    p_total = sum_by(group, repeats * p, 0)
+    entries = gammaln(p) - gammaln(q) + (q - p) * (digamma(q) - digamma(q_total)[group])
+    return max(float((gammaln(q_total) - gammaln(p_total)).sum() + repeats @ entries), 0.0)
+
+
+def log_gamma_variates(shape: Floats, rng: np.random.Generator) -> Floats:
+    """ln Gamma(shape) = ln Gamma(shape + 1) − Exponential / shape, which is −∞ where shape is 0."""
+    with np.errstate(divide="ignore", over="ignore"):
+        return np.log(rng.standard_gamma(shape + 1)) - rng.standard_exponential(shape.shape) / shape

@@ -1,15 +1,34 @@
-"""Finding a model's targets: its sites `T`, `Q` and `R`, which a log can test."""
+"""Tracing a NumPyro model to find its targets `T`, `Q` and `R`, and its kind. In doubt it is the more general kind."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import numpyro.distributions as dist
 
+from pbppl.core.arrays import Floats
 from pbppl.core.errors import PriorError
-from pbppl.core.labels import Labels, listing
+from pbppl.core.labels import listing
 from pbppl.data.task import Task
-from pbppl.modelling.base import Prior, SiteDraws
-from pbppl.modelling.tracing import Site, Trace, children, is_scanned, is_weighted, run, site_shape, stand_in, unwrapped
-from pbppl.tabular.posterior import Posterior
+from pbppl.modelling.base import Prior, unwrapped
+from pbppl.modelling.precision import own_settings
+from pbppl.modelling.tracing import (
+    Site,
+    Trace,
+    children,
+    is_latent,
+    is_scanned,
+    is_weighted,
+    latent_values,
+    refuse_hidden_randomness,
+    refuse_impossible_data,
+    run,
+    site_shape,
+    stand_in,
+)
+from pbppl.tabular.inference.data import GaussianPrior
+from pbppl.tabular.priors.latent import LatentPrior, placeholder, side_counts, target_parameters
+from pbppl.tabular.problem import Problem
 from pbppl.tabular.problem.layout import rewards_only
 from pbppl.tabular.targets import TARGETS
 
@@ -18,19 +37,10 @@ _LOOKALIKES = {"t": "T", "transitions": "T", "q": "Q", "r": "R", "reward": "R", 
 
 def conjugate_kind(site: Site) -> str:
     """The name of a target site's distribution, if it is exactly one of that target's conjugate classes; else ""."""
-    import numpyro.distributions as dist
-
     if site["type"] != "sample" or site["name"] not in TARGETS or is_scanned(site):
         return ""
     kind = type(unwrapped(site["fn"]))
     return next((name for name in TARGETS[site["name"]].conjugates if kind is getattr(dist, name)), "")
-
-
-def placeholder(site: Site) -> Any:
-    """A stand-in for a Dirichlet `T`, since drawing a large one takes minutes. Other sites get `None`."""
-    if conjugate_kind(site) == "Dirichlet":
-        return np.broadcast_to(1 / site_shape(site)[-1], site_shape(site))
-    return None
 
 
 def outline(prior: Prior, task: Task | None, seed: int = 0) -> Trace:
@@ -41,6 +51,60 @@ def outline(prior: Prior, task: Task | None, seed: int = 0) -> Trace:
         return placeholder(site) if conjugate_kind(site) == "Dirichlet" else stand_in(rng, site)
 
     return run(prior, task, value_of, seed)
+
+
+@own_settings()
+def read_model(prior: Prior, problem: Problem) -> Any:
+    """Plain data if the targets are the only latent sites and are conjugate, and otherwise a `LatentPrior`."""
+    task = problem.task
+    trace = outline(prior, task)
+    sites, warnings = targets_of(trace, prior, task)
+    values = latent_values(trace)
+    twice = (run(prior, task, lambda site: values.get(site["name"]), seed) for seed in (0, 1))
+    refuse_hidden_randomness(prior.describe(), *(_content(each, sites) for each in twice))
+    refuse_impossible_data(prior, task, trace)
+    hierarchical = bool(values.keys() - sites.keys())
+    kinds = {}
+    side_data = None
+    for name, site in sites.items():
+        kind = conjugate_kind(site)
+        dependants = children(prior, task, trace, name) if kind else []
+        if kind and len(sites) > 1:  # A target that is computed from this one needs its value too.
+            dependants += sites.keys() & children(prior, task, trace, name, "deterministic")
+        counts = None
+        if kind == "Dirichlet" and dependants and not any(c in sites or is_latent(trace[c]) for c in dependants):
+            side_data = counts = side_counts(prior, task, [trace, outline(prior, task, seed=1)], name, dependants)
+        if (dependants and counts is None) or (hierarchical and kind == "MultivariateNormal"):
+            kind = ""
+        if kind == "MultivariateNormal":
+            fn = unwrapped(site["fn"])
+            mean = np.broadcast_to(fn.loc, site_shape(site))
+            return replace(GaussianPrior.from_arrays(mean, fn.scale_tril, problem.layout), warnings=warnings)
+        kinds[name] = kind
+    if not hierarchical and all(kinds.values()):
+        data = _conjugate(trace, kinds, side_data, problem)
+        return replace(data, warnings=warnings + data.warnings)
+    latent = LatentPrior.of(prior, problem, trace, kinds, side_data)
+    drawn = _conjugate(latent.trace_at_a_draw(), kinds, side_data, problem)
+    return replace(latent, warnings=warnings + drawn.warnings)
+
+
+def _conjugate(trace: Trace, kinds: dict[str, str], counts: Floats | None, problem: Problem) -> Any:
+    """The targets as they stand in a trace, checked, with any side `counts` added to `T`."""
+    data = None
+    for name, kind in kinds.items():
+        parameters = [np.asarray(array, dtype=float) for array in target_parameters(trace[name], kind)]
+        read = TARGETS[name].read(parameters, kind, problem.layout)
+        if counts is not None and kind == "Dirichlet":
+            read = TARGETS[name].read([parameters[0] + counts], kind, problem.layout)
+        data = read if data is None else replace(read, beside=data, warnings=data.warnings + read.warnings)
+    return data
+
+
+def _content(trace: Trace, targets: Trace) -> dict[str, Any]:
+    """What a fit uses of each site: its value, and any distribution."""
+    samples = {name: (site["value"], site["fn"]) for name, site in trace.items() if site["type"] == "sample"}
+    return {name: trace[name]["value"] for name in trace if name in targets} | samples
 
 
 def targets_of(trace: Trace, prior: Prior, task: Task | None) -> tuple[Trace, tuple[str, ...]]:
@@ -109,17 +173,3 @@ def _why_unused(name: str, sites: Trace, prior: Prior, task: Task | None) -> str
     if moves and conjugate_kind(sites["T"]) and name in children(prior, task, sites, "T", "deterministic"):
         return "it is computed from 'T', which is integrated out. Compute it from the parameters of 'T', or rename it."
     return None
-
-
-def site_draws(posterior: Posterior) -> SiteDraws:
-    """The draws of the prior's other sites, with the task's labels along each plate of states or actions."""
-    sampling = posterior.sampling
-    if sampling is None:
-        return SiteDraws()
-    layout = posterior.problem.layout
-    named = {"state": layout.states, "action": layout.actions, "next_state": layout.states}
-    labels: dict[tuple[str, int], Labels] = {}
-    for site, (dims, _) in zip(sampling.latents, posterior.latent_variables().values(), strict=True):
-        labels |= {(site, axis): named[dim] for axis, dim in enumerate(dims) if dim in named}
-    chains = sampling.chains if sampling.engine.endswith("nuts") else 0
-    return SiteDraws(sampling.prior_latents, sampling.latents, chains, labels)
