@@ -17,11 +17,14 @@ from scipy import stats
 import pbppl
 from common import FIRST_SEED, mapped, print_table, random_mdp
 from pbppl import Log, Task, certify, priors, select
-from pbppl.data.split import Ordering
+from pbppl.api.select import resolve as resolve_space
+from pbppl.assessment.guarantees import Guarantees
 from pbppl.domains import Domain
+from pbppl.study.options import Options
+from pbppl.study.order import Ordering
+from pbppl.study.study import Study
 from pbppl.tabular.guarantees.certifier import Certifier
 from pbppl.tabular.problem import resolve
-from pbppl.tabular.problem.study import Study
 
 #: From δ to a bound and the value that it must not exceed.
 Claim = Callable[[float], tuple[float, float]]
@@ -232,8 +235,8 @@ def sorted_by_length(seed: int) -> Trial:
 
     def as_filed(delta: float) -> tuple[float, float]:
         problem = resolve(task, log)
-        study = Study(task, log, problem, problem, Ordering(log, False, seed, ()))
-        return Certifier(study).fixed(np.array([1.0, 0, 0, 1]), delta).lower, 0.5
+        study = Study(task, log, Ordering(log, False, seed, ()))
+        return Certifier(study, problem, problem).fixed(np.array([1.0, 0, 0, 1]), delta).lower, 0.5
 
     return Trial(certified(log, task, [0, 1, 0], 0.5, seed), as_filed)
 
@@ -253,7 +256,7 @@ def gained(
 
     def claim(delta: float) -> tuple[float, float]:
         fit = select(log, task, delta=delta, seed=seed, **{"holdout": 0.5} | options)
-        baseline = fit._layout.to_table(fit._assessment.baseline.policy, 0)
+        baseline = fit._learned.problem.layout.to_table(fit._assessment.baseline.policy, 0)
         return fit._assessment.guaranteed_gain, gain(fit.probabilities, baseline)
 
     return claim
@@ -267,8 +270,8 @@ def gained_in(domain: Domain, log: Log, seed: int, task: Task | None = None, **o
 
 def gained_by(log: Log, task: Task, policy: list, baseline: list, truth: float, logger: object = None) -> Claim:
     """`certify`'s bound on the gain, for tables of probabilities."""
-    study = Study.of(log, task, split="time", seed=0, logger=logger)
-    return lambda delta: (Certifier(study).fixed_gain(np.ravel(policy), study.baseline(baseline), delta), truth)
+    space = resolve_space(log, task, Options(logger=logger))
+    return lambda delta: (Guarantees(space, None).gain(np.ravel(policy), space.baseline(baseline), delta), truth)
 
 
 def normal_claim(terms: np.ndarray, truth: float) -> Claim:
@@ -324,7 +327,7 @@ def safe_placebo(seed: int) -> Trial:
     log = domain.sample(steps=1500, seed=seed)
 
     def credible(delta: float) -> tuple[float, float]:
-        return select(log, domain.task, delta=delta, draws=40)._assessment.believed_gain.interval[0], 0
+        return select(log, domain.task, delta=delta, draws=40)._learned.believed_gain(None).interval[0], 0
 
     return Trial(gained_in(domain, log, seed, safe=True), credible)
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from pbppl.tabular.guarantees.checks import check_log
 from scipy import stats
 
 import pbppl
 from common import FIRST_SEED, mean_se, print_table
 from pbppl.domains import Domain
-from pbppl.tabular.guarantees.checks import check_log
 from pbppl.tabular.problem import Layout
 
 

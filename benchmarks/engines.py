@@ -61,7 +61,7 @@ def speed(logs: int = 3) -> None:
         began = time.perf_counter()
         fit = pbppl.select(pbppl.Log.from_counts(counts), CHAIN.task, hierarchy, lam=1, draws=2000)
         ours = rate(
-            {name: draws.reshape(4, -1) for name, draws in fit._assessment.posterior.sampling.latents.items()}, began
+            {name: draws.reshape(4, -1) for name, draws in fit._learned.posterior.sampling.latents.items()}, began
         )
         began = time.perf_counter()
         with jax.enable_x64(True):
@@ -152,7 +152,7 @@ def q_intervals(logs: int = 100) -> None:
             domain = world(seed)
             Q = domain.optimal.Q
             fit = pbppl.select(domain.sample(n, seed=seed), domain.task, pbppl.priors.normal(0 * Q, 100))
-            belief = fit._assessment.belief
+            belief = fit._learned.belief
             draws = [each.site_draws(400, 0) for each in (belief, belief.as_bounded())]
             ends = np.quantile(draws, [0.025, 0.975], axis=1)
             shares.append(((ends[0] < Q) & (ends[1] > Q)).mean(axis=(1, 2)))

@@ -15,9 +15,11 @@ from scipy.special import expit
 import pbppl
 from common import FIRST_SEED, print_table, random_mdp
 from pbppl import Log, Task
+from pbppl.api.select import resolve as resolve_space
+from pbppl.assessment.guarantees import Guarantees
 from pbppl.domains import Domain
+from pbppl.study.options import Options
 from pbppl.tabular.guarantees.certifier import Certifier
-from pbppl.tabular.problem.study import Study
 
 DELTA = 0.05
 #: The steps in a logged episode of the many-step worlds.
@@ -62,12 +64,12 @@ def fixed_row(
     """For a fixed policy against the logger, which only today's bound is told of."""
 
     def released(size: int, seed: int) -> bool:
-        study = Study.of(draw(size, seed), task, split="time", seed=seed)
-        return apart(Certifier(study), policy.ravel(), logger.ravel()) > 0
+        space = resolve_space(draw(size, seed), task, Options(seed=seed))
+        return apart(space.bounds(None), policy.ravel(), logger.ravel()) > 0
 
     def today(size: int, seed: int) -> bool:
-        study = Study.of(draw(size, seed), task, split="time", seed=seed, logger=logger)
-        return Certifier(study).fixed_gain(policy.ravel(), study.baseline("logged"), DELTA) > 0
+        space = resolve_space(draw(size, seed), task, Options(seed=seed, logger=logger))
+        return (Guarantees(space, None).gain(policy.ravel(), space.baseline("logged"), DELTA) or 0) > 0
 
     old = half_size(released, 15 * normal, 14)
     new = half_size(today, 2 * normal, 600 if task.horizon == 1 else 50)
@@ -175,7 +177,7 @@ def safe_row(name: str, domain: Domain, prior: str | None, unit: str, sizes: tup
     def today(size: int, seed: int) -> bool:
         fit = assessed(size, seed, safe=True)
         if (lower := fit._assessment.guaranteed_gain) > 0:
-            baseline = fit._layout.to_table(fit._assessment.baseline.policy, 0)
+            baseline = fit._learned.problem.layout.to_table(fit._assessment.baseline.policy, 0)
             kept.append([domain.value(fit.probabilities) - domain.value(baseline), lower])
         return lower > 0
 

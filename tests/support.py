@@ -9,7 +9,8 @@ import numpyro.distributions as dist
 import pandas as pd
 from scipy.special import digamma, gammaln
 
-from pbppl.tabular.guarantees import DeclaredTask, Sample
+from pbppl.tabular.guarantees.declared import DeclaredTask
+from pbppl.tabular.guarantees.sample import Sample
 from pbppl.tabular.problem import resolve
 
 ROOT = Path(__file__).parents[1]

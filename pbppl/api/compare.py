@@ -4,17 +4,15 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from pbppl.api import measured
-from pbppl.api.select import study_for
-from pbppl.assessment.assessment import assess
+from pbppl.api.select import resolve
+from pbppl.assessment.assessment import Assessment
 from pbppl.assessment.estimates import StudentT
-from pbppl.assessment.scores import evidence_error, predictive_score
 from pbppl.core.errors import InputError, OptionError, PriorError
 from pbppl.core.labels import suggestion
 from pbppl.core.parallel import check_executor, submit
@@ -24,22 +22,11 @@ from pbppl.modelling.base import Prior, as_prior
 from pbppl.results import Comparison, Fit
 from pbppl.results.ranking import STANDARD_ERRORS
 from pbppl.study.options import Options
-from pbppl.tabular.learning import learn
-from pbppl.tabular.problem.study import Study
+from pbppl.study.space import Space
 
 NO_PRIOR = "no prior"
 #: Entries are on one footing only if they agree in these options.
 _SHARED = ("delta", "holdout", "split", "seed", "safe")
-
-
-class _Space(NamedTuple):
-    """What differs between a table of states and measurements."""
-
-    study_for: Callable[..., Any]
-    task_of: Callable[[Any], Task]
-    entry: Callable[..., Fit]
-    row: Callable[[Any], dict[str, float]]
-    evidence_error: Callable[[Any, Any], float]
 
 
 def compare(
@@ -71,7 +58,6 @@ def compare(
     settings = _checked(priors, options)
     check_executor(executor)
     errors: dict[str, str] = {}
-    space = _MEASUREMENTS if measured.has_features(log) else _TABLE
     made = {name: fit for name, fit in priors.items() if isinstance(fit, Fit)}
 
     def each(jobs: Mapping[str, Callable[[], Any]], on: Executor | None) -> dict[str, Any]:
@@ -89,68 +75,58 @@ def compare(
     def admitted(name: str) -> Prior | None:
         model = None if (given := priors.get(name)) is None else as_prior(given)
         if model is not None:
-            space.study_for(log, task, [model], replace(settings, holdout=0.0, safe=False))
+            resolve(log, task, replace(settings, holdout=0.0, safe=False), [model])
         return model
 
     names = list(dict.fromkeys([NO_PRIOR, *priors]))
     models = each({name: partial(admitted, name) for name in names if name not in made}, None)
-    theirs = [getattr(fit._assessment, "model", None) for fit in made.values()]
+    theirs = [getattr(fit._learned, "model", None) for fit in made.values()]
     for name, fit in made.items():
         _check_origin(name, fit, log, settings)
-    study = space.study_for(log, task, [model for model in (*models.values(), *theirs) if model], settings)
+    space = resolve(log, task, settings, [model for model in (*models.values(), *theirs) if model])
     rivals = max(len(names), 2)
     jobs = {}
     for name, model in models.items():
         # A sampler is about the priors, and the entry without one stays exact.
         own = settings if model else replace(settings, engine="auto", sampler=None)
-        jobs[name] = partial(_with_row, space.row, partial(space.entry, study, model, own, rivals))
+        jobs[name] = partial(_entry, space, model, own, rivals)
     entries = each(jobs, executor)
     for name, fit in made.items():
-        _check_task(name, fit.task, space.task_of(study))
-        entry = type(fit)(fit._assessment.among(study, settings, rivals))
-        entries[name] = entry, space.row(entry)
+        _check_task(name, fit.task, space.task)
+        entry = Fit(fit._assessment.among(space, settings, rivals))
+        entries[name] = entry, _row(entry)
     fits = {name: entries[name][0] for name in names if name in entries}
     table = pd.DataFrame.from_dict({name: entries[name][1] for name in fits}, orient="index")
-    table = _ranked(table, fits, space, settings.bound == "evidence")
+    table = _ranked(table, fits, settings.bound == "evidence")
     fits = {name: fits[name] for name in table.index}
     table = table.reindex([*table.index, *errors]).rename_axis("prior")
     return Comparison(table.assign(error=[errors.get(name, "") for name in table.index]), fits)
 
 
-def _with_row(row: Callable[[Fit], dict[str, float]], entry: Callable[[], Fit]) -> tuple[Fit, dict[str, float]]:
-    fit = entry()
-    return fit, row(fit)
-
-
-def _entry(study: Study, model: Prior | None, options: Options, rivals: int) -> Fit:
-    return Fit(assess(study, model, options, learn(study.problem, model, options), rivals))
+def _entry(space: Space, model: Prior | None, options: Options, rivals: int) -> tuple[Fit, dict[str, float]]:
+    """One prior's fit and its row of the table, so that a worker does the folds too."""
+    fit = Fit(Assessment.of(space, space.learn(model, options, alone=False), rivals))
+    return fit, _row(fit)
 
 
 def _row(fit: Fit) -> dict[str, float]:
-    _ = fit._assessment.improvement, fit.value  # A worker should do the folds too.
+    _ = fit._assessment.improvement
     return {
         "objective": fit.objective,
         "trust": fit.lam,
         "kl": fit.kl,
-        "predictive": predictive_score(fit._assessment.study, fit._assessment.belief),
-        "value": fit.evaluate().mean,
+        "predictive": fit._learned.predictive,
+        "value": np.nan if fit.value.reason else fit.value.mean,
+        "belief": fit.evaluate().mean,
         "guarantee": np.nan if fit.guarantee.lower is None else fit.guarantee.lower,
     }
-
-
-def _evidence_error(fit: Fit, other: Fit) -> float:
-    return evidence_error(fit._assessment.posterior, other._assessment.posterior)
-
-
-_TABLE = _Space(study_for, lambda study: study.problem.task, _entry, _row, _evidence_error)
-_MEASUREMENTS = _Space(measured.study_for, measured.task_of, measured.entry, measured.row, measured.evidence_error)
 
 
 def _checked(priors: Any, options: dict[str, Any]) -> Options:
     if not isinstance(priors, Mapping) or not all(isinstance(name, str) for name in priors):
         raise PriorError("priors must map names to models, as in {'simulator': model}. Give each prior a name.")
     plain = priors.get(NO_PRIOR)
-    if plain is not None and not (isinstance(plain, Fit) and plain._assessment.prior_name is None):
+    if plain is not None and not (isinstance(plain, Fit) and plain._learned.prior_name is None):
         raise PriorError(f"The name {NO_PRIOR!r} is kept for the entry without a prior. Rename that prior.")
     known = [field.name for field in fields(Options)]
     for name in options.keys() - known:
@@ -161,15 +137,14 @@ def _checked(priors: Any, options: dict[str, Any]) -> Options:
 
 def _check_origin(name: str, fit: Fit, log: Any, settings: Options) -> None:
     assessment = fit._assessment
-    if assessment.held_out is None:
-        raise PriorError(f"The fit {name!r} was saved by release 0.1.0, which kept no held-out check. Pass its prior.")
+    if not assessment.can_be_judged_again:
+        raise PriorError(f"The fit {name!r} was saved by an earlier release, whose folds were others. Pass its prior.")
     if isinstance(log, Log) and assessment.provenance["SHA-256 of its transitions"] != log.digest():
         raise PriorError(
             f"The fit {name!r} was made from another log. Pass the log that it was made from, or its prior."
         )
     used = {option: (getattr(assessment.options, option), getattr(settings, option)) for option in _SHARED}
-    if not measured.has_features(log):
-        used["bound"] = assessment.bound_name, settings.bound_for(assessment.belief.site).name
+    used["bound"] = assessment.learned.bound_names(settings)
     for option, (own, shared) in used.items():
         if own != shared:
             raise OptionError(
@@ -190,12 +165,11 @@ def _check_task(name: str, own: Task, shared: Task) -> None:
             )
 
 
-def _ranked(table: pd.DataFrame, fits: Mapping[str, Fit], space: _Space, by_evidence: bool) -> pd.DataFrame:
+def _ranked(table: pd.DataFrame, fits: Mapping[str, Fit], by_evidence: bool) -> pd.DataFrame:
     """In order, with the columns that relate each entry to the best."""
-    values = {name: np.nan if fit.value.reason else fit.value.mean for name, fit in fits.items()}
-    tested = table.loc[[name for name, fit in fits.items() if fit._has_evidence], "objective"]
+    tested = table.loc[[name for name, fit in fits.items() if fit._learned.has_evidence], "objective"]
     order = list(tested.sort_values(ascending=False, kind="stable").index)
-    others = list(pd.Series(values).drop(order).sort_values(ascending=False, kind="stable").index)
+    others = list(table["value"].drop(order).sort_values(ascending=False, kind="stable").index)
     leader = (order or others)[0]
     gaps = _value_gaps(fits, leader)
     ahead = [name for name in others if order and -gaps[name].mean > STANDARD_ERRORS * _error(gaps[name])]
@@ -206,11 +180,9 @@ def _ranked(table: pd.DataFrame, fits: Mapping[str, Fit], space: _Space, by_evid
     comparable = bool(order) and np.isfinite(tested[leader])
     table.insert(1, "behind", tested[leader] - tested if comparable else np.nan)
     table.insert(2, "weight", pd.Series(softmax(tested), tested.index) if comparable and by_evidence else np.nan)
-    if others:
-        table["cv_value"] = pd.Series(values)
-    decisions = fits[best]._decisions
-    table["agreement"] = [(fits[name]._decisions == decisions)[decisions >= 0].mean() for name in table.index]
-    errors = {name: space.evidence_error(fits[leader], fits[name]) for name in order[1:] if by_evidence}
+    decisions = fits[best]._learned.decisions
+    table["agreement"] = [(fits[name]._learned.decisions == decisions)[decisions >= 0].mean() for name in table.index]
+    errors = {name: fits[leader]._learned.evidence_error(fits[name]._learned) for name in order[1:] if by_evidence}
     table["behind_se"] = pd.Series(errors | {leader: 0.0}) if comparable and by_evidence else np.nan
     table["value_behind"] = [np.nan if gaps[name].reason else gaps[name].mean for name in table.index]
     table["value_behind_se"] = [_error(gaps[name]) for name in table.index]

@@ -2,23 +2,23 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
 from typing import Any
 
-from pbppl.api import measured
-from pbppl.assessment.assessment import assess
+from pbppl.assessment.assessment import Assessment
 from pbppl.core.parallel import check_executor
 from pbppl.data import Log
 from pbppl.data.task import Task
+from pbppl.features.space import FeatureSpace
 from pbppl.modelling.base import Prior, as_prior
 from pbppl.results import Fit
 from pbppl.study.options import Options
+from pbppl.study.space import Space
+from pbppl.study.study import check_types
 from pbppl.tabular.bounds import Bound
-from pbppl.tabular.learning import learn
-from pbppl.tabular.priors.reading import implied_shape
-from pbppl.tabular.problem.study import Study
+from pbppl.tabular.space import Table
 
-_NOTHING_SAMPLED = "This posterior is exact, so `sampler` had no effect. Leave it out, or name an `engine`."
+#: Each state space, by the name that saved files give it.
+SPACES: dict[str, type[Space]] = {kind.name: kind for kind in (Table, FeatureSpace)}
 
 
 def select(
@@ -60,7 +60,7 @@ def select(
             practice; a policy in any form that `evaluate` takes; or `None`.
         logger: The policy that is known to have made the log. It is then the baseline ``"logged"``, and with a
             holdout it tightens the guarantees for one-step decisions.
-        safe: Return the boldest policy whose gain over the baseline is guaranteed, or else the baseline. It holds out
+        safe: Return the largest change to the baseline whose gain is guaranteed, or else the baseline. It holds out
             half of the log if `holdout` is 0. The policy may mix actions, as `fit.probabilities` shows.
         delta: The failure probability of every bound. Intervals cover 1 − δ.
         holdout: The share of the log that is kept for the estimates and the guarantee, and never fitted. With 0
@@ -89,28 +89,12 @@ def select(
     )
     check_executor(executor)
     model = None if prior is None else as_prior(prior)
-    if measured.has_features(log):
-        return measured.select(log, task, model, options, executor)
-    study = study_for(log, task, [model] if model else [], options)
-    learned = learn(study.problem, model, options)
-    options.refuse_unused_constant(learned.posterior.belief.site)
-    if options.sampler and learned.posterior.sampling is None:
-        learned = replace(learned, warnings=(*learned.warnings, _NOTHING_SAMPLED))
-    return Fit(assess(study, model, options, learned, executor=executor))
+    space = resolve(log, task, options, [model] if model else [])
+    return Fit(Assessment.of(space, space.learn(model, options), executor=executor))
 
 
-def study_for(log: Log, task: Task, priors: Sequence[Prior], options: Options) -> Study:
-    """The study that these priors share."""
-    others = [other for prior in priors if (other := prior.source_log()) is not None]
-    unsized = isinstance(task, Task) and None in task.shape
-    shape = next((shape for prior in priors if unsized and (shape := implied_shape(prior))), ())
-    return Study.of(
-        log,
-        task,
-        split=options.split,
-        seed=options.seed,
-        holdout=options.holdout,
-        shape=shape,
-        others=others,
-        logger=options.logger,
-    )
+def resolve(log: Log, task: Task, options: Options, priors: Sequence[Prior] = (), policy: Any = None) -> Space:
+    """The study of a log and a task, in the state space that the log was read for."""
+    check_types(log, task)
+    kind = Table if log.features is None else FeatureSpace
+    return kind.of(log, task, options, priors, policy)

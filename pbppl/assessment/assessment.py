@@ -1,437 +1,343 @@
-"""`assess`: what follows from a learned policy. Each part is computed when first asked for, and then kept."""
+"""`Assessment`: what a log says of a policy. Each part is computed when first asked for, and then kept."""
 
 import platform
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
+from scipy.special import ndtri
 
-from pbppl.assessment.estimates import Estimate, Improvement, StudentT, posterior_gain, posterior_value
-from pbppl.assessment.held_out import (
-    FoldFits,
-    HeldOut,
-    cross_fitted,
-    cross_fitted_differences,
-    fitted_folds,
-    for_fixed_policy,
-    holdout_differences,
-)
+from pbppl.assessment.checks import check_log, missing_outcomes
+from pbppl.assessment.estimates import StudentT
+from pbppl.assessment.guarantees import Guarantees, failed
+from pbppl.assessment.held_out import Estimator, HeldOut, Policies
+from pbppl.assessment.safe import safe_choice
 from pbppl.core.arrays import Floats, Ints
+from pbppl.core.errors import InputError
+from pbppl.core.parallel import run_folds
 from pbppl.data import Log
-from pbppl.modelling.base import Prior
+from pbppl.modelling.precision import one_job
+from pbppl.study.answers import Baseline, Check, Estimate, Guarantee, Improvement, SafeChoice
+from pbppl.study.folds import Folds
+from pbppl.study.learned import Learned
 from pbppl.study.options import Options
-from pbppl.tabular.bounds import Score
-from pbppl.tabular.guarantees import Guarantee
-from pbppl.tabular.guarantees.certifier import Certifier
-from pbppl.tabular.guarantees.checks import Check, check_log
-from pbppl.tabular.guarantees.ladder import Climb, climb
-from pbppl.tabular.guarantees.weighting import weighting_warnings
-from pbppl.tabular.inference.data import ConjugatePrior
-from pbppl.tabular.learning import Learned, declared_prior, trust_curve
-from pbppl.tabular.planning import MDP
-from pbppl.tabular.planning.chain import advantages, occupancy, policy_values, step_values
-from pbppl.tabular.posterior import Belief, Posterior
-from pbppl.tabular.posterior.base import Variables
-from pbppl.tabular.problem import Problem
-from pbppl.tabular.problem.policies import Baseline, choosing
-from pbppl.tabular.problem.study import Study
-from pbppl.tabular.targets import TARGETS
+from pbppl.study.space import Space
 
-#: The most draws from the prior that are exported, without latent sites and with them.
-_PRIOR_DRAWS = 200
-_LATENT_PRIOR_DRAWS = 500
-#: How many of the pairs that the prior fits worst are kept.
-_MISFITS = 5
-#: The costly results that owe nothing to the baseline or to rivals.
-_OF_LEARNING = (
-    *("draws", "prior_name", "bound_name", "lam_option", "fitting_warnings", "provenance", "fold_fits", "p_best"),
-    *("curve", "_reweighted_curve", "prior_draws", "prior_replicates", "log_prior", "misfits"),
-)
+#: `Improvement.needed` is for this chance of showing the gain.
+_POWER = 0.8
+#: Where forward folds can't check a logger that may have stopped trying when it liked what it saw, the interval is this
+#: much wider. That is 3 standard errors for 1.96, which Pocock's boundary stays below for hundreds of looks.
+_ANY_STOP = 1.55
+
+
+class FoldFits(NamedTuple):
+    """The choices of each fold's policy. With a `reason` that the folds can't be fitted, those of the whole log's.
+
+    If the logger changed along the log, `forward` has those of the forward folds.
+    """
+
+    choices: list[Ints]
+    reason: str | None = None
+    forward: list[Ints] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """A learned policy, and all that is needed to judge it. A loaded one has its costly parts filled in.
+    """A policy, and all that is needed to judge it. A loaded one has its costly parts filled in.
 
     Attributes:
+        proposed: The policy, in its state space's own form; `None` for whatever made the log.
+        learning: What chose it from this log; `None` if it was chosen without the log.
         rivals: How many policies it is picked from. The verdict and each guarantee get that share of δ.
     """
 
-    study: Study
-    model: Prior | None
+    space: Space
     options: Options
-    learned: Learned
+    proposed: Floats | None
+    learning: Learned | None
     baseline: Baseline | None
     rivals: int = 1
 
-    @property
-    def posterior(self) -> Posterior:
-        return self.learned.posterior
+    @classmethod
+    def of(cls, space: Space, learned: Learned, rivals: int = 1, executor: Executor | None = None) -> "Assessment":
+        """With an `executor` the folds are fitted at once, since it may be gone by the time that they are asked for."""
+        options = learned.options
+        assessment = cls(
+            space, options, space.choosing(learned.choices), learned, space.baseline(options.baseline), rivals
+        )
+        if executor is not None and space.study.cut is None:
+            vars(assessment).update(fold_fits=assessment._fitted_folds(executor))
+        return assessment
+
+    def among(self, space: Space, shared: Options, rivals: int) -> "Assessment":
+        """As one of several on a study like its own, with their baseline. Nothing is learned again."""
+        options = replace(self.options, bound=shared.bound, baseline=shared.baseline, logger=shared.logger)
+        entry = Assessment.of(space, self.learned.beside(space.study, options), rivals)
+        vars(entry).update({name: value for name, value in vars(self).items() if name in ("fold_fits", "provenance")})
+        return entry
 
     @property
-    def belief(self) -> Belief:
-        return self.posterior.belief
+    def can_be_judged_again(self) -> bool:
+        """A loaded fit can't be refitted, so it needs a holdout or its folds' choices."""
+        return self.space.study.source is not None or bool(self.options.holdout) or "fold_fits" in vars(self)
 
-    @property
-    def problem(self) -> Problem:
-        return self.posterior.problem
+    # The policy that is returned.
 
     @cached_property
-    def bold(self) -> Floats:
-        """(P,) or (H, P) the probability of each pair under the learned policy."""
-        return choosing(self.learned.pairs, self.problem.layout.n_pairs)
-
-    @cached_property
-    def climb(self) -> Climb | None:
-        """With `safe`, how far towards the learned policy a gain is guaranteed."""
+    def safe(self) -> SafeChoice | None:
+        """With `safe=True`, how far towards the proposed policy a gain is guaranteed."""
         if not (self.options.safe and self.baseline):
             return None
-        baseline = np.broadcast_to(self.baseline.policy, self.bold.shape).copy()
-        result = climb(self._certifier(), self.bold, baseline, self.options.delta / self.rivals)
-        if failed := [check.name for check in self.checks if check.warning]:
-            # The rungs still count, so that the shares of δ do not depend on the holdout.
-            reason = f"The log fails a check of what a guarantee assumes: {failed[0].lower()}."
-            return Climb(baseline, rungs=result.rungs, reason=reason)
-        return result
+        baseline = self.baseline
+        choice = safe_choice(self._guarantees, baseline, self.options.delta / self.rivals)
+        tested = self._fixed(choice.policy if choice.passed else self.proposed)
+        assert tested.gain is not None
+        reason = failed([*self.log_checks, *tested.checks])
+        if reason is None and choice.passed and (tested.gain.reason or tested.gain.mean <= 0):
+            reason = "The holdout's own estimate does not bear the guarantee out."
+        # The candidates still count, so that the shares of δ do not depend on the holdout.
+        return choice if reason is None else SafeChoice(baseline.policy, candidates=choice.candidates, reason=reason)
 
     @property
-    def tries(self) -> int:
-        """How many policies the holdout picked this one from."""
-        return 1 if self.climb is None else self.climb.rungs + 1
+    def policy(self) -> Floats | None:
+        """`None` if a safe fit keeps to a logger that is known only by its steps."""
+        return self.proposed if self.safe is None else self.safe.policy
+
+    @cached_property
+    def learned(self) -> Learned:
+        """What was learned, with the baseline and the policy that is returned."""
+        assert self.learning is not None
+        return self.learning.beside(self.space.study, self.options, self.baseline, self.safe)
 
     @property
-    def policy(self) -> Floats:
-        """(P,) or (H, P) the probability of each pair."""
-        return self.bold if self.climb is None else self.climb.policy
-
-    @cached_property
-    def chosen(self) -> Ints:
-        """The pairs that the policy may take, step by step and state by state."""
-        return np.nonzero(self.policy)[-1]
-
-    @cached_property
-    def likeliest(self) -> Ints:
-        """(S,) or (H, S) the pair that the policy most often takes, −1 in terminal states."""
-        layout = self.problem.layout
-        return layout.first_pairs(self.policy == layout.best(self.policy)[..., layout.state])
-
-    @cached_property
     def deciding_log(self) -> Log:
         """All of the log that had a say in the policy."""
-        return self.study.fitted_log if self.climb is None else self.study.ordering.log
+        return self.space.study.fitted_log if self.safe is None else self.space.study.log
+
+    @property
+    def _tries(self) -> int:
+        """How many policies the holdout picked this one from."""
+        return 1 if self.safe is None else self.safe.candidates + 1
+
+    # Estimates.
 
     @cached_property
-    def draws(self) -> int:
-        return self.posterior.draws(self.options.draws)
+    def estimator(self) -> Estimator:
+        return Estimator(self.space, Folds.of(self.space.study, self.space.n_folds))
+
+    @property
+    def method(self) -> str:
+        if self.space.study.cut is not None:
+            return "holdout"
+        return "doubly robust" if self.learning is None else "cross-fitted"
 
     @cached_property
-    def prior_name(self) -> str | None:
-        return self.model.describe() if self.model else None
+    def fold_fits(self) -> FoldFits:
+        """Only a learned policy with no holdout needs them."""
+        return self._fitted_folds(None)
+
+    def _fitted_folds(self, executor: Executor | None) -> FoldFits:
+        assert self.learning is not None
+        folds = self.estimator.folds
+        whole = [self.learning.choices] * folds.count
+        if reason := self.estimator.reason:
+            return FoldFits(whole, reason)
+        try:
+            fits = FoldFits(self._refitted(folds, executor))
+        except InputError as error:
+            return FoldFits(whole, f"the log can't be fitted with a fold held out: {error}")
+        if self._logger_may_have_learned:
+            with suppress(InputError):  # The first third may be too little to fit. The verdict then allows for that.
+                return fits._replace(forward=self._refitted(folds.in_time_order(), executor))
+        return fits
+
+    @one_job()
+    def _refitted(self, folds: Folds, executor: Executor | None) -> list[Ints]:
+        _ = self.space.copies  # Once, and not in every worker.
+        return run_folds(executor, [partial(self.space.refit, self.learning, folds, k) for k in range(folds.count)])
+
+    @property
+    def fold_policies(self) -> Policies:
+        """The policy that each fold judges."""
+        if self.method == "cross-fitted":
+            return [self.space.choosing(choices) for choices in self.fold_fits.choices]
+        return None if self.policy is None else [self.policy] * self.space.n_folds
+
+    def estimates(self, policies: Policies, estimator: Estimator | None = None, method: str = "") -> HeldOut:
+        """The estimates for any policies that did not see their folds."""
+        baseline = self.baseline
+        if self.options.safe and baseline is not None and baseline.policy is not None:
+            # The policy keeps parts of this very baseline, so the log's later frequencies must not stand in for it.
+            baseline = replace(baseline, source="given")
+        doubted = any(check.warning and check.name.startswith("No dependence") for check in self.log_checks)
+        return (estimator or self.estimator).estimates(policies, baseline, method or self.method, doubted)
+
+    def _fixed(self, policy: Floats | None) -> HeldOut:
+        return self.estimates(None if policy is None else [policy] * self.space.n_folds)
 
     @cached_property
-    def bound_name(self) -> str:
-        return self.options.bound_for(self.belief.site).name
+    def held_out(self) -> HeldOut:
+        """The estimates from steps that did not choose the policy.
+
+        A logger that returns to what was lucky carries one fold's luck into the others, so cross-fitting leans high.
+        Forward folds are free of that, but lean low, since their policies learn from less. So both are spanned.
+        """
+        held_out = self.estimates(self.fold_policies)
+        if self.method != "cross-fitted":
+            return held_out
+        _, reason, forward = self.fold_fits
+        if reason is not None:
+            return held_out._replace(
+                value=replace(held_out.value, reason=reason),
+                gain=held_out.gain and replace(held_out.gain, reason=reason),
+            )
+        if not self._logger_may_have_learned:
+            return held_out
+        if forward is not None:
+            estimator = Estimator(self.space, self.estimator.folds.in_time_order())
+            later = self.estimates([self.space.choosing(each) for each in forward], estimator, "forward")
+            if (later.gain or later.value).reason is None:
+                return held_out.spanning(later)
+        gain = held_out.gain
+        return held_out._replace(gain=gain and gain.widened(replace(gain, se=_ANY_STOP * gain.se)))
+
+    @property
+    def _logger_may_have_learned(self) -> bool:
+        return self.space.balance.logger_changed and not self.space.study.ordering.shuffled
+
+    def value_differences(self, others: Sequence["Assessment"]) -> list[StudentT]:
+        """Its held-out value less that of each other fit to the same study."""
+        gaps = self.estimator.differences([each.fold_policies for each in (self, *others)], self.method)
+        if self.method != "cross-fitted":
+            return gaps
+        reasons = [self.fold_fits.reason or each.fold_fits.reason for each in others]
+        return [replace(gap, reason=gap.reason or reason) for gap, reason in zip(gaps, reasons, strict=True)]
+
+    def as_value(self, estimate: StudentT) -> Estimate:
+        return estimate.as_value(self.options.delta / self._tries, self.space.value_range)
+
+    def as_gain(self, held_out: HeldOut, lower: float | None) -> Improvement | None:
+        """The verdict on some estimates, beside a guarantee."""
+        if held_out.gain is None:
+            return None
+        gain = held_out.gain.as_gain(self.options.delta, lower, self.rivals * self._tries)
+        needed = None
+        if gain.verdict == "not shown" and gain.mean > 0 and gain.reason is None:
+            z = ndtri(1 - self.options.delta / self.rivals / self._tries / 2)
+            growth = ((gain.mean - gain.interval[0]) / gain.mean * (1 + ndtri(_POWER) / z)) ** 2
+            needed = int(float(f"{min(growth * self.transitions, 1e18):.2g}"))
+        return replace(gain, needed=needed, robustness=held_out.robustness)
 
     @cached_property
-    def lam_option(self) -> str | float:
-        """How λ was set: "local", "global" or the number given."""
-        return self.options.lam_for(self.options.bound_for(self.belief.site)) if self.model else 0.0
+    def value(self) -> Estimate:
+        return self.as_value(self.held_out.value)
 
     @cached_property
-    def log_summary(self) -> str:
-        return self.study.describe()
+    def baseline_value(self) -> Estimate | None:
+        estimate = self.held_out.baseline
+        return None if estimate is None else estimate.as_value(self.options.delta, self.space.value_range)
+
+    @cached_property
+    def improvement(self) -> Improvement | None:
+        return self.as_gain(self.held_out, self.guaranteed_gain)
+
+    # Checks and guarantees.
+
+    @cached_property
+    def log_checks(self) -> tuple[Check, ...]:
+        """Those that are about the log, whatever the policy."""
+        return check_log(self.space, self.estimator.scorer)
+
+    @cached_property
+    def checks(self) -> tuple[Check, ...]:
+        return *self.log_checks, *self.held_out.checks
+
+    @cached_property
+    def _guarantees(self) -> Guarantees:
+        return Guarantees(self.space, self.learning)
+
+    @cached_property
+    def guarantee(self) -> Guarantee:
+        """It is never above the estimate, and is withheld where the log fails a check or can't give an estimate."""
+        delta = self.options.delta / self.rivals
+        if self.policy is None:
+            return Guarantee.none(delta, "The policy is the logger, which is known only by its steps. Give `logger`.")
+        found = replace(self._guarantees.value(self.policy, delta / self._tries), delta=delta)
+        if found.lower is None or found.vacuous:
+            return found
+        if reason := failed(self.checks):
+            return Guarantee.none(delta, reason)
+        if self.value.reason is not None:
+            return Guarantee.none(delta, f"The log can't check it, as {self.value.reason}.")
+        return replace(found, lower=min(found.lower, self.value.mean))
+
+    @cached_property
+    def guaranteed_gain(self) -> float | None:
+        """The same for the gain."""
+        if self.baseline is None or self.proposed is None or (gain := self.held_out.gain) is None:
+            return None
+        if self.safe is not None:
+            return min(self.safe.lower, max(gain.mean, 0))
+        lower = self._guarantees.gain(self.proposed, self.baseline, self.options.delta / self.rivals)
+        if lower is None or failed(self.checks) or (gain.reason is not None and lower > 0):
+            return None
+        return lower if gain.reason else min(lower, gain.mean)
+
+    # What to know besides.
 
     @cached_property
     def transitions(self) -> int:
         """How many were read."""
-        return len(self.study.ordering.log)
+        return len(self.space.study.log)
 
     @cached_property
-    def fitting_warnings(self) -> tuple[str, ...]:
-        return *self.study.warnings, *weighting_warnings(self.study, learned=True), *self.learned.warnings
+    def log_summary(self) -> str:
+        return self.space.describe()
+
+    @cached_property
+    def log_warnings(self) -> tuple[str, ...]:
+        """What the checks found, and then what was assumed in reading the log. Each names its mend."""
+        space = self.space
+        found = [*self._changing_logger(), *(check.warning for check in self.checks), *missing_outcomes(space)]
+        found += [*space.own_warnings, *space.study.warnings, *self._guarantees.warnings]
+        return tuple(filter(None, found))
+
+    def _changing_logger(self) -> list[str]:
+        """Where the dealt folds alone would say "better", and the forward folds withhold that."""
+        gain = self.held_out.gain
+        if gain is None or self.method != "cross-fitted" or not (self._logger_may_have_learned and gain.spanned):
+            return []
+        delta = self.options.delta / self.rivals
+        if not gain.interval(delta)[0] <= 0 < gain.spanned[0].interval(delta)[0]:
+            return []
+        return [
+            "The logger's choices changed along the log. So its later steps must confirm the gain of what the earlier "
+            "ones teach, and they don't yet. If its episodes are independent, and no choice depended on another's "
+            "outcome, pass split='episodes' to judge by all of them alike."
+        ]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those about the log, then those from fitting, then those about what the model's value rests on."""
+        return [*self.log_warnings, *self.learned.fitting_warnings, *self.learned.warnings(self.value)]
 
     @cached_property
     def provenance(self) -> dict[str, str]:
         """Where the fit came from, by title."""
-        used = vars(self.options) | {
-            "lam": self.lam_option,
-            "caution": self.options.caution_for(self.options.bound_for(self.belief.site)),
-            "draws": self.draws,
-            "baseline": self.baseline and self.baseline.source,
-            "safe": self.options.safe or None,
-            "logger": self.study.logger and "given",
-        }
+        source = self.space.study.source
+        assert source is not None
+        used = vars(self.options) | self.learned.settings
+        used |= {"baseline": self.baseline and self.baseline.source, "safe": self.options.safe or None}
+        used["logger"] = None if self.space.logger is None else "given"
+        packages = ", ".join(f"{name} {version(name)}" for name in ("pbppl", "numpy", "scipy", "jax", "numpyro"))
         return {
-            "Log": ", ".join(dict.fromkeys(Path(origin.name).name for origin in self.study.source.origins)),
-            "SHA-256 of its transitions": self.study.source.digest(),
+            "Log": ", ".join(dict.fromkeys(Path(origin.name).name for origin in source.origins)),
+            "SHA-256 of its transitions": source.digest(),
             "Options": ", ".join(f"{name}={value!r}" for name, value in used.items() if value is not None),
-            "Versions": versions(),
+            "Versions": f"{packages}, Python {platform.python_version()}",
         }
-
-    @cached_property
-    def curve(self) -> dict[float, Score]:
-        """In full, which may take runs of the sampler."""
-        return trust_curve(self.learned, self.options, sample=True) if self._has_gaps else self.known_curve
-
-    @cached_property
-    def _reweighted_curve(self) -> dict[float, Score]:
-        return trust_curve(self.learned, self.options, sample=False)
-
-    @property
-    def _has_gaps(self) -> bool:
-        return any(np.isnan(score.objective) for score in self._reweighted_curve.values())
-
-    @property
-    def known_curve(self) -> dict[float, Score]:
-        """As far as it can be had without the sampler, or has been asked for."""
-        return vars(self).get("curve") or self._reweighted_curve
-
-    @property
-    def _has_latent_sites(self) -> bool:
-        return bool(self.posterior.sampling and self.posterior.sampling.latents)
-
-    @cached_property
-    def _declared(self) -> tuple[Posterior, int]:
-        """The prior, and how many draws stand for it."""
-        most = min(self.draws, _LATENT_PRIOR_DRAWS if self._has_latent_sites else _PRIOR_DRAWS)
-        prior = declared_prior(self.learned, most)
-        return prior, prior.draws(most)
-
-    @cached_property
-    def prior_draws(self) -> Variables:
-        prior, draws = self._declared
-        return prior.latent_variables() | prior.belief.prior_variables(self.policy, draws, self.options.seed)
-
-    @cached_property
-    def prior_replicates(self) -> Floats | None:
-        """(draws, N) what each of the prior's draws would have had observed. A fit saved in format 1 has none."""
-        prior, draws = self._declared
-        return self.belief.observations(draws, self.options.seed, prior.belief).replicates
-
-    @cached_property
-    def log_prior(self) -> dict[str, Floats]:
-        """At each posterior draw, the log prior density of each latent site; or with none, of small targets."""
-        prior = self.learned.prior
-        if not isinstance(prior, ConjugatePrior):
-            return self.posterior.sampling.log_prior if self.posterior.sampling else {}
-        draws = self.belief.site_variable(self.draws, self.options.seed)
-        if not draws.keys() >= self.belief.trusts.keys():
-            return {}
-        weight = self.options.bound_for(self.belief.site).reference_weight
-        return TARGETS[prior.target].log_prior(prior, self.belief, draws, weight)
-
-    @cached_property
-    def misfits(self) -> list[tuple[int, str]]:
-        """The visited pairs that the prior fits worst, each with its largest miss in words.
-
-        The least trusted come first, and among equals the most surprising. Latent sites are at their prior, since
-        fitted to the log they would hide the miss. A prior on `Q` states no more than the log's value.
-        """
-        belief = self.belief
-        if self._has_latent_sites and belief is belief.transitions:
-            belief = declared_prior(self.learned, _LATENT_PRIOR_DRAWS, observed=True).belief
-        return worst_pairs(belief, self.belief.trust)
-
-    @cached_property
-    def checks(self) -> tuple[Check, ...]:
-        return check_log(self.study.ordering.log, self.study.whole.layout)
-
-    @cached_property
-    def guarantee(self) -> Guarantee:
-        delta = self.options.delta / self.rivals
-        certifier = self._certifier()
-        guarantee = replace(certifier.learned(self.policy, delta / self.tries), delta=delta)
-        return certifier.explained(guarantee, self.policy, learned=True)
-
-    @cached_property
-    def guaranteed_gain(self) -> float | None:
-        if self.baseline is None:
-            return None
-        if self.climb is not None:
-            return self.climb.lower
-        return self._certifier().gain(self.policy, self.baseline, self.options.delta / self.rivals)
-
-    @cached_property
-    def needed_for_gain(self) -> int | None:
-        """Roughly how many transitions would guarantee the estimated gain, if this log does not."""
-        if self.baseline is None or self.held_out is None or self.guaranteed_gain is None or self.guaranteed_gain > 0:
-            return None
-        policy = self.policy
-        gain = self.held_out.gain
-        if self.climb is not None:
-            if self.climb.reason is not None:
-                return None
-            policy = self.bold if self.climb.failed is None else self.climb.failed
-            gain = for_fixed_policy(self.study, policy, self.baseline).gain
-        if gain is None or gain.reason is not None:
-            return None
-        return self._certifier().needed(policy, self.baseline.policy, gain.mean, learned=True)
-
-    def _certifier(self) -> Certifier:
-        model = self.belief.transitions.mean_model(with_reference=False) if self.study.cut else None
-        return Certifier(self.study, self.learned.prior, model)
-
-    def values(self, *policies: Floats) -> Floats:
-        """(policies, draws, S) the values of (P,) policies. Every policy meets the same draws of the model."""
-        models = self.belief.transitions.models(self.draws, self.options.seed, "Evaluating")
-        return np.concatenate([[policy_values(mdp, policy) for policy in policies] for _, mdp in models], axis=1)
-
-    def believed(self, V: Floats) -> Estimate:
-        """The posterior of a value from the start, from its (draws, S) values."""
-        return posterior_value(V @ self.problem.task.start, self.options.delta)
-
-    @cached_property
-    def value_draws(self) -> Floats:
-        """(1 or 2, draws, S) the values of the policy, and of the baseline if there is one."""
-        return self.values(self.policy, *([self.baseline.policy] if self.baseline else []))
-
-    @property
-    def V(self) -> Floats:
-        return self.value_draws[0]
-
-    @cached_property
-    def mean_values(self) -> Floats:
-        """(H, S) the posterior mean of the policy's values at each step; with no horizon, H is 1."""
-        if self.problem.layout.horizon is None:
-            return self.V.mean(axis=0)[None]
-        models = self.belief.transitions.models(self.draws, self.options.seed, "Evaluating")
-        return np.asarray(sum(mdp.by_copy(step_values(mdp, self.policy)).sum(axis=0) for _, mdp in models)) / self.draws
-
-    @cached_property
-    def believed_value(self) -> Estimate:
-        return self.believed(self.V)
-
-    @cached_property
-    def believed_gain(self) -> Improvement | None:
-        if self.baseline is None:
-            return None
-        ours, theirs = self.value_draws @ self.problem.task.start
-        return posterior_gain(ours, theirs, self.options.delta, self.guaranteed_gain)
-
-    @cached_property
-    def _mean_model(self) -> MDP:
-        return self.belief.transitions.mean_model()
-
-    @cached_property
-    def _taken(self) -> Floats:
-        """(H, P) the policy's occupancy in the mean model."""
-        return occupancy(self._mean_model, self.policy, self.problem.task.start)
-
-    @property
-    def expected_value(self) -> float:
-        """The policy's value in the mean model. That is its posterior mean to first order, and takes no draws."""
-        return float(self._taken.sum(axis=0) @ self._mean_model.reward)
-
-    @cached_property
-    def impact(self) -> Floats:
-        return self.impact_of(self.policy)
-
-    def impact_of(self, policy: Floats) -> Floats:
-        """(P,) each pair's part of a policy's gain in the mean model: how often it is taken, times its advantage."""
-        assert self.baseline is not None
-        advantage = advantages(self._mean_model, step_values(self._mean_model, self.baseline.policy))
-        taken = self._taken if policy is self.policy else occupancy(self._mean_model, policy, self.problem.task.start)
-        return (taken * advantage).sum(axis=0)
-
-    @cached_property
-    def held_out(self) -> HeldOut | None:
-        """The estimates from steps that did not choose the policy. A fit saved in format 1 has none."""
-        if self.climb is not None and self.baseline is not None:
-            # The policy keeps parts of this very baseline, so the log's later frequencies must not stand in for it.
-            return for_fixed_policy(self.study, self.policy, replace(self.baseline, source="given"))
-        if self.study.cut is not None:
-            return for_fixed_policy(self.study, self.policy, self.baseline)
-        return cross_fitted(self.study, self.options.seed, self.fold_fits, self.baseline)
-
-    @cached_property
-    def fold_fits(self) -> FoldFits:
-        """Only a fit with no holdout needs them."""
-        return fitted_folds(self.study, self.model, self.options, self.learned)
-
-    def value_differences(self, others: Sequence["Assessment"]) -> list[StudentT]:
-        """Its held-out value less that of each other fit to the same study."""
-        if self.study.cut is not None:
-            return holdout_differences(self.study, [each.policy for each in (self, *others)])[1:]
-        rivals = [each.fold_fits for each in (self, *others)]
-        return cross_fitted_differences(self.study, self.options.seed, rivals)[1:]
-
-    def among(self, study: Study, shared: Options, rivals: int) -> "Assessment":
-        """As one of several on a study like its own, with their baseline. Nothing is learned again."""
-        options = replace(self.options, bound=shared.bound, baseline=shared.baseline, logger=shared.logger)
-        entry = Assessment(study, self.model, options, self.learned, study.baseline(shared.baseline), rivals)
-        vars(entry).update({name: value for name, value in vars(self).items() if name in _OF_LEARNING})
-        return entry
-
-    @cached_property
-    def value(self) -> Estimate:
-        if self.held_out is None:
-            return self.believed_value
-        return self.held_out.value.as_value(self.options.delta / self.tries, self.problem.declared_value_range)
-
-    @cached_property
-    def baseline_value(self) -> Estimate:
-        if self.held_out is None or self.held_out.baseline is None:
-            return self.believed(self.value_draws[-1])
-        return self.held_out.baseline.as_value(self.options.delta, self.problem.declared_value_range)
-
-    @cached_property
-    def improvement(self) -> Improvement | None:
-        if self.held_out is None or self.held_out.gain is None:
-            return self.believed_gain
-        gain = self.held_out.gain.as_gain(
-            self.options.delta, self.guaranteed_gain, self.checks, self.rivals * self.tries
-        )
-        return replace(gain, needed=self.needed_for_gain)
-
-    @cached_property
-    def p_best(self) -> Floats:
-        """(P,) or (H, P) the share of draws in which each pair is optimal, alone or tied."""
-        wins = sum(batch.sum(axis=0) for batch in self.belief.optimal_pairs(self.draws, self.options.seed))
-        return np.asarray(wins) / self.draws
-
-    @cached_property
-    def usage(self) -> Floats:
-        """(P,) the share of the policy's discounted steps that it takes in each pair, in the mean model."""
-        visits = self._taken.sum(axis=0)
-        return visits / (visits.sum() or 1)
-
-    @cached_property
-    def basis(self) -> np.ndarray:
-        """(P,) what each pair's transitions rest on: "data", "prior" or "none"."""
-        return np.where(self.problem.pooled_visits > 0, "data", np.where(self.belief.informed, "prior", "none"))
-
-    @cached_property
-    def lam(self) -> float:
-        """The mean trust over visited pairs."""
-        visited = self.problem.pooled_visits > 0
-        trust = self.belief.trust[visited if visited.any() else slice(None)]
-        return float(np.clip(trust.mean(), trust.min(), trust.max()))
-
-
-def worst_pairs(belief: Belief, trust: Floats) -> list[tuple[int, str]]:
-    pairs, gap, miss = belief.misfits()
-    return [(int(pairs[i]), miss(i)) for i in np.lexsort((-gap, trust[pairs].round(2)))[:_MISFITS]]
-
-
-def versions() -> str:
-    packages = ", ".join(f"{name} {version(name)}" for name in ("pbppl", "numpy", "scipy", "jax", "numpyro"))
-    return f"{packages}, Python {platform.python_version()}"
-
-
-def assess(
-    study: Study,
-    model: Prior | None,
-    options: Options,
-    learned: Learned,
-    rivals: int = 1,
-    executor: Executor | None = None,
-) -> Assessment:
-    """With an `executor` the folds are fitted at once, since it may be gone by the time that they are asked for."""
-    assessment = Assessment(study, model, options, learned, study.baseline(options.baseline), rivals)
-    if executor is not None and study.cut is None:
-        vars(assessment).update(fold_fits=fitted_folds(study, model, options, learned, executor))
-    return assessment

@@ -1,248 +1,171 @@
-"""The value and the gain from steps that did not choose the policy: by cross-fitting, or for a fixed policy."""
+"""The value and the gain from steps that did not choose the policy. docs/estimates.md explains each step."""
 
 from collections.abc import Sequence
-from concurrent.futures import Executor
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtr
 
-from pbppl.assessment.doubly_robust import DoublyRobust, Terms
+from pbppl.assessment.corrections import Context, LaterSteps, worst_cases
+from pbppl.assessment.errors import Errors
 from pbppl.assessment.estimates import StudentT
-from pbppl.assessment.folds import FOLDS, Folds, logger_changed
-from pbppl.core.arrays import Floats, Ints, sum_by
-from pbppl.core.errors import InputError
-from pbppl.core.labels import percent, plural
-from pbppl.core.parallel import run_folds
-from pbppl.data import Log
-from pbppl.modelling.base import Prior
-from pbppl.modelling.precision import one_job
-from pbppl.study.options import Options
-from pbppl.tabular.learning import Learned, learn
-from pbppl.tabular.problem.infer import align, first_records
-from pbppl.tabular.problem.policies import Baseline, choosing
-from pbppl.tabular.problem.study import Study
+from pbppl.core.arrays import Floats
+from pbppl.study.answers import Baseline, Check
+from pbppl.study.folds import Folds
+from pbppl.study.scores import Scorer, Scores
+from pbppl.study.space import Space
 
-#: Fewer transitions than this check nothing.
-_FEWEST = 2 * FOLDS
-#: Nor does a log that never tried the pairs behind more than this share of what is estimated.
-_MOST_UNTRIED = 0.5
-_ROUNDING = 1e-13
+#: A test can miss a delayed effect of middling size. So the gain's interval also spans that of the estimate with this
+#: many later steps, at this share of its standard error: 1.28 of them, where δ is 0.05.
+_WARY_REACH = 4
+_WARY_SHARE = 1.28 / 1.96
+#: The gain in the log's last third is shown too if it is this many standard errors from the whole log's.
+_CHANGED = 3.0
+
+#: A policy for each fold, or `None` for whatever made the log.
+Policies = Sequence[Floats] | None
 
 
 class HeldOut(NamedTuple):
-    """Estimates of the policy's value, and if there is a baseline, of the gain and of the baseline's value."""
+    """Estimates of the policy's value, and if there is a baseline, of the gain and of the baseline's value.
+
+    Attributes:
+        checks: What the scores show of the log.
+        robustness: As in `Improvement`.
+    """
 
     value: StudentT
     gain: StudentT | None
     baseline: StudentT | None
+    checks: tuple[Check, ...] = ()
+    robustness: float | None = None
+
+    def spanning(self, other: "HeldOut") -> "HeldOut":
+        """Taken together with other estimates of the same things."""
+        gain = self.gain and other.gain and self.gain.spanning(other.gain)
+        baseline = self.baseline and other.baseline and self.baseline.spanning(other.baseline)
+        return self._replace(value=self.value.spanning(other.value), gain=gain, baseline=baseline)
 
 
-class FoldFits(NamedTuple):
-    """The pairs that each fold's policy takes. With a `reason` that the folds can't be fitted, the whole log's.
+@dataclass(frozen=True, eq=False)
+class Estimator:
+    """Estimates for any policies, on one way of dealing a study into folds."""
 
-    If the logger changed along the log, `forward` has those of the forward folds.
-    """
+    space: Space
+    folds: Folds
 
-    pairs: list[Ints]
-    reason: str | None
-    forward: list[Ints] | None = None
+    @cached_property
+    def scorer(self) -> Scorer:
+        return self.space.scorer(self.folds)
 
+    @cached_property
+    def _context(self) -> Context | None:
+        return Context.of(self.scorer)
 
-def fitted_folds(
-    study: Study, model: Prior | None, options: Options, learned: Learned, executor: Executor | None = None
-) -> FoldFits:
-    """For each fold, the policy that all of learning gives on the other folds."""
-    estimator = _on_folds(study, options.seed)
-    fit = partial(_fold_policies, model=model, options=options, learned=learned, executor=executor)
-    if reason := _too_thin(estimator):
-        return FoldFits([learned.pairs] * FOLDS, reason)
-    try:
-        fits = FoldFits(fit(estimator.folds), None)
-    except InputError as error:
-        return FoldFits([learned.pairs] * FOLDS, f"the log can't be fitted with a tenth of it held out: {error}")
-    if logger_changed(study.fitted_log, options.split):
-        with suppress(InputError):  # The first third may be too little to fit. A warning then says so.
-            return fits._replace(forward=fit(estimator.folds.in_time_order()))
-    return fits
+    @cached_property
+    def _errors(self) -> Errors:
+        return Errors(self.scorer, self.scorer.residual - (0 if self._context is None else self._context.effect))
 
+    @cached_property
+    def _later_steps(self) -> LaterSteps | None:
+        task = self.space.task
+        if task.horizon == 1 or self.folds.log.episode is None or self.scorer.too_thin:
+            return None
+        return LaterSteps(self._errors, task.gamma)
 
-def _on_folds(study: Study, seed: int) -> DoublyRobust:
-    return DoublyRobust(study.problem, Folds.of(study.fitted_log, study.problem.layout, seed))
+    @cached_property
+    def reason(self) -> str | None:
+        """Why the log can't check any policy, if it can't."""
+        if self.folds.log.selection_bias:
+            return "steps were kept or lost by how they turned out"
+        return self.scorer.too_thin or self.space.balance.obstacle
 
+    def _scores(self, policies: Policies) -> Scores:
+        scores = self.scorer.logged if policies is None or self._copies_log(policies) else self.scorer.score(policies)
+        return scores if self._context is None else self._context.removed_from(scores)
 
-def cross_fitted(study: Study, seed: int, fits: FoldFits, baseline: Baseline | None) -> HeldOut:
-    """Each fold judges the policy that was fitted without it.
+    def _copies_log(self, policies: Sequence[Floats]) -> bool:
+        """Whether they are sure to take the logged action at every step that they are judged on."""
+        log = self.folds.log
+        state, action = self.space.places(log)
+        stage = self.space.study.stage if log.episode is not None else np.zeros(len(state), dtype=int)
+        for fold, policy in enumerate(policies):
+            held = self.folds.fold == fold
+            chances = self.space.chances(policy)
+            if (chances[stage[held] % len(chances), state[held], action[held]] < 1).any():
+                return False
+        return self.space.study.declared.start is None and log.episode is not None
 
-    A logger that returns to what was lucky carries one fold's luck into the others, so that these estimates lean high.
-    Forward folds are free of that, but lean low, since their policies learn from less. So the two are taken together.
-    """
-    chosen = partial(choosing, n_pairs=study.problem.layout.n_pairs)
-    estimator = _on_folds(study, seed)
-    dealt = _estimates(estimator, study, list(map(chosen, fits.pairs)), baseline, "cross-fitted", fits.reason)
-    if fits.forward is None:
-        return dealt
-    estimator = DoublyRobust(study.problem, estimator.folds.in_time_order())
-    forward = _estimates(estimator, study, list(map(chosen, fits.forward)), baseline, "forward", _too_thin(estimator))
-    return HeldOut._make(one and other and one.spanning(other) for one, other in zip(dealt, forward, strict=True))
+    def estimates(self, policies: Policies, baseline: Baseline | None, method: str, doubted: bool = False) -> HeldOut:
+        """The estimates, corrected for later steps if those show a need, or if the state is already `doubted`."""
+        ours = self._scores(policies)
+        logged = self._scores(None)
+        theirs = logged
+        if baseline is not None and baseline.source != "logged" and baseline.policy is not None:
+            theirs = self._scores([baseline.policy] * self.folds.count)
+        checks: list[Check] = []
+        reach = 0
+        if self._later_steps is not None:
+            reach, check = self._later_steps.test(ours - theirs)
+            reach = max(reach, _WARY_REACH * doubted)
+            checks.append(check)
+            if reach:
+                ours, theirs, logged = (self._later_steps.added_to(each, reach) for each in (ours, theirs, logged))
+        value = self._estimate(ours, method, ours - logged)
+        if baseline is None:
+            return HeldOut(value, None, None, tuple(checks))
 
+        scores = ours - theirs
+        gain = self._estimate(scores, method, scores)
+        if gain.se and not gain.reason:
+            recent, over_time = self._recent(scores, gain)
+            checks += over_time
+            gain = gain.widened(*recent, *worst_cases(gain, scores, self._errors), *self._wary(scores, reach, method))
+        by_design = self.space.balance.chances_known or self.folds.log.fixed_sizes
+        robustness = None if by_design else 0.0 if gain.reason else self._errors.robustness(scores)
+        return HeldOut(value, gain, self._estimate(theirs, method), tuple(checks), robustness)
 
-def cross_fitted_differences(study: Study, seed: int, rivals: Sequence[FoldFits]) -> list[StudentT]:
-    """The first one's value less each one's. The same steps judge both, so most of their error cancels."""
-    policies = [[choosing(each, study.problem.layout.n_pairs) for each in fits.pairs] for fits in rivals]
-    differences = _differences(_on_folds(study, seed), study, policies, "cross-fitted", rivals[0].reason)
-    return [replace(each, reason=each.reason or fits.reason) for each, fits in zip(differences, rivals, strict=True)]
+    def differences(self, rivals: Sequence[Policies], method: str) -> list[StudentT]:
+        """The first one's value less each other's. The same steps judge both, so most of their error cancels."""
+        first, *others = map(self._scores, rivals)
+        gaps = [first - other for other in others]
+        if (later := self._later_steps) is not None:
+            gaps = [later.added_to(gap, later.test(gap)[0]) for gap in gaps]
+        return [self._estimate(gap, method, gap) for gap in gaps]
 
+    def _estimate(self, scores: Scores, method: str, choice: Scores | None = None) -> StudentT:
+        estimate = self._errors.estimate(scores, method, choice if method == "cross-fitted" else None)
+        return replace(estimate, reason=self.reason or estimate.reason)
 
-def holdout_differences(study: Study, rivals: Sequence[Floats]) -> list[StudentT]:
-    """The same for policies that never saw the holdout."""
-    estimator = _on_unseen(study)
-    policies = [[_on_whole_log(policy, study, estimator.logged)] * FOLDS for policy in rivals]
-    return _differences(estimator, study, policies, "holdout", _too_thin(estimator))
+    def _wary(self, gain: Scores, reach: int, method: str) -> list[StudentT]:
+        if self._later_steps is None or reach:
+            return []
+        later = self._later_steps.added_to(gain, _WARY_REACH)
+        estimate = self._estimate(later, method, gain)
+        return [replace(estimate, se=_WARY_SHARE * estimate.se)]
 
-
-def _differences(
-    estimator: DoublyRobust, study: Study, policies: list[list[Floats]], method: str, reason: str | None
-) -> list[StudentT]:
-    _, *terms = estimator.terms(policies)
-    errors = _Errors(estimator, study.declared.start is None, float(np.abs(terms[0].values).max()), method, reason)
-    gaps = [terms[0] - each for each in terms]
-    return [errors.estimate(gap, gap if method == "cross-fitted" else None) for gap in gaps]
-
-
-@one_job()
-def _fold_policies(
-    folds: Folds, model: Prior | None, options: Options, learned: Learned, executor: Executor | None
-) -> list[Ints]:
-    return run_folds(executor, [partial(_fold_policy, folds, k, model, options, learned) for k in range(FOLDS)])
-
-
-def _fold_policy(folds: Folds, fold: int, model: Prior | None, options: Options, learned: Learned) -> Ints:
-    return learn(folds.problem_without(fold, learned.posterior.problem), model, options, learned).pairs
-
-
-def for_fixed_policy(study: Study, policy: Floats, baseline: Baseline | None) -> HeldOut:
-    """For a policy on the fitted problem's pairs that never saw the holdout, or if there is none, the log.
-
-    Where it or the baseline has no action, it does as the log did.
-    """
-    estimator = _on_unseen(study)
-    if baseline is not None:
-        baseline = replace(baseline, policy=_on_whole_log(baseline.policy, study, estimator.logged))
-    policies = [_on_whole_log(policy, study, estimator.logged)] * FOLDS
-    method = "doubly robust" if study.cut is None else "holdout"
-    return _estimates(estimator, study, policies, baseline, method, _too_thin(estimator))
-
-
-def _on_unseen(study: Study) -> DoublyRobust:
-    log = study.ordering.log
-    if study.cut is not None and log.episode is None:
-        log = Log.concatenated([study.cut.earlier, study.cut.later])
-    first = 0 if study.cut is None else len(study.cut.earlier.state)
-    return DoublyRobust(study.whole, Folds.of(log, study.whole.layout, study.ordering.seed, first))
-
-
-def _on_whole_log(policy: Floats, study: Study, logged: Floats) -> Floats:
-    layout = study.whole.layout
-    pair = layout.pairs_like(study.problem.layout)
-    placed = np.zeros((*policy.shape[:-1], layout.n_pairs))
-    placed[..., pair[pair >= 0]] = policy[..., pair >= 0]
-    return np.where(layout.best(placed)[..., layout.state] > 0, placed, logged)
-
-
-def _too_thin(estimator: DoublyRobust) -> str | None:
-    n = int(estimator.judging.sum())
-    if n < _FEWEST:
-        return f"only {plural(n, 'transition')} can check the policy, and it takes {_FEWEST}"
-    problem = estimator.problem
-    steps = estimator.folds.judges
-    paid = steps.extremes if problem.rewards.logged else problem.rewards.at(steps.pair, np.maximum(steps.slot, 0))
-    could_differ = problem.rewards.logged or np.ptp(problem.rewards.bounds) > 0
-    if could_differ and np.ptp(paid) == 0 and not (np.any(paid) and problem.ends):
-        return "every step paid the same, which says nothing of how rare another reward is"
-    return None
-
-
-def _estimates(
-    estimator: DoublyRobust,
-    study: Study,
-    policies: list[Floats],
-    baseline: Baseline | None,
-    method: str,
-    reason: str | None,
-) -> HeldOut:
-    given = [[baseline.policy] * FOLDS] if baseline and baseline.source != "logged" else []
-    logged, ours, *others = estimator.terms([policies, *given])
-    errors = _Errors(
-        estimator, study.declared.start is None, float(np.abs([ours.values, logged.values]).max()), method, reason
-    )
-    # The folds' policies were learned from each other's steps, which can double the variance of what the choice adds.
-    choice = ours - logged if method == "cross-fitted" else None
-    if baseline is None:
-        return HeldOut(errors.estimate(ours, choice), None, None)
-    theirs = others[0] if others else logged
-    gain = ours - theirs
-    return HeldOut(errors.estimate(ours, choice), errors.estimate(gain, choice and gain), errors.estimate(theirs))
-
-
-@dataclass(frozen=True)
-class _Errors:
-    """Turns the terms of an estimate into its standard error.
-
-    Attributes:
-        estimated_start: Whether the start distribution is the log's own, and so adds to the error.
-        size: The largest of the values.
-        reason: Why the log is too thin for any estimate, if it is.
-    """
-
-    estimator: DoublyRobust
-    estimated_start: bool
-    size: float
-    method: str
-    reason: str | None
-
-    def estimate(self, terms: Terms, again: Terms | None = None) -> StudentT:
-        """The variance of the steps of `again` is added."""
-        variance, fourth = self._moments(terms, self.estimated_start)
-        # One more visit to each pair, as uncertain as any step, stands for what is rare or was never tried there.
-        variance += terms.spread * float((terms.occupancy**2).mean(axis=0) @ (self.estimator.visits + 1) ** -2)
-        dof = max(2 * variance**2 / fourth, 2) if fourth else np.inf
-        if again is not None:
-            variance += self._moments(again, False)[0]
-        if terms.mean:  # Rounding error is no gain.
-            variance += (_ROUNDING * self.size) ** 2
-        return StudentT(terms.mean, float(np.sqrt(variance)), dof, self.method, self.reason or self._untried(terms))
-
-    def _moments(self, terms: Terms, with_start: bool) -> tuple[float, float]:
-        """The sums of squares and of fourth powers of the independent parts: episodes if enough, and else steps."""
-        folds = self.estimator.folds
-        log = folds.log
-        record = folds.steps.record
-        error = terms.residual
-        weight = self.estimator.judging
-        within = 0.0
-        if self.estimator.problem.rewards.noisy and folds.steps.spread is not None:
-            within = float(weight @ (terms.slope**2 * folds.steps.spread[:, 2]))
-        problem = self.estimator.problem
-        if with_start and len(first := first_records(log, problem.task.horizon)):
-            worth = terms.values[align(log, problem.layout.states, problem.layout.actions)[0][first]]
-            times = log.weights[first]
-            record = np.append(record, first)
-            error = np.append(error, (worth - np.average(worth, weights=times)) / times.sum())
-            weight = np.append(weight, times)
-        if log.episode is not None:
-            error = sum_by(log.episode[record] if folds.by_episode else record, error, 0)
-            weight = np.ones(len(error))
-        return float(weight @ error**2) + within, float(weight @ error**4)
-
-    def _untried(self, terms: Terms) -> str | None:
-        stake = np.abs(terms.occupancy).mean(axis=0)
-        untried = stake[self.estimator.visits == 0].sum()
-        raised = np.maximum(terms.occupancy, 0).mean(axis=0).sum()
-        if untried > _MOST_UNTRIED * raised:
-            return (
-                f"{percent(min(untried / raised, 1))} of it turns on actions that the log never tried in those states"
-            )
-        return None
+    def _recent(self, scores: Scores, gain: StudentT) -> tuple[list[StudentT], list[Check]]:
+        """The gain in the last third of the judged steps, if it is not that of the rest; and that test as a check."""
+        time = self.space.study.time_of(self.folds.log)
+        judging = self.folds.judging
+        if time is None or self.folds.forward:
+            return [], []
+        late = judging & (time > np.quantile(time[judging], 2 / 3))
+        # Steps count by their weights, which need not be spread evenly in time.
+        share = float(np.abs(scores.weight[late]).sum() / (np.abs(scores.weight).sum() or 1))
+        if not 0.1 < share < 0.9:
+            return [], []
+        contrast = scores.error * judging * (late - share)
+        z = contrast.sum() / (np.sqrt(self._errors.moments(contrast)[0]) + 1e-6 * gain.se)
+        name = "No change in the gain over time"
+        p = float(2 * ndtr(-abs(z)))
+        if abs(z) <= _CHANGED:
+            return [], [Check(name, p)]
+        recent = replace(gain, mean=gain.mean + float(contrast.sum()) / share, se=gain.se / np.sqrt(share))
+        warning = (
+            f"The gain is {'larger' if z > 0 else 'smaller'} in the log's last third than before, so its interval "
+            "spans that part's too. Fit the recent part only, or add what changed to the state."
+        )
+        return [recent], [Check(name, p, warning)]

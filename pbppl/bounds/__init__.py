@@ -1,1 +1,1 @@
-"""Finite-sample bounds that hold for any state space."""
+"""Proven bounds that any state space can use: the evidence that chooses trust, and bets on a mean."""

@@ -54,7 +54,7 @@ def _today(arguments: argparse.Namespace, fit: Fit) -> tuple[Table, int | str]:
             "today's with --step: a number, such as 0 for the first, or the name of a column."
         )
     step = arguments.step or "0"
-    table = open_table(arguments.rows, [*fit._state_columns, "state"], arguments.encoding)
+    table = open_table(arguments.rows, [*fit._learned.state_columns, "state"], arguments.encoding)
     return table, int(step) if step.isdecimal() else step
 
 

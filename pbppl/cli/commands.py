@@ -7,6 +7,7 @@ from typing import Any
 
 from pbppl import domains
 from pbppl.api import certify, compare, select
+from pbppl.api.load import opened
 from pbppl.cli.inputs import load_job, load_options, load_priors
 from pbppl.cli.outputs import (
     Folder,
@@ -18,9 +19,8 @@ from pbppl.cli.outputs import (
     result_json,
     write_files,
 )
-from pbppl.results.comparison import opened
-from pbppl.results.formatting import estimate_lines, guarantee_text
-from pbppl.results.summary import laid_out
+from pbppl.core.formatting import laid_out
+from pbppl.results.wording import estimate_lines, guarantee_text
 
 #: Each demo's domain, prior and log size.
 DEMOS: dict[str, tuple[Callable[[], Any], str, dict[str, int]]] = {

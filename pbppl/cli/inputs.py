@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pbppl import priors
+from pbppl.api import load
 from pbppl.cli.outputs import winner
 from pbppl.cli.policy_file import read_policy
 from pbppl.cli.task_file import read_task
@@ -20,7 +21,7 @@ from pbppl.core.labels import listing
 from pbppl.data import Log, read_log
 from pbppl.data.rows import Request
 from pbppl.data.task import Task
-from pbppl.results import Fit, load
+from pbppl.results import Fit
 
 
 @dataclass(frozen=True)

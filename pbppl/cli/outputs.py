@@ -14,14 +14,11 @@ import numpy as np
 import pandas as pd
 
 from pbppl.assessment.assessment import Assessment
-from pbppl.assessment.estimates import Estimate, Improvement
 from pbppl.core.errors import OptionError, reason
 from pbppl.core.labels import Label, listing, text
 from pbppl.results import Comparison, Fit
-from pbppl.results.changes import count_changes
-from pbppl.results.measured_fit import MeasuredFit
 from pbppl.results.storage.writing import holding, write_folder
-from pbppl.tabular.guarantees import Guarantee
+from pbppl.study.answers import Estimate, Guarantee, Improvement
 from pbppl.tabular.problem.policies import by_label
 
 #: Prints a command's result. Anything else that is printed goes to the standard error.
@@ -82,7 +79,7 @@ def result_json(result: Fit | Comparison) -> dict[str, Any]:
         "improvement": estimate_json(result.improvement),
         "value": estimate_json(result.value) | {"posterior": estimate_json(result.evaluate())},
         "guarantee": guarantee_json(result.guarantee),
-        "policy": _rules_json(result) if isinstance(result, MeasuredFit) else by_label(result),
+        "policy": by_label(result) if result.task.states else _rules_json(result),
         "safe": _safe_json(result._assessment),
         "gamma": result.task.gamma,
         "horizon": result.task.horizon,
@@ -91,23 +88,27 @@ def result_json(result: Fit | Comparison) -> dict[str, Any]:
 
 
 def _safe_json(assessment: Assessment) -> dict[str, Any] | None:
-    if assessment.climb is None:
+    if assessment.safe is None:
         return None
-    kept, left = count_changes(assessment)
-    return {"kept": kept, "left": left, "reason": assessment.climb.reason}
+    kept, left = assessment.learned.count_changes()
+    return {"kept": kept, "left": left, "reason": assessment.safe.reason}
 
 
 def estimate_json(estimate: Estimate | Improvement | None) -> Any:
     if estimate is None:
         return None
-    fields = {name: getattr(estimate, name) for name in estimate.__dataclass_fields__ if name != "draws"}
+    fields = {
+        name: getattr(estimate, name) for name in estimate.__dataclass_fields__ if name not in ("draws", "believe")
+    }
     if isinstance(estimate, Improvement):
         fields["posterior"] = estimate_json(estimate.posterior)
     return fields | {"interval": list(estimate.interval)}
 
 
-def _rules_json(fit: MeasuredFit) -> dict[str, Any]:
+def _rules_json(fit: Fit) -> dict[str, Any] | None:
     """Measurements have no list of states, so this sums the policy up."""
+    if fit._assessment.safe is not None and not fit._assessment.safe.passed:
+        return None
     rules = fit.rules()
     return {
         "relevance": fit.relevance.to_dict(),
@@ -118,7 +119,7 @@ def _rules_json(fit: MeasuredFit) -> dict[str, Any]:
 
 
 def guarantee_json(guarantee: Guarantee) -> dict[str, Any]:
-    names = "lower", "delta", "method", "vacuous", "needed", "reason"
+    names = "lower", "delta", "method", "vacuous", "reason"
     return {name: getattr(guarantee, name) for name in names} | {"assumptions": list(guarantee.assumptions)}
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pbppl.bounds.evidence import Score
 from pbppl.core.arrays import Floats, Ints
 from pbppl.core.labels import percent
 from pbppl.features.bellman import SLIPS, Bellman, Solution
@@ -14,7 +15,6 @@ from pbppl.features.regression import first_hyperparameters, tuned
 from pbppl.features.steps import Steps
 from pbppl.features.trust import prior_columns
 from pbppl.study.options import Options
-from pbppl.tabular.bounds import Score
 
 #: The most steps that each round of tuning sees. The last also bounds the steps that are backed up between rounds.
 _ROUNDS = (2000, 2000, 10_000)
@@ -26,7 +26,7 @@ _MOST_GAMMA = 0.99
 
 
 @dataclass(frozen=True, eq=False)
-class Learned:
+class FittedQ:
     """What `learn` decided, as plain data.
 
     Attributes:
@@ -44,7 +44,7 @@ class Learned:
     warnings: tuple[str, ...]
 
 
-def learn(steps: Steps, options: Options) -> Learned:
+def learn(steps: Steps, options: Options) -> FittedQ:
     """From any steps, such as a fold's."""
     if steps.task.horizon is None and steps.task.gamma > _MOST_GAMMA and not steps.ended.any():
         learned = learn(replace(steps, task=replace(steps.task, gamma=_MOST_GAMMA)), options)
@@ -93,7 +93,7 @@ def learn(steps: Steps, options: Options) -> Learned:
     score = trust.score(usable, None, options.delta)
     settled = not (solution.inflated or solution.moving)
     warnings = (*_unsettled(solution, slip), *_other_units(steps, solution))
-    return Learned(policy, targets, slip, settled, score, curve or {0.0: score}, warnings)
+    return FittedQ(policy, targets, slip, settled, score, curve or {0.0: score}, warnings)
 
 
 def _kernel(logs: Floats, inputs: Floats, encoding: Encoding, n: int, places: Ints, rng: np.random.Generator) -> Kernel:

@@ -23,10 +23,10 @@ from pbppl.features.latent import Model
 from pbppl.features.learning import learn
 from pbppl.features.policies import call
 from pbppl.features.policy import Policy
-from pbppl.features.steps import Steps
-from pbppl.features.study import Study, as_task_sees, shared_rows, steps_of
+from pbppl.features.steps import Steps, as_task_sees, steps_of
 from pbppl.modelling.base import Prior, UserModel, name_of
 from pbppl.study.options import Options
+from pbppl.study.overlap import refuse_overlap
 
 #: A simulator is run from this many logged rows, for this many random steps from each.
 _STARTS = 2000
@@ -78,9 +78,8 @@ class PriorValues(HoldsUserCode):
         return values
 
 
-def read_prior(prior: Prior, study: Study, seed: int) -> PriorValues:
-    """Only the fitted part's observations have a say, in where a simulator starts and how a model is summed up."""
-    steps = study.fitted_steps
+def read_prior(prior: Prior, steps: Steps, log: Log, seed: int) -> PriorValues:
+    """Of the `log`, only the fitted `steps` have a say, in where a simulator starts and how a model is summed up."""
     task = steps.task
     name = prior.describe()
     if isinstance(prior, Values):
@@ -91,7 +90,7 @@ def read_prior(prior: Prior, study: Study, seed: int) -> PriorValues:
     if isinstance(prior, Simulator):
         experience = _simulated(prior, steps, np.random.default_rng([seed, 6]))
     elif isinstance(prior, Logged):
-        experience = _logged(prior.log, study)
+        experience = _logged(prior.log, steps, log)
     else:
         raise PriorError(
             f"The prior {name} is about a table of states, and this log has `features`. Use priors.values, "
@@ -102,19 +101,13 @@ def read_prior(prior: Prior, study: Study, seed: int) -> PriorValues:
     return PriorValues(task, name, solved=learned.policy, warnings=(unsettled,) * (not learned.settled))
 
 
-def _logged(other: Log, study: Study) -> Steps:
-    task = study.steps.task
+def _logged(other: Log, fitted: Steps, log: Log) -> Steps:
+    task = fitted.task
     steps = steps_of(as_task_sees(other, task), task)
-    if how := shared_rows(study.source, study.steps, other, steps):
-        raise PriorError(
-            f"The prior's log overlaps the fitted log: {how}. A prior made from the data it is fitted to always looks "
-            "right. Make it from other episodes, for example with `where` or --prior-where."
-        )
-    if extra := [name for name in steps.frame if name not in study.steps.frame]:
+    refuse_overlap(log, as_task_sees(other, task))
+    if extra := [name for name in steps.frame if name not in fitted.frame]:
         raise PriorError(f"The prior's log has features that the fitted log lacks: {listing(extra)}. Leave them out.")
-    stacked(
-        [steps.frame[:1], study.steps.frame[:1]]
-    )  # This refuses a column of numbers in one and labels in the other.
+    stacked([steps.frame[:1], fitted.frame[:1]])  # This refuses a column of numbers in one and labels in the other.
     return steps
 
 
@@ -151,7 +144,6 @@ def _simulated(prior: Simulator, steps: Steps, rng: np.random.Generator) -> Step
         known=np.ones(n, dtype=bool),
         episode=state,
         step=rng.integers(steps.stages, size=n),
-        propensity=np.full(n, np.nan),
         prior=np.zeros((2 * n, len(labels), 1)),
     ).pruned()
 

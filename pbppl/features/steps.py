@@ -6,10 +6,15 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from pbppl.core import limits
 from pbppl.core.arrays import Bools, Floats, Ints
+from pbppl.core.errors import LogError, TaskError
+from pbppl.data import Log
 from pbppl.data.task import Task
 
-PER_STEP = ("state", "action", "reward", "next_state", "ended", "known", "episode", "step", "propensity")
+_MOST_ACTIONS = 100
+TASK_FIELDS = ("gamma", "horizon", "actions", "reward_range", "return_range")
+PER_STEP = ("state", "action", "reward", "next_state", "ended", "known", "episode", "step")
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +27,6 @@ class Steps:
         known: (N,) whether the step's outcome is known. At a horizon, only its reward may be.
         episode: (N,) numbers that need not be consecutive.
         step: (N,) how many of its episode's decisions came before. At 0, the state is a draw from the start.
-        propensity: (N,) the chance that the action had; NaN where it is unknown.
         prior: (O, A, 1 + J) a prior's Q-values, and the J ways in which they can vary. Without a prior, zeros.
     """
 
@@ -36,7 +40,6 @@ class Steps:
     known: Bools
     episode: Ints
     step: Ints
-    propensity: Floats
     prior: Floats
 
     def __len__(self) -> int:
@@ -96,6 +99,12 @@ class Steps:
         """Some of the steps, among the same observations."""
         return replace(self, **{name: getattr(self, name)[which] for name in PER_STEP})
 
+    def fitted(self, count: int, copies: Ints | None) -> "Steps":
+        """The first steps, each as many times as it has `copies`."""
+        if count == len(self) and copies is None:
+            return self
+        return self.take(np.repeat(np.arange(count), 1 if copies is None else copies)).pruned()
+
     def pruned(self) -> "Steps":
         """Without the observations that no step uses."""
         used, position = np.unique(np.stack([self.state, self.next_state]), return_inverse=True)
@@ -105,3 +114,59 @@ class Steps:
 
     def sample(self, most: int, rng: np.random.Generator) -> "Steps":
         return self if len(self) <= most else self.take(np.sort(rng.choice(len(self), most, replace=False))).pruned()
+
+
+def as_task_sees(log: Log, task: Task) -> Log:
+    """The log that is fitted to a task. With one step, each row is a decision by itself."""
+    if task.horizon is None:
+        return log
+    return log.decisions() if task.horizon == 1 else log.until(task.horizon)
+
+
+def steps_of(log: Log, task: Task) -> Steps:
+    """The steps of a log as the task sees it. The task must list its actions."""
+    assert log.features is not None
+    assert log.episode is not None
+    assert task.actions is not None
+    if log.reward is None:
+        raise LogError("A log of measurements needs its rewards. Add a `reward` column.")
+    action = task.actions.find_all(log.actions)[log.action]
+    if (bad := action < 0).any():
+        unknown = task.actions.unknown(log.actions[log.action[bad.argmax()]], "action")
+        raise LogError(f"{log.place(int(bad.argmax()))} has an {unknown} Correct the log, or the task's `actions`.")
+    if len(task.actions) > _MOST_ACTIONS:
+        raise TaskError(f"There are {len(task.actions):,} actions, and measurements allow {_MOST_ACTIONS}. Merge some.")
+    if (bounds := reward_range(task)) and (bad := (log.reward < bounds[0]) | (log.reward > bounds[1])).any():
+        raise LogError(
+            f"{log.place(int(bad.argmax()))} has the reward {log.reward[bad.argmax()]:g}, outside the task's range of "
+            f"{bounds[0]:g} to {bounds[1]:g}. Correct the log, or widen the range."
+        )
+    if task.horizon is None and task.gamma == 1 and not log.terminated.any():
+        raise TaskError("With gamma (γ) = 1 episodes must end, and none does. Lower gamma, or give a `horizon`.")
+    shape = len(log.features), len(task.actions)
+    if (task.horizon or 1) > 1:
+        subject = f"The Q-values of {task.horizon:,} steps and {shape[0]:,} rows have"
+        limits.DENSE_ENTRIES.check((task.horizon or 1) * shape[0] * shape[1], subject, "Give `gamma` in its place.")
+
+    step = log.step * (task.horizon != 1)
+    # If every episode that lasts until the horizon ends there, that is not the step's doing, and may hide what was.
+    last = step == (task.horizon or 0) - 1
+    at_horizon = last & (task.horizon != 1 and bool(log.terminated[last].all()))
+    hidden = at_horizon & ((log.next_state < 0) | log.terminated[~last].any())
+    return Steps(
+        task=task,
+        frame=log.features,
+        state=log.state.astype(np.int64),
+        action=action,
+        reward=log.reward,
+        next_state=np.where(log.terminated & ~at_horizon | hidden, log.state, log.next_state).astype(np.int64),
+        ended=log.terminated & ~at_horizon,
+        known=~hidden,
+        episode=log.episode,
+        step=step,
+        prior=np.zeros((*shape, 1)),
+    ).pruned()
+
+
+def reward_range(task: Task) -> tuple[float, float] | None:
+    return task.reward_range or (task.return_range if task.horizon == 1 else None)

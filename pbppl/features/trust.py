@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pbppl.bounds.evidence import Score, evidence_bound
 from pbppl.core.arrays import Floats
 from pbppl.features.kernel import Features
 from pbppl.features.regression import Regression
-from pbppl.tabular.bounds import Score
-from pbppl.tabular.bounds.evidence import evidence_bound
 
 _GRID = np.array([(level, lam) for level in range(21) for lam in range(level + 1)]) / 20
 

@@ -1,7 +1,7 @@
-"""A fit's record, and the tables, printouts and exports made from it."""
+"""What users get back: a fit or a comparison, its printout, its report and its saved file."""
 
-from pbppl.results.comparison import Comparison, load
+from pbppl.results.comparison import Comparison
 from pbppl.results.fit import Fit
-from pbppl.results.trial import Trial
+from pbppl.trials.trial import Trial
 
-__all__ = ["Comparison", "Fit", "Trial", "load"]
+__all__ = ["Comparison", "Fit", "Trial"]

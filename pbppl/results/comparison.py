@@ -9,18 +9,14 @@ import pandas as pd
 
 from pbppl.assessment.assessment import Assessment
 from pbppl.core.errors import PriorError
+from pbppl.core.formatting import laid_out, printable
 from pbppl.core.labels import listing
-from pbppl.features.declared import Values
-from pbppl.results import plots
 from pbppl.results.fit import Fit
-from pbppl.results.formatting import printable
-from pbppl.results.measured_fit import MeasuredFit
-from pbppl.results.measurements import storage
+from pbppl.results.forest import forest
 from pbppl.results.ranking import ranking_note, ranking_rows
 from pbppl.results.report import render
-from pbppl.results.storage import container, format1, format2
+from pbppl.results.storage import container, format3
 from pbppl.results.storage.writing import write_atomically
-from pbppl.results.summary import laid_out
 
 
 class UnknownPrior(PriorError, KeyError):
@@ -50,8 +46,7 @@ class Comparison:
 
         The columns are the `objective` and how far it is `behind` the best; the prior's posterior `weight`; its
         `trust` and `kl`; the mean log probability of a transition that it has not seen, `predictive`; the
-        policy's `value` as its own model believes it, and `guarantee`;
-        the held-out `cv_value`, if an entry is on `Q`; the share of states in
+        policy's held-out `value`, the model's own `belief` in that, and its `guarantee`; the share of states in
         `agreement` with the winner's policy; `behind_se`, the standard error of `behind`; how far the held-out value is
         behind the winner's, `value_behind`, with `value_behind_se`; and the `error` of a prior that failed.
         """
@@ -90,7 +85,7 @@ class Comparison:
         why = (
             "each has a likelihood of its own Bellman targets, which can't be compared. See the table's `value_behind`"
         )
-        others = [name for name, fit in self._fits.items() if not fit._has_evidence]
+        others = [name for name, fit in self._fits.items() if not fit._learned.has_evidence]
         if len(others) == len(self._fits):
             raise PriorError(f"ArviZ can't rank these entries, since {why}, or call to_arviz on one fit.")
         if others:
@@ -99,22 +94,22 @@ class Comparison:
 
     def plot_values(self, ax: Any = None) -> Any:
         """A forest plot of each policy's estimate, interval and guarantee. Returns the Matplotlib axes."""
-        return plots.forest(self._assessments, ax)
+        return forest(self._assessments, ax)
 
     def report(self, path: str | os.PathLike[str], *, subject: str = "") -> None:
         """Write one self-contained HTML page about the winner and its rivals. `subject` is a line for its top."""
         write_atomically(path, self._page(subject))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a netCDF file that `pbppl.load` reads. It holds the fitted log."""
+        """Write a netCDF file that `pbppl.load` reads. It holds the log."""
         write_atomically(path, self._packed(), private=True)
 
     def _page(self, subject: str = "") -> bytes:
-        return self[self.best]._report(self._assessments, self._table, subject)
+        return render.page(self._assessments, self._table, subject)
 
     def _packed(self) -> bytes:
         table = {"names": list(self._table.index), "columns": list(self._table.to_dict("list").items())}
-        return container.pack({"table": table, "fits": [fit._tree() for fit in self._fits.values()]})
+        return container.pack({"table": table, "fits": [format3.to_tree(each) for each in self._assessments.values()]})
 
     def _repr_html_(self) -> str:
         best = self[self.best]
@@ -127,46 +122,3 @@ class Comparison:
         ]
         remarks = laid_out([("Ranking", ranking_note(self._table)), *failures, ("Best", printable(self.best, 90))])
         return f"{rows.to_string(index=False)}\n\n{remarks}\n{self[self.best]}"
-
-
-def load(path: str | os.PathLike[str], *, prior: Any = None) -> Fit | Comparison:
-    """Read a `Fit` or a `Comparison` that its ``save`` wrote. No code in the file is run.
-
-    Args:
-        prior: For a fit on measurements that trusts a function of yours, that function. For a comparison, a list.
-
-    Example:
-        >>> import pathlib, tempfile, pbppl
-        >>> chain = pbppl.domains.chain()
-        >>> with tempfile.TemporaryDirectory() as folder:
-        ...     pbppl.select(chain.sample(5), chain.task, draws=40).save(pathlib.Path(folder, "fit.nc"))
-        ...     load(pathlib.Path(folder, "fit.nc")).transitions
-        150
-    """
-    result = opened(path)
-    given = prior if isinstance(prior, list | tuple) else [prior] * (prior is not None)
-    functions = [each.function if isinstance(each, Values) else each for each in given]
-    for fit in result._fits.values() if isinstance(result, Comparison) else [result]:
-        fit._take_prior(functions)
-    return result
-
-
-def _fit(tree: dict[str, Any]) -> Fit:
-    return MeasuredFit(storage.from_tree(tree)) if tree.get("space") == storage.SPACE else Fit(format2.from_tree(tree))
-
-
-def opened(path: str | os.PathLike[str]) -> Fit | Comparison:
-    """A saved result without its priors' functions, which is enough for its report."""
-    version, tree = container.unpack(path)
-    try:
-        if version == 1:
-            tree["fits"] = [format1.upgraded(fit) for fit in tree["fits"]]
-        fits = [_fit(fit) for fit in tree["fits"]]
-        if tree["table"] is None:
-            return fits[0]
-        names = pd.Index(tree["table"]["names"], name="prior")
-        return Comparison(
-            pd.DataFrame(dict(tree["table"]["columns"]), index=names), dict(zip(names, fits, strict=False))
-        )
-    except (IndexError, KeyError, TypeError, ValueError) as cause:
-        raise container.damaged(path) from cause

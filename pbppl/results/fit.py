@@ -1,35 +1,29 @@
 """`Fit`: what `select` returns."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pbppl.assessment.assessment import Assessment
-from pbppl.assessment.estimates import Estimate, Improvement
 from pbppl.core import checks
 from pbppl.core.arrays import Floats, Ints
-from pbppl.core.errors import WrongSpace
 from pbppl.data.task import Task
-from pbppl.results import plots
-from pbppl.results.acting import FIRST_STEP, actions_for, table_rows
-from pbppl.results.changes import changes
-from pbppl.results.export import GROUPS, in_container, named, to_arviz
+from pbppl.results.export import GROUPS, checked_groups, in_container, named
+from pbppl.results.forest import forest
 from pbppl.results.parameters import Parameters
 from pbppl.results.report import render
-from pbppl.results.storage import container, format2
+from pbppl.results.rules import Rules
+from pbppl.results.storage import container, format3
 from pbppl.results.storage.writing import write_atomically
 from pbppl.results.summary import sections, with_warnings
-from pbppl.results.trial import Trial
-from pbppl.results.warnings import all_warnings
-from pbppl.tabular.guarantees import Guarantee
-from pbppl.tabular.priors.reading import site_draws
-from pbppl.tabular.problem import action_indices, pair_probabilities
-from pbppl.trials.table import TableDesign
+from pbppl.study.acting import FIRST_STEP
+from pbppl.study.answers import Estimate, Guarantee, Improvement
+from pbppl.study.learned import Learned
+from pbppl.trials.trial import Trial
 
 
 class Fit:
@@ -45,12 +39,15 @@ class Fit:
 
     def __init__(self, assessment: Assessment) -> None:
         self._assessment = assessment
-        self._layout = assessment.problem.layout
+
+    @property
+    def _learned(self) -> Learned:
+        return self._assessment.learned
 
     @property
     def task(self) -> Task:
         """The task, with its states, actions, start and terminal states filled in."""
-        return self._layout.task
+        return self._learned.task
 
     @property
     def transitions(self) -> int:
@@ -63,7 +60,7 @@ class Fit:
 
         Where a safe fit mixes actions, this is only the likeliest. Its results are about `probabilities`.
         """
-        return action_indices(self._layout, self._assessment.likeliest)
+        return self._learned.own("policy")
 
     @property
     def probabilities(self) -> Floats:
@@ -71,7 +68,7 @@ class Fit:
 
         Only a fit made with `safe=True` has any but 0 and 1, where it keeps a baseline that mixes.
         """
-        return np.moveaxis(self._layout.to_table(self._assessment.policy.T, 0), (0, 1), (-2, -1))
+        return self._learned.own("probabilities")
 
     @property
     def trust(self) -> Floats:
@@ -79,32 +76,32 @@ class Fit:
 
         For a prior on both `T` and `R` it is the lower of the two.
         """
-        return self._layout.to_table(self._assessment.belief.trust, np.nan)
+        return self._learned.own("trust")
 
     @property
     def lam(self) -> float:
         """The mean of `trust` over visited pairs; 0 without a prior."""
-        return self._assessment.lam
+        return self._learned.lam
 
     @property
     def engine(self) -> str:
-        """How the posterior was found: "exact", "collapsed nuts", "collapsed svi", "nuts" or "svi"."""
-        return self._assessment.posterior.engine
+        """How the posterior was found: "exact", "nuts" or "svi", which may be "collapsed"; or "gaussian process"."""
+        return self._learned.engine
 
     @property
     def kl(self) -> float:
         """The KL term of the bound. For the evidence bound it includes the cost of choosing λ."""
-        return self._assessment.learned.score.kl
+        return self._learned.score.kl
 
     @property
     def kl_se(self) -> float:
         """The Monte Carlo error of `kl`; 0 when it is exact."""
-        return self._assessment.posterior.kl_se
+        return self._learned.kl_se
 
     @property
     def objective(self) -> float:
         """The maximised bound. The evidence bound is about the log's likelihood, not the policy's value."""
-        return self._assessment.learned.score.objective
+        return self._learned.score.objective
 
     @property
     def curve(self) -> pd.DataFrame:
@@ -113,7 +110,7 @@ class Fit:
         It is computed when first asked for. Latent sites are reweighted from one λ to the next, and where that is
         unsound the sampler runs. `save` and `report` leave those rows NaN, unless the curve was asked for first.
         """
-        return pd.DataFrame([{"lam": lam, **asdict(score)} for lam, score in self._assessment.curve.items()])
+        return pd.DataFrame([{"lam": lam, **asdict(score)} for lam, score in self._learned.curve.items()])
 
     @property
     def guarantee(self) -> Guarantee:
@@ -129,16 +126,16 @@ class Fit:
     def improvement(self) -> Improvement | None:
         """The gain over the baseline, by steps that did not choose the policy; `None` without a baseline.
 
-        It has `.mean`, `.interval`, `.probability`, `.verdict` and `.method`; the guaranteed `.lower`; and the
-        model's own belief, `.posterior`.
+        It has `.mean`, `.interval`, `.probability`, `.verdict` and `.method`; the guaranteed `.lower`; its
+        `.robustness` to a hidden cause; and the model's own belief, `.posterior`.
         """
         gain = self._assessment.improvement
-        return gain and gain._beside(lambda: self._assessment.believed_gain)
+        return gain and replace(gain, believe=partial(self._learned.believed_gain, gain.lower))
 
     @cached_property
     def warnings(self) -> list[str]:
         """What to know before acting on the fit. Each names its mend."""
-        return all_warnings(self._assessment)
+        return self._assessment.warnings
 
     def policy_table(self) -> pd.DataFrame:
         """One row for each state that is not terminal; with a horizon above 1, for each `step` too.
@@ -148,28 +145,10 @@ class Fit:
         `p_best` that it is optimal, and its `basis`: "data", "prior" or "none".
 
         A safe fit has a row for each action that it may take, with its `probability` and whether it is a `change`.
+
+        For measurements there is a row for each logged step: its features, the `logged_action` and the `action`.
         """
-        assessment = self._assessment
-        layout = self._layout
-        policy = np.atleast_2d(assessment.policy)
-        step, pairs = np.nonzero(policy)
-        state = layout.state[pairs]
-        table = pd.DataFrame(
-            {
-                "step": step,
-                "state": layout.states.take(state),
-                "action": layout.actions.take(layout.action[pairs]),
-                "value": assessment.mean_values[step, state],
-                "visits": assessment.problem.pooled_visits[pairs].astype(int),
-                "trust": assessment.belief.trust[pairs],
-                "p_best": np.atleast_2d(assessment.p_best)[step, pairs],
-                "basis": assessment.basis[pairs],
-            }
-        )
-        if assessment.climb is not None:
-            table.insert(3, "probability", policy[step, pairs])
-            table.insert(4, "change", changes(assessment)[0][step, state] >= 0)
-        return table if layout.horizon else table.drop(columns="step")
+        return self._learned.policy_table()
 
     def act(
         self,
@@ -191,7 +170,8 @@ class Fit:
             step: With a horizon, how many decisions came before this one: a number, or the name of a column.
             columns: The state's column or columns. By default those that the log was read with.
             details: Give a data frame instead, of `action`, whether the state was `seen` in the fitted log, and the
-                action's `basis`: "data", "prior", "none", "terminal" or "unknown state".
+                action's `basis`: "data", "prior", "none", "terminal" or "unknown state". For measurements they are
+                `action`, its `margin` over the next best in units of reward, and whether the row is `far` from the log.
             seed: Where a safe fit mixes actions, each row's is drawn at random: afresh, unless this is given.
             encoding: A text file's, as for `read_log`.
 
@@ -201,7 +181,7 @@ class Fit:
             >>> pbppl.select(log, pbppl.Task(0.9)).act(pd.DataFrame({"state": ["worn", "new"]})).tolist()
             ['fix', None]
         """
-        table = actions_for(self._assessment, table_rows(self._layout, frame, step, columns, encoding), seed)
+        table = self._learned.act((frame, step, columns, encoding), seed, details)
         return table if details else table["action"]
 
     def explore(self, *, max_cost: float | None = None) -> Trial:
@@ -218,16 +198,17 @@ class Fit:
             >>> fit.explore(max_cost=0.1).cost <= 0.1
             True
         """
-        return Trial(TableDesign(self._assessment), max_cost)
+        return Trial(self._assessment, max_cost)
 
     @property
     def relevance(self) -> pd.Series:
-        """For measurements, how much each column matters."""
-        raise WrongSpace("`relevance` is for a log that was read with `features`. Use `policy_table`.")
+        """For measurements, each column's share of what the choice rests on, the largest first."""
+        return self._learned.own("relevance")
 
-    def rules(self, depth: int = 3) -> Any:
-        """For measurements, a small decision tree that mimics the policy."""
-        raise WrongSpace("`rules` is for a log that was read with `features`. Use `policy_table`.")
+    def rules(self, depth: int = 3) -> Rules:
+        """For measurements, a decision tree of at most this depth that mimics the policy, with its own estimates."""
+        self._learned.own("rules")
+        return Rules.of(self._assessment, checks.count(depth, "depth"))
 
     def evaluate(self, policy: Any = None) -> Estimate:
         """The posterior of a policy's value from the start: its `.mean` and central 1 − δ `.interval`.
@@ -237,16 +218,11 @@ class Fit:
         Args:
             policy: In any form that `pbppl.evaluate` takes. By default this fit's.
         """
-        if policy is None:
-            return self._assessment.believed_value
-        return self._assessment.believed(self._assessment.values(pair_probabilities(self._layout, policy))[0])
+        return self._learned.believed_value if policy is None else self._learned.own("evaluate")(policy)
 
     def sample_policies(self, n: int, seed: int = 0) -> Ints:
         """(n, S) action indices of the paper's stochastic policy: draw a model, and act optimally in it."""
-        n = checks.draws(n, "n")
-        seed = checks.count(seed, "seed", least=0)
-        pairs = [self._layout.first_pairs(batch) for batch in self._assessment.belief.optimal_pairs(n, seed)]
-        return action_indices(self._layout, np.concatenate(pairs))
+        return self._learned.own("sample_policies")(checks.draws(n, "n"), checks.count(seed, "seed", least=0))
 
     def parameters(self) -> pd.DataFrame:
         """A row for each entry of the prior's latent sites, and of the deterministic ones that follow from them.
@@ -279,79 +255,56 @@ class Fit:
             groups: Which to give. By default all, with "prior_predictive" and "log_prior".
             coords, dims: As in ArviZ: the labels of a dimension, and the dimensions of a variable.
         """
-        return in_container(named(self._groups(groups, include_target), coords, dims))
-
-    def _groups(self, groups: Collection[str], include_target: bool | None) -> dict[str, Any]:
-        return to_arviz(self._assessment, groups, include_target)
+        return in_container(named(self._learned.arviz_groups(checked_groups(groups), include_target), coords, dims))
 
     @property
     def _parameters(self) -> Parameters:
-        return Parameters(site_draws(self._assessment.posterior), self._assessment.options.delta)
+        return Parameters(self._learned.site_draws, self._assessment.options.delta)
 
     def plot_bound(self, ax: Any = None) -> Any:
         """The bound against λ, split into its two terms. Like every plot, it returns the Matplotlib axes."""
-        return plots.bound(self._assessment, ax)
+        return self._learned.plot_bound(ax)
 
     def plot_trust(self, ax: Any = None) -> Any:
         """A map of trust over the states and actions that were tried."""
-        return plots.trust(self._assessment, ax)
+        return self._learned.own("plot_trust")(ax)
 
     def plot_coverage(self, ax: Any = None) -> Any:
-        """A map of how often each action was tried in each state."""
-        return plots.coverage(self._assessment, ax)
+        """A map of how often each action was tried in each state, or over the two features that matter most."""
+        return self._learned.plot_coverage(ax)
 
     def plot_policy(self, ax: Any = None) -> Any:
-        """The policy, over a map of the logged actions' shares."""
-        return plots.policy(self._assessment, ax)
+        """A map of the policy, over the states or over the two features that matter most."""
+        return self._learned.plot_policy(ax)
+
+    def plot_relevance(self, ax: Any = None) -> Any:
+        """For measurements, the columns that matter most."""
+        return self._learned.own("plot_relevance")(ax)
 
     def plot_values(self, ax: Any = None) -> Any:
         """The estimate, interval and guarantee of the policy's value, beside the baseline's."""
-        return plots.forest(self._entries, ax)
+        return forest(self._entries, ax)
 
     def report(self, path: str | os.PathLike[str], *, subject: str = "") -> None:
         """Write one self-contained HTML page to hand on. `subject` is a line for its top."""
         write_atomically(path, self._page(subject))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a netCDF file that `pbppl.load` reads. It holds the fitted log, so only its owner may read it."""
+        """Write a netCDF file that `pbppl.load` reads. It holds the log, so only its owner may read it."""
         write_atomically(path, self._packed(), private=True)
 
     @property
     def _entries(self) -> dict[str, Assessment]:
-        return {self._assessment.prior_name or "no prior": self._assessment}
-
-    @property
-    def _decisions(self) -> Ints:
-        """The actions by which two fits to one log agree or differ."""
-        return self.policy
-
-    @property
-    def _state_columns(self) -> Sequence[str]:
-        return self._layout.state_columns
-
-    @property
-    def _has_evidence(self) -> bool:
-        """Whether its likelihood is of the log itself, and not of Bellman targets that are its own."""
-        return self._assessment.belief is self._assessment.belief.transitions
-
-    def _take_prior(self, functions: Sequence[Callable[..., Any]]) -> None:
-        """A loaded table of actions needs no function."""
+        return {self._learned.prior_name or "no prior": self._assessment}
 
     def _lines(self) -> list[tuple[str, str]]:
         return [*sections(self._assessment), *self._parameters.lines()]
 
-    def _report(self, entries: Mapping[str, Any], table: pd.DataFrame | None, subject: str) -> bytes:
-        """The page about this fit, which is the first of the `entries`."""
-        return render.page(entries, table, subject, self.explore())
-
-    def _tree(self) -> dict[str, Any]:
-        return format2.to_tree(self._assessment)
-
     def _page(self, subject: str = "") -> bytes:
-        return self._report(self._entries, None, subject)
+        return render.page(self._entries, None, subject)
 
     def _packed(self) -> bytes:
-        return container.pack({"table": None, "fits": [self._tree()]})
+        return container.pack({"table": None, "fits": [format3.to_tree(self._assessment)]})
 
     def _repr_html_(self) -> str:
         return render.snippet(self._entries, None, self._lines(), self.warnings)

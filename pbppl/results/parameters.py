@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from pbppl.core.arrays import Floats
+from pbppl.core.drawing import BLUE
+from pbppl.core.formatting import amounts, printable
 from pbppl.core.labels import plural, text
 from pbppl.modelling.base import SiteDraws
-from pbppl.results.formatting import amounts, printable
-from pbppl.results.plots import BLUE
 
 COLUMNS = ("prior_mean", "prior_sd", "prior_lower", "prior_upper", "mean", "sd", "lower", "upper", "r_hat", "ess")
 #: The most entries that the printout, the report's table and its figure show.

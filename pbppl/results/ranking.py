@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 
 from pbppl.assessment.assessment import Assessment
 from pbppl.assessment.estimates import StudentT
+from pbppl.core.formatting import amounts, printable, rounded_down
 from pbppl.core.labels import listing, percent
-from pbppl.results.formatting import amounts, printable, rounded_down
 
 #: Two entries are told apart if they differ by more than this many standard errors.
 STANDARD_ERRORS = 2
@@ -21,15 +22,14 @@ def ranking_note(table: pd.DataFrame) -> str:
     by = "By the objective of the chosen bound."
     if table["weight"].notna().any():
         by = "By evidence: how well each prior predicted the log. That says nothing of a policy's value by itself."
-    if "cv_value" in table and table["behind"].isna().all():
-        by = "By cross-validated value, since the evidence for Q-values can't be compared between entries."
-    elif "cv_value" in table:
+    without_evidence = table["behind"][table["error"] == ""].isna()
+    if without_evidence.all() and np.isfinite(table["objective"].iloc[0]):
+        by = "By held-out value, since the evidence for Q-values can't be compared between entries."
+    elif without_evidence.any() and not without_evidence.all():
         by += (
-            " A prior on Q has none that compares, so it leads only if its cross-validated value beats their "
+            " A prior on Q has none that compares, so it leads only if its held-out value beats their "
             "winner's by two standard errors."
         )
-    if "behind_se" not in table:  # Release 0.1.0 saved no standard errors.
-        return by
     ties = []
     if close := _close(table.dropna(subset="behind"), "behind", _LEAST_NATS * table["weight"].notna().any()):
         ties.append(f"The evidence can't tell {close}.")
@@ -62,23 +62,17 @@ def _checked(estimate: StudentT | None) -> float:
 
 def ranking_rows(table: pd.DataFrame, entries: Mapping[str, Assessment]) -> list[dict[str, str]]:
     """The entries that have a fit, without the columns that none has."""
-    fitted = table.loc[list(entries)].assign(
-        gain=[_checked(entry.held_out and entry.held_out.gain) for entry in entries.values()],
-        estimate=[_checked(entry.held_out and entry.held_out.value) for entry in entries.values()],
-    )
+    fitted = table.loc[list(entries)].assign(gain=[_checked(entry.held_out.gain) for entry in entries.values()])
     fitted.loc[[entry.guarantee.vacuous for entry in entries.values()], "guarantee"] = math.nan
     fitted = fitted.dropna(axis="columns", how="all")
-    if "estimate" in fitted:
-        fitted = fitted.drop(columns="cv_value", errors="ignore")  # They are the same.
     for key in {"behind", "value_behind"}.intersection(fitted):
         errors = fitted.get(f"{key}_se", 0 * fitted[key])
         fitted[key] = [_with_error(*each) for each in zip(fitted[key], errors, strict=True)]
-    scale = fitted["value"].abs().max() or 1
+    scale = fitted["belief"].abs().max() or 1
     decimals = max(0, 3 - math.floor(math.log10(scale)))
     columns = {
         "gain": ("Gain", lambda x: f"{x:,.{decimals}f}"),
-        "estimate": ("Value", lambda x: f"{x:,.{decimals}f}"),
-        "cv_value": ("CV value", lambda x: f"{x:,.{decimals}f}"),
+        "value": ("Value", lambda x: f"{x:,.{decimals}f}"),
         "value_behind": ("Value behind", str),
         "objective": ("Objective", lambda x: f"{x:,.1f}" if abs(x) >= 10 else f"{x:.3f}"),
         "behind": ("Behind", str),
@@ -86,7 +80,7 @@ def ranking_rows(table: pd.DataFrame, entries: Mapping[str, Assessment]) -> list
         "trust": ("Trust", "{:.2f}".format),
         "kl": ("KL", "{:,.1f}".format),
         "predictive": ("Predictive", "{:.3f}".format),
-        "value": ("Belief", lambda x: f"{x:,.{decimals}f}"),
+        "belief": ("Belief", lambda x: f"{x:,.{decimals}f}"),
         "guarantee": ("Guarantee", lambda x: rounded_down(x, 10.0 ** (1 - decimals))),
         "agreement": ("Agrees", percent),
     }

@@ -1,1 +1,1 @@
-"""What both state spaces share before a prior is fitted, and what each must supply."""
+"""What both state spaces share: a log made ready for fitting, its folds and weights, and what a space must supply."""

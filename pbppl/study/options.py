@@ -10,10 +10,6 @@ from pbppl.core import checks
 from pbppl.core.errors import OptionError
 from pbppl.core.parallel import HoldsUserCode
 from pbppl.modelling.settings import Settings
-from pbppl.tabular.bounds import Custom, Evidence
-from pbppl.tabular.bounds.criterion import Criterion
-from pbppl.tabular.problem.policies import by_label
-from pbppl.tabular.targets import TARGETS
 
 ENGINES = ("auto", "exact", "nuts", "svi")
 #: The holdout of `safe=True`, unless another is given.
@@ -27,7 +23,7 @@ def check_delta(delta: Any) -> float:
 def _check_safe_baseline(baseline: Any) -> None:
     if baseline is None:
         raise OptionError("safe=True needs a baseline to fall back on. Give one, or leave it as 'logged'.")
-    if by_label(baseline) is not baseline:
+    if hasattr(baseline, "act"):
         raise OptionError(
             "safe=True needs a baseline that was chosen without this log, which a fit may not be. "
             "If it was, pass its `probabilities`."
@@ -55,8 +51,6 @@ class Options(HoldsUserCode):
     sampler: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.bound, str) and self.bound in ("evidence", "paper")):
-            Custom(self.bound)
         checks.choice(self.engine, "engine", ENGINES)
         Settings.of(self.sampler, self.engine)
         checked: dict[str, Any] = {
@@ -77,38 +71,14 @@ class Options(HoldsUserCode):
             checked["caution"] = checks.number(self.caution, "caution", "a number of at least 0", lambda x: x >= 0)
         if self.draws is not None:
             checked["draws"] = checks.draws(self.draws, "draws")
-        for theorem in (target.theorem for target in TARGETS.values()):
-            name = theorem.constant
+        for name, theorem in (("k", "Theorem 2"), ("c", "Theorem 3")):
             if (constant := getattr(self, name)) is not None:
                 checked[name] = checks.number(constant, name, "a positive number", lambda x: x > 0)
                 if self.bound != "paper":
-                    raise OptionError(f"{name} is the constant of {theorem.name}. Pass bound='paper', or leave it out.")
+                    raise OptionError(f"{name} is the constant of {theorem}. Pass bound='paper', or leave it out.")
         vars(self).update(checked)
 
     @property
     def settings(self) -> Settings:
         """The sampler's."""
         return Settings.of(self.sampler, self.engine)
-
-    def bound_for(self, target: str) -> Criterion:
-        """The bound for a prior on this site."""
-        if not isinstance(self.bound, str):
-            return Custom(self.bound)
-        if self.bound == "evidence":
-            return Evidence()
-        theorem = TARGETS[target].theorem
-        return theorem(getattr(self, theorem.constant))
-
-    def refuse_unused_constant(self, target: str) -> None:
-        for other in TARGETS:
-            name = TARGETS[other].theorem.constant
-            if name != TARGETS[target].theorem.constant and getattr(self, name) is not None:
-                raise OptionError(f"{name} is the constant for a prior on {other}, and this is none. Leave it out.")
-
-    def lam_for(self, bound: Criterion) -> str | float:
-        if self.lam == "local" and not bound.local:
-            raise OptionError(f"{bound.name} has one λ for all pairs. Use lam='global', or bound='evidence'.")
-        return self.lam if self.lam is not None else "local" if bound.local else "global"
-
-    def caution_for(self, bound: Criterion) -> float:
-        return bound.caution if self.caution is None else self.caution

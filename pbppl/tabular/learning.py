@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from pbppl.bounds.evidence import Score
 from pbppl.core.arrays import Ints
 from pbppl.core.errors import OptionError
 from pbppl.core.labels import listing
 from pbppl.modelling.base import Prior
 from pbppl.modelling.precision import for_job, one_job
 from pbppl.study.options import Options
-from pbppl.tabular.bounds import Score
 from pbppl.tabular.inference.data import ConjugatePrior, DirichletPrior
 from pbppl.tabular.inference.family import Family
+from pbppl.tabular.options import bound_for, caution_for, lam_for
 from pbppl.tabular.posterior import Posterior
 from pbppl.tabular.priors.reading import read_prior
 from pbppl.tabular.problem import Problem
@@ -27,7 +28,7 @@ _FOLD_DRAWS = 200
 
 
 @dataclass(frozen=True, eq=False)
-class Learned:
+class Plan:
     """What `learn` decided, as plain data.
 
     Attributes:
@@ -48,7 +49,7 @@ class Learned:
 
 
 @one_job()
-def learn(problem: Problem, model: Prior | None, options: Options, whole: Learned | None = None) -> Learned:
+def learn(problem: Problem, model: Prior | None, options: Options, whole: Plan | None = None) -> Plan:
     """Read the prior, maximise the bound over λ, and plan. A tie goes to the least trust.
 
     Args:
@@ -62,8 +63,8 @@ def learn(problem: Problem, model: Prior | None, options: Options, whole: Learne
     target = _or_none(prior, problem).target
     if whole is not None:
         options = _fold_options(options, target, problem)
-    bound = options.bound_for(target)
-    lam = options.lam_for(bound)
+    bound = bound_for(options, target)
+    lam = lam_for(options, bound)
     warnings = [] if whole else [*(prior.warnings if model else ()), *bound.check(problem)]
     family = _family(problem, prior, options, whole)
     grid, unusable = family.usable(bound.grid) if model else ((0.0,), ())
@@ -90,11 +91,11 @@ def learn(problem: Problem, model: Prior | None, options: Options, whole: Learne
             (score,) = _scores([replace(sampled, kl=sampled.kl + score.kl - posterior.kl)], options)
         posterior = sampled
     warnings += [*unusable, *posterior.warnings, *(posterior.sampling.warnings if posterior.sampling else ())]
-    pairs = posterior.belief.plan(options.caution_for(bound))
-    return Learned(prior, posterior, pairs, score, curve, tuple(warnings), family.proposals())
+    pairs = posterior.belief.plan(caution_for(options, bound))
+    return Plan(prior, posterior, pairs, score, curve, tuple(warnings), family.proposals())
 
 
-def trust_curve(learned: Learned, options: Options, *, sample: bool) -> dict[float, Score]:
+def trust_curve(learned: Plan, options: Options, *, sample: bool) -> dict[float, Score]:
     """The bound at each λ of the grid.
 
     Latent sites are reweighted from one λ to the next. Where that is unsound the sampler runs, if it may `sample`,
@@ -103,7 +104,7 @@ def trust_curve(learned: Learned, options: Options, *, sample: bool) -> dict[flo
     if learned.curve is not None:
         return learned.curve
     family = _family(learned.posterior.problem, learned.prior, options)
-    grid, _ = family.usable(options.bound_for(learned.prior.target).grid)
+    grid, _ = family.usable(bound_for(options, learned.prior.target).grid)
     found: dict[float, Posterior] = {}
     if learned.proposals:
         from pbppl.tabular.sampling.folds import reweighted_posteriors
@@ -117,7 +118,7 @@ def trust_curve(learned: Learned, options: Options, *, sample: bool) -> dict[flo
     return {lam: score if lam in found else unknown for lam, score in zip(grid, scores, strict=True)}
 
 
-def declared_prior(learned: Learned, draws: int, *, observed: bool = False) -> Posterior:
+def declared_prior(learned: Plan, draws: int, *, observed: bool = False) -> Posterior:
     """The prior as declared is its own posterior, at full trust, on no data.
 
     If the log is `observed`, the targets are conditioned on it, while any latent sites keep their prior.
@@ -134,19 +135,19 @@ def _or_none(prior: Any, problem: Problem) -> Any:
 
 def _fold_options(options: Options, target: str, problem: Problem) -> Options:
     """Without a reference, a pair that the fold never visits has no posterior. The evidence bound then stands in."""
-    bound = options.bound_for(target)
+    bound = bound_for(options, target)
     if bound.reference_weight or problem.pooled_visits.all():
         return options
     lam = None if isinstance(options.lam, str) else options.lam
-    return replace(options, bound="evidence", lam=lam, caution=options.caution_for(bound), k=None, c=None)
+    return replace(options, bound="evidence", lam=lam, caution=caution_for(options, bound), k=None, c=None)
 
 
-def _family(problem: Problem, prior: Any, options: Options, whole: Learned | None = None) -> Family:
+def _family(problem: Problem, prior: Any, options: Options, whole: Plan | None = None) -> Family:
     """A conjugate prior's posteriors are exact whatever the engine. JAX is imported only for any other."""
     if prior is None:
         problem = problem.judged_by_log()
     prior = _or_none(prior, problem)
-    bound = options.bound_for(prior.target)
+    bound = bound_for(options, prior.target)
     if isinstance(prior, ConjugatePrior):
         return TARGETS[prior.target].family(prior, problem, bound.reference_weight)
     if options.engine == "exact":
@@ -172,10 +173,10 @@ def _family(problem: Problem, prior: Any, options: Options, whole: Learned | Non
     density = for_job(
         whole, partial(Density, prior, likelihoods, options.settings.for_folds(), draws, options.seed, short=True)
     )
-    integrates = options.lam_for(bound) == "global"
+    integrates = lam_for(options, bound) == "global"
     return FoldFamily(density, likelihoods, bound.reference_weight, whole.proposals, integrates)
 
 
 def _scores(posteriors: Sequence[Posterior], options: Options) -> list[Score]:
-    bound = options.bound_for(posteriors[0].belief.site)
+    bound = bound_for(options, posteriors[0].belief.site)
     return bound.score(posteriors, delta=options.delta, draws=posteriors[0].draws(options.draws), seed=options.seed)

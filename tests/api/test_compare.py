@@ -6,7 +6,7 @@ import pytest
 from scipy.special import softmax
 
 from pbppl import InputError, Log, Task, compare, load, priors, read_log, select, solve
-from pbppl.tabular.guarantees.checks import pearson
+from pbppl.study.statistics import pearson
 from support import random_problem
 
 T, R, COUNTS = random_problem(0, 6, n=12, branching=3)
@@ -45,7 +45,7 @@ def test_leave_one_out_matches_refitting():
 def test_all_entries_share_one_split_and_are_scored_on_its_other_part():
     comparison, fitted = compare(LOG, TASK, {"good": BELIEFS["good"]}, holdout=0.5, draws=4), np.zeros((2, *T.shape))
     for counts, name in zip(fitted, comparison, strict=True):
-        log = comparison[name]._assessment.study.fitted_log
+        log = comparison[name]._learned.study.fitted_log
         counts[log.state, log.action, log.next_state] = log.weights
     np.testing.assert_array_equal(*fitted)
     expected = np.average(np.log((fitted[0] + 1 / 6) / 7), weights=COUNTS - fitted[0])
@@ -89,7 +89,7 @@ def test_a_prior_on_q_leads_if_its_held_out_value_is_clearly_better(holdout):
     comparison = compare(log, task, beliefs, lam=1, caution=300, holdout=holdout, draws=8)
     table = comparison.table
     assert list(comparison) == ["agent", "no prior", "backwards"]
-    assert table.value_behind["no prior"] == pytest.approx(table.cv_value["agent"] - table.cv_value["no prior"])
+    assert table.value_behind["no prior"] == pytest.approx(table.value["agent"] - table.value["no prior"])
     assert table.value_behind["no prior"] > 2 * table.value_behind_se["no prior"] > 0
 
 
@@ -176,4 +176,4 @@ def test_checks_of_the_log(chain):
 def test_counts_too_many_to_list_are_cross_validated(chain):
     log = Log.from_counts((1e10 * chain.T).round())
     comparison = compare(log, chain.task, {"Q": priors.normal(chain.optimal.Q, 0.1)}, draws=40)
-    np.testing.assert_allclose(comparison.table.cv_value, chain.value(chain.optimal.policy), atol=1e-3)
+    np.testing.assert_allclose(comparison.table.value, chain.value(chain.optimal.policy), atol=1e-3)

@@ -14,10 +14,11 @@ from scipy import stats
 import pbppl
 import verdicts
 from pbppl import InputError, Log, Task, certify, compare, load, priors, read_log, select
-from pbppl.assessment.folds import FOLDS, Folds
+from pbppl.api.select import resolve as resolve_space
 from pbppl.cli import main
+from pbppl.study.folds import Folds
+from pbppl.study.options import Options
 from pbppl.tabular.posterior import Transitions
-from pbppl.tabular.problem import resolve
 from support import random_problem
 
 T, R, _ = random_problem(0, S=4, A=2)
@@ -86,8 +87,10 @@ def test_a_reduced_log_s_folds_do_not_share_their_luck(tmp_path, monkeypatch):
     frame[:10_000].to_parquet(tmp_path / "0.parquet")
     frame[10_000:].to_parquet(tmp_path / "1.parquet")
     log = read_log(tmp_path)
-    folds = Folds.of(log, resolve(Task(0.5), log).layout, 0)
-    rewards = pd.DataFrame({"pair": folds.steps.pair, "fold": folds.fold, "reward": folds.steps.reward})
+    folds = Folds.of(resolve_space(log, Task(0.5), Options()).study, 10)
+    rewards = pd.DataFrame(
+        {"pair": 2 * folds.log.state + folds.log.action, "fold": folds.fold, "reward": folds.log.reward}
+    )
     table = rewards.pivot(index="pair", columns="fold", values="reward")
     np.testing.assert_allclose(np.sort(table.mean(axis=1)), np.sort(log.reward))
     assert abs(np.corrcoef(table[0], table.drop(columns=0).mean(axis=1))[0, 1]) < 0.1
@@ -95,9 +98,9 @@ def test_a_reduced_log_s_folds_do_not_share_their_luck(tmp_path, monkeypatch):
 
 def test_an_episode_stays_in_one_fold():
     log = read_log(trial(weeks=5).assign(next_state="s"))
-    folds = Folds.of(log, resolve(Task(0.5), log).layout, 0)
+    folds = Folds.of(resolve_space(log, Task(0.5), Options()).study, 10)
     assert pd.Series(folds.fold).groupby(log.episode).nunique().max() == 1
-    assert np.bincount(folds.fold).tolist() == [200] * FOLDS
+    assert np.bincount(folds.fold).tolist() == [200] * 10
 
 
 def test_propensities_undo_what_the_logger_saw():

@@ -7,7 +7,7 @@ import pytest
 
 from pbppl import InputError, read_log
 from pbppl.data import read_features
-from pbppl.data.split import Ordering
+from pbppl.study.order import Ordering
 
 NAMES = ["dose", "site", "smoker"]
 HOW = {"columns": {"features": NAMES}}

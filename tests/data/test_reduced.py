@@ -11,9 +11,9 @@ import pytest
 
 import pbppl
 from pbppl import Bound, InputError, Task, certify, compare, priors, read_log, select
+from pbppl.api.select import resolve as resolve_space
 from pbppl.data import reduction
-from pbppl.tabular.guarantees.certifier import Certifier
-from pbppl.tabular.problem.study import Study
+from pbppl.study.options import Options
 
 TASK = Task(0.5, states=["c", "a", "b"], actions=["x", "y"], reward_range=(0, 3), start="a")
 POLICY = dict.fromkeys("abc", "y")
@@ -83,8 +83,8 @@ def test_merged_rewards_keep_the_estimate_and_only_loosen_the_bounds(frame, tmp_
     ours, theirs = (select(each, TASK, draws=40) for each in (log, read_log(noisy)))
     assert ours.evaluate().interval == pytest.approx(theirs.evaluate().interval)
     assert 0 < theirs.guarantee.lower - ours.guarantee.lower < (0.3 if most else 3)
-    studies = (Study.of(each, TASK, split="time", seed=0) for each in (log, read_log(noisy)))
-    upper = [-Certifier(study).fixed(np.array([1.0, 0] * 3), 0.05, sign=-1).per_state for study in studies]
+    spaces = (resolve_space(each, TASK, Options(seed=0)) for each in (log, read_log(noisy)))
+    upper = [-space.bounds(None).fixed(np.array([1.0, 0] * 3), 0.05, sign=-1).per_state for space in spaces]
     assert (upper[0] > upper[1]).all()
 
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from pbppl import InputError, Log, Task, compare, load, priors, read_log, select
-from pbppl.results.formatting import amounts
+from pbppl.core.formatting import amounts
 from support import random_problem
 
 T, R, COUNTS = random_problem(0, 4, 2, n=60, branching=2)

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from pbppl import Log, Task, compare, domains, priors, select
-from pbppl.results.report.tables import changed_decisions, worst_pairs
+from pbppl.tabular.views.report import changed_decisions, worst_pairs
 from support import dense_values, random_problem
 
 NAMES = ["<script>alert(1)</script>", "$x^$", "a/b", "北"]
@@ -76,10 +76,10 @@ def test_plots_show_the_fit(comparison):
 
 
 def test_findings(comparison):
-    assert [worst_pairs(comparison[NAMES[1]]._assessment)[0][key] for key in ("State", "Action")] == ["北", NAMES[1]]
+    assert [worst_pairs(comparison[NAMES[1]]._learned)[0][key] for key in ("State", "Action")] == ["北", NAMES[1]]
     fit = select(Log.from_counts(COUNTS), Task(0.9, reward=R), baseline=[0] * 4)
     mean = (COUNTS + 1 / 4) / 31
-    changes, n = changed_decisions(fit._assessment, 4)
+    changes, n = changed_decisions(fit._learned, 4)
     gain = (dense_values(mean, R, 0.9, fit.policy) - dense_values(mean, R, 0.9, [0] * 4)).mean()
     assert n == (fit.policy != 0).sum() > 0
     assert sum(float(change["Impact"]) for change in changes) == pytest.approx(gain, rel=0.05)
@@ -87,7 +87,7 @@ def test_findings(comparison):
 
 def test_a_change_names_the_action_that_is_dropped_even_if_it_is_rare():
     task = Task(0.5, actions=["keep", "replace"], reward=[[1, 0]])
-    (change,), _ = changed_decisions(select(Log.from_counts([[[96], [4]]]), task)._assessment, 4)
+    (change,), _ = changed_decisions(select(Log.from_counts([[[96], [4]]]), task)._learned, 4)
     assert (change["Recommended"], change["In place of"]) == ("keep", "replace (4%)")
 
 

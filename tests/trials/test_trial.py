@@ -11,7 +11,7 @@ from scipy import stats
 import pbppl
 from exploring import Practice, looks
 from pbppl import InputError, Task, priors
-from pbppl.trials.advantages import _GRID, Pooled
+from pbppl.tabular.pooled import _GRID, Pooled
 from support import ROOT, load
 
 ONE_STEP = Task(horizon=1)
@@ -49,7 +49,7 @@ def test_draws_steer_towards_a_state_that_may_prove_good():
     allowed = np.array([[1, 1, 0, 0], [0, 0, 1, 1], [1, 1, 1, 1]], dtype=bool)
     fit = pbppl.select(log, replace(task, allowed=allowed, start="door"), baseline=None, draws=200)
     votes = fit.explore()._design._sampled[0][0]
-    assert fit._assessment.p_best[3] < 0.7
+    assert fit._learned.p_best[3] < 0.7
     assert votes[3] > 0.85
 
 
@@ -147,7 +147,7 @@ def test_a_log_whose_steps_add_no_counts():
     moves = {"down": [-1, 0], "up": [0, 1]}
     task = Task.from_offsets(0.9, moves, states=4, tied=True, reward=np.eye(4)[:, 2:], start=0, terminal=[])
     fit = pbppl.select(pbppl.Log.from_arrays([0] * 5, ["down"] * 5, [0] * 5), task, draws=8)
-    assert not fit._assessment.problem.pooled_visits.any()
+    assert not fit._learned.problem.pooled_visits.any()
     assert fit.explore().policy[0, 1] > 0.5
     assert "nan" not in str(fit.explore())
 

@@ -2,29 +2,27 @@
 
 import base64
 import io
-import math
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pbppl.assessment.assessment import Assessment
-from pbppl.core.labels import Label
-from pbppl.results import plots
-from pbppl.results.formatting import interval_text, rounded_down, width
+from pbppl.core.formatting import rounded_down
+from pbppl.core.labels import percent, text
+from pbppl.results.forest import forest, forest_height
 from pbppl.results.parameters import Parameters
-from pbppl.results.privacy import rare_states, withheld
 from pbppl.results.ranking import ranking_note, ranking_rows
-from pbppl.results.report.tables import changed_decisions, postponed_decisions, worst_pairs
+from pbppl.results.rules import Rules
 from pbppl.results.summary import sections
-from pbppl.results.trial import Trial
-from pbppl.results.warnings import all_warnings
-from pbppl.tabular.priors.reading import site_draws
+from pbppl.results.wording import hidden_cause_text, interval_text
+from pbppl.study.answers import width
+from pbppl.study.learned import Learned, Section
+from pbppl.trials.trial import Trial
 
 _MEANINGS = {
     "guaranteed better": "The log shows that the recommended policy beats the baseline, even if the prior is wrong.",
@@ -71,101 +69,69 @@ def snippet(
     return str(_template("snippet.html").render(lines=lines, ranking=_ranking(entries, table)))
 
 
-def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject: str, trial: Trial) -> bytes:
+def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject: str) -> bytes:
     """The report on the first entry. With a `table`, the others are its rivals."""
-    best = next(iter(entries.values()))
-    rare = best.problem.layout.states.take(np.flatnonzero(rare_states(best)))
-    changes, changed = changed_decisions(best, 8)
-    postponed, waiting = postponed_decisions(best, 8)
-    priors = {name: assessment for name, assessment in entries.items() if assessment.prior_name is not None}
-    has_curve = best.prior_name is not None and not all(math.isnan(s.objective) for s in best.known_curve.values())
-    figures = [
-        (
-            "The recommended action" + (" at each step" if best.problem.layout.horizon else " over what the log did"),
-            partial(plots.policy, best),
-        ),
-        ("How often each action was tried", partial(plots.coverage, best)),
-        *[("The bound that chooses trust, and its two terms. It is not the guarantee", partial(plots.bound, best))]
-        * has_curve,
-    ]
-    return filled(
-        "report.html",
-        entries,
-        table,
-        subject,
-        trial,
-        [(title, withheld(line, rare) if title in ("Policy", "Task") else line) for title, line in sections(best)],
-        [withheld(warning, rare, quoted=True) for warning in all_warnings(best)],
-        figures,
-        {name: Parameters(site_draws(entry.posterior), entry.options.delta) for name, entry in entries.items()},
-        rare,
-        discounted=best.problem.task.gamma != 1,
-        changes=changes,
-        changed=changed,
-        postponed=postponed,
-        waiting=waiting,
-        decisions=int((~best.problem.layout.terminal).sum()),
-        priors=[
-            (name, worst_pairs(assessment), _picture(partial(plots.trust, assessment)))
-            for name, assessment in priors.items()
-        ],
-        checks=[_check_row(check.name, check.p_value, check.warning) for check in best.checks],
-        samplers=[_sampler_row(name, assessment) for name, assessment in entries.items()],
-    )
-
-
-def filled(
-    template: str,
-    entries: Mapping[str, Assessment],
-    table: pd.DataFrame | None,
-    subject: str,
-    trial: Trial,
-    lines: list[tuple[str, str]],
-    warned: list[str],
-    figures: Sequence[tuple[str, Callable[[Any], Any]]],
-    parameters: Mapping[str, Parameters],
-    rare: Sequence[Label] = (),
-    **own: Any,
-) -> bytes:
-    """A report with what every state space has, and with the first entry's `own`. It names no `rare` state."""
     name, best = next(iter(entries.items()))
+    learned = best.learned
     gain = best.improvement
-    html = _template(template).render(
+    trial = Trial(best, None)
+    lines = {title: learned.withheld(line) if title in ("Policy", "Task") else line for title, line in sections(best)}
+    parameters = {name: Parameters(entry.learned.site_draws, entry.options.delta) for name, entry in entries.items()}
+    misfits = {name: entry.learned.misfit() for name, entry in entries.items()}
+    html = _template("report.html").render(
         subject=subject,
         verdict=gain.verdict if gain else None,
         meaning=_meaning(best),
         cards=_cards(best),
+        discounted=learned.task.gamma != 1,
         winner=None if table is None else name,
-        lines=dict(lines),
-        warnings=warned,
+        lines=lines,
+        warnings=[learned.withheld(warning, quoted=True) for warning in best.warnings],
+        sections=[*learned.sections(lines), *_rules(best)],
         trial_lines=trial._lines(),
-        trial_rows=[row | {"State": withheld(row["State"], rare)} if rare else row for row in trial._rows()],
+        trial_rows=[row | {key: learned.withheld(row[key]) for key in row if key == "State"} for row in trial._rows()],
         plain_assumptions=_PLAIN_ASSUMPTIONS,
         ranking=_ranking(entries, None if table is None else table.assign(error=table["error"].map(_kind_of))),
-        forest=_picture(partial(plots.forest, entries), plots.forest_height(len(entries) + 1)),
-        figures=[(title, _picture(draw)) for title, draw in figures],
+        forest=_picture(partial(forest, entries), forest_height(len(entries) + 1)),
+        figures=[(title, _picture(draw)) for title, draw in learned.figures()],
         parameters=[
             (name, each.rows(), each.size, _picture(each.plot, each.height))
             for name, each in parameters.items()
             if each.size
         ],
+        priors=[(name, misfit[0], _picture(misfit[1])) for name, misfit in misfits.items() if misfit],
+        checks=[_check_row(check.name, check.p_value, check.warning) for check in best.checks],
+        samplers=[_sampler_row(name, entry.learned) for name, entry in entries.items()],
         level=f"{100 * (1 - best.options.delta):g}%",
         guarantee=best.guarantee,
-        provenance=best.provenance | {"Log": PureWindowsPath(best.provenance["Log"]).name},  # Old fits name folders.
-        **own,
+        provenance=best.provenance,
     )
     return str(html).encode(errors="backslashreplace")
+
+
+def _rules(assessment: Assessment) -> list[Section]:
+    """Rules that mimic the policy, if it can have any."""
+    if "rules" in assessment.learned.lacks or (assessment.safe is not None and not assessment.safe.passed):
+        return []
+    rules = Rules.of(assessment, 3)
+    rows = [
+        {"If": condition, "Recommended": text(action), "Logged rows": percent(share)}
+        for condition, action, share in rules.table().itertuples(index=False)
+    ]
+    words = "These rules mimic the policy, and can be followed by hand. Below them is how they would do in its place."
+    return [Section("Rules to follow by hand", words, rows, rules.lines())]
 
 
 def _meaning(assessment: Assessment) -> str:
     gain = assessment.improvement
     if gain is None:
         return "There is no baseline to compare the recommended policy with."
-    if assessment.climb and not assessment.climb.passed:
+    if assessment.safe and not assessment.safe.passed:
         return "The log can't guarantee that any change beats the baseline, so the baseline is recommended."
     if gain.method == "posterior" and gain.verdict != "guaranteed better":
         return "This verdict is the model's own belief, and was never checked on held-out data."
-    return _MEANINGS[gain.verdict]
+    assumed = hidden_cause_text(gain)
+    return f"{_MEANINGS[gain.verdict]} This assumes that {assumed}." if assumed else _MEANINGS[gain.verdict]
 
 
 def _cards(assessment: Assessment) -> list[tuple[str, str, str]]:
@@ -179,19 +145,11 @@ def _cards(assessment: Assessment) -> list[tuple[str, str, str]]:
     if gain is not None and gain.lower is not None and gain.verdict == "guaranteed better":
         return [*cards, ("Guaranteed gain", f"≥ {rounded_down(gain.lower, width(gain))}", remark)]
     if gain is not None and gain.needed is not None:
-        cards.append(("Guaranteed gain", "None", _needed(gain.needed, gain.method)))
+        cards.append(("To show that gain", f"{gain.needed:,}", "Transitions like these would, four times in five"))
     if guarantee.lower is None or guarantee.vacuous:
-        why = guarantee.reason or _needed(guarantee.needed, assessment.value.method)
+        why = guarantee.reason or "This log gives none"
         return [*cards, ("Guaranteed value", "None", why)]
     return [*cards, ("Guaranteed value", f"≥ {rounded_down(guarantee.lower, width(assessment.value))}", remark)]
-
-
-def _needed(transitions: int | None, method: str) -> str:
-    """Why there is no guarantee, for a reader who does not know the options."""
-    if transitions is None:
-        return "This log gives none"
-    aside = ", with half set aside to test on" * (method == "cross-fitted")
-    return f"One would take roughly {transitions:,} transitions{aside}"
 
 
 def _check_row(name: str, p_value: float | None, warning: str | None) -> dict[str, str]:
@@ -199,15 +157,14 @@ def _check_row(name: str, p_value: float | None, warning: str | None) -> dict[st
     return {"Check": name, "Result": result, "p-value": "" if p_value is None else f"{p_value:.2g}"}
 
 
-def _sampler_row(name: str, assessment: Assessment) -> dict[str, str]:
-    sampling = assessment.posterior.sampling
+def _sampler_row(name: str, learned: Learned) -> dict[str, str]:
     return {
         "Fit": name,
-        "Engine": assessment.posterior.engine.replace("nuts", "NUTS").replace("svi", "SVI"),
-        "Draws": f"{assessment.draws:,}",
-        "Error of the KL, in nats": f"{assessment.posterior.kl_se:.2g}",
-        "Warnings from fitting": " ".join(assessment.fitting_warnings)
-        or ("None; the sampler's checks passed" if sampling else "None"),
+        "Engine": learned.engine.replace("nuts", "NUTS").replace("svi", "SVI"),
+        "Draws": f"{np.asarray(learned.believed_value.draws).size:,}",
+        "Error of the KL, in nats": f"{learned.kl_se:.2g}",
+        "Warnings from fitting": learned.withheld(" ".join(learned.fitting_warnings), quoted=True)
+        or ("None; the sampler's checks passed" if learned.engine.endswith(("nuts", "svi")) else "None"),
     }
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from pbppl.core import checks
 from pbppl.core.errors import InputError, reason
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class FileError(InputError):

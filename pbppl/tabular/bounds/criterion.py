@@ -2,19 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from pbppl.bounds.evidence import Score
 from pbppl.tabular.posterior import Posterior
 from pbppl.tabular.problem import Problem
-
-
-@dataclass(frozen=True)
-class Score:
-    """A bound's value at one posterior, and the fit to the data and the KL that it is made of."""
-
-    empirical: float
-    kl: float
-    objective: float
 
 
 class Criterion(ABC):

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from pbppl.bounds.evidence import Score
 from pbppl.core import checks
 from pbppl.core.arrays import Floats
 from pbppl.core.errors import OptionError
 from pbppl.data.task import Task
-from pbppl.tabular.bounds.criterion import Criterion, Score
+from pbppl.tabular.bounds.criterion import Criterion
 from pbppl.tabular.bounds.empirical import empirical_values, td_error
 from pbppl.tabular.bounds.paper import TENTHS, name_pairs
 from pbppl.tabular.posterior import Posterior

@@ -3,18 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from pbppl.tabular.bounds.criterion import Criterion, Score
+from pbppl.bounds.evidence import Score, evidence_bound
+from pbppl.tabular.bounds.criterion import Criterion
 from pbppl.tabular.posterior import Posterior
-
-
-def evidence_bound(log_likelihood: float, kl: float, delta: float) -> float:
-    """With probability 1 − δ, for every posterior q and every sample size at once,
-
-        ln L(T_true) ≥ E_q ln L(T) − KL(q ‖ p) − ln(1/δ),
-
-    by Ville's inequality and then Donsker–Varadhan. It says nothing about a policy's value.
-    """
-    return log_likelihood - kl - math.log(1 / delta)
 
 
 class Evidence(Criterion):

@@ -9,11 +9,12 @@ from typing import Any, ClassVar, ParamSpec, TypeVar
 
 import numpy as np
 
+from pbppl.bounds.evidence import Score
 from pbppl.core import checks
 from pbppl.core.arrays import Ints
 from pbppl.core.errors import OptionError
 from pbppl.core.labels import listing, plural
-from pbppl.tabular.bounds.criterion import Criterion, Score
+from pbppl.tabular.bounds.criterion import Criterion
 from pbppl.tabular.bounds.empirical import empirical_values, td_error
 from pbppl.tabular.posterior import Posterior
 from pbppl.tabular.problem import Problem

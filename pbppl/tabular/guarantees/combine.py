@@ -1,48 +1,19 @@
 """The guarantees that users get: the best of several bounds, with δ split between them beforehand."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
 from pbppl.core.arrays import Floats, Ints
+from pbppl.study.answers import Guarantee
+from pbppl.study.space import NoGuarantee
 from pbppl.tabular.guarantees import radii
 from pbppl.tabular.guarantees.bellman import bellman_guarantee
-from pbppl.tabular.guarantees.declared import DeclaredTask, Undeclared
+from pbppl.tabular.guarantees.declared import DeclaredTask
 from pbppl.tabular.guarantees.forecast import Forecast
 from pbppl.tabular.guarantees.replay import replay_guarantee
 from pbppl.tabular.guarantees.sample import Sample
-from pbppl.tabular.guarantees.weighting import ASSUMPTIONS, Weighting
 from pbppl.tabular.inference.data import DirichletPrior
-
-
-@dataclass(frozen=True, eq=False)
-class Guarantee:
-    """With probability at least 1 − `delta` over the log, the policy's true value is at least `lower`.
-
-    Attributes:
-        lower: The bound, or `None` if none can be given.
-        method: The bound that gave it: "bellman", "replay" or "weighting"; or "none".
-        assumptions: What it rests on. The prior's being right is not among them.
-        vacuous: Whether it says no more than the task does without any log.
-        reason: Without a bound, what to declare or mend to get one.
-        warnings: From `certify`, what was assumed or left out in reading the log.
-        per_state: (S,) lower bounds on each state's value, which hold together with `lower`.
-        needed: If it is vacuous, a rough estimate of how many transitions would give one that is not, if any would.
-    """
-
-    lower: float | None
-    delta: float
-    method: str
-    assumptions: tuple[str, ...] = ()
-    vacuous: bool = True
-    reason: str | None = None
-    warnings: tuple[str, ...] = ()
-    per_state: Floats | None = field(default=None, repr=False)
-    needed: int | None = None
-
-    @classmethod
-    def none(cls, delta: float, reason: str) -> "Guarantee":
-        return cls(None, delta, "none", reason=reason)
 
 
 def for_fixed_policy(sample: Sample, policy: Floats, forecast: Forecast | None, delta: float, seed: int) -> Guarantee:
@@ -73,13 +44,13 @@ def for_any_policy(
     declared = sample.declared
     layout = sample.declared.layout
     if not all(declared.closed):
-        raise Undeclared(
+        raise NoGuarantee(
             "The policy was chosen with this log, from states and actions that the log supplied. "
             "Declare the task's `states` and `actions`, or set `holdout`."
         )
     pure = deterministic and bool(np.isin(policy, (0, 1)).all())
     if not (pure or declared.known_rewards):
-        raise Undeclared("A policy estimated from the log needs known rewards. Declare `reward`, or set `holdout`.")
+        raise NoGuarantee("A policy estimated from the log needs known rewards. Declare `reward`, or set `holdout`.")
     log_share = np.log(delta / (deterministic + declared.known_rewards))
     found = []
     if pure and layout.horizon:
@@ -92,16 +63,6 @@ def for_any_policy(
     if declared.known_rewards:
         found.append(radii.any_policy(sample, prior, log_share))
     return _bellman(sample, policy, found[0].tightest(found[-1]), delta)
-
-
-def by_weighting(weighting: Weighting, policy: Floats, delta: float) -> Guarantee:
-    """For a (P,) policy fixed before the decisions that are tested. It says nothing of single states."""
-    declared = weighting.declared
-    lower = max(weighting.bets(policy, None).lower(delta), declared.low)
-    vacuous = lower <= declared.low + 1e-4 * declared.width
-    return Guarantee(
-        lower, delta, "weighting", ASSUMPTIONS, vacuous, per_state=declared.low * ~declared.layout.terminal
-    )
 
 
 def _bellman(sample: Sample, policy: Floats, radius: radii.Radii, delta: float) -> Guarantee:

@@ -9,14 +9,11 @@ from pbppl.core.arrays import Floats, Ints
 from pbppl.core.labels import Labels
 from pbppl.data import Log
 from pbppl.data.task import Task
+from pbppl.study.space import NoGuarantee
 from pbppl.tabular.planning import Adversary
 from pbppl.tabular.problem import Layout, Rewards
 from pbppl.tabular.problem.layout import rewards_only
 from pbppl.tabular.problem.rewards import declared_rewards
-
-
-class Undeclared(Exception):
-    """No guarantee can be given. The message says what to declare, or what to mend in the log."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +46,7 @@ class DeclaredTask:
         """`resolved` supplies the labels, and the start of a log of counts."""
         layout = _declared_layout(declared, resolved)
         if declared.horizon == 1 and declared.start is None and log.episode is not None and log.n_episodes < len(log):
-            raise Undeclared(
+            raise NoGuarantee(
                 "The decisions of one episode are not independent draws of the state. Declare the task's `start`, "
                 "or read the log without `episode` if they are."
             )
@@ -149,7 +146,7 @@ def _logged_reward_range(task: Task) -> tuple[float, float]:
     if task.reward_range is not None:
         return task.reward_range
     if task.return_range is None:
-        raise Undeclared(
+        raise NoGuarantee(
             "A rare reward may be far worse than any logged. Declare the task's `reward_range`, or its `reward`."
         )
     if task.horizon == 1:
@@ -169,7 +166,7 @@ def _endless_range(rewards: Rewards, reward_range: tuple[float, float], ends: bo
     if _paid_only_at_the_end(rewards):
         return reward
     if reward[0, 0] < 0:
-        raise Undeclared("With gamma (γ) = 1, losses can add up without limit. Declare the task's `return_range`.")
+        raise NoGuarantee("With gamma (γ) = 1, losses can add up without limit. Declare the task's `return_range`.")
     return np.array([[0, np.inf]])
 
 

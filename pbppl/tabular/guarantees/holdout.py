@@ -7,7 +7,7 @@ import numpy as np
 
 from pbppl.bounds.betting import Aim, Bets
 from pbppl.core.arrays import Floats
-from pbppl.data.split import Cut
+from pbppl.study.order import Cut
 from pbppl.tabular.guarantees.declared import DeclaredTask
 from pbppl.tabular.guarantees.forecast import Forecast, Heights, value_forecast
 from pbppl.tabular.guarantees.guess import Guess, completed, empirical_model

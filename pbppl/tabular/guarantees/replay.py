@@ -9,7 +9,8 @@ import numpy as np
 
 from pbppl.bounds.betting import Bets, betting_bound
 from pbppl.core.arrays import Floats, run_bounds
-from pbppl.tabular.guarantees.declared import DeclaredTask, Undeclared
+from pbppl.study.space import NoGuarantee
+from pbppl.tabular.guarantees.declared import DeclaredTask
 from pbppl.tabular.guarantees.forecast import MARGIN, Forecast
 from pbppl.tabular.guarantees.guess import Guess, empirical_guess
 from pbppl.tabular.guarantees.sample import Sample
@@ -238,7 +239,7 @@ class Runner:
         if self.declared.gamma < 1:
             return paid
         if finished and paid < self.base - 1e-9 * self.declared.width:
-            raise Undeclared(
+            raise NoGuarantee(
                 f"The log's steps can add up to a return of {self.declared.sign * paid:g}, outside the task's "
                 "`return_range`. Widen it."
             )

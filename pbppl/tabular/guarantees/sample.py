@@ -8,7 +8,8 @@ import numpy as np
 
 from pbppl.core.arrays import Floats, Ints, run_bounds, run_ids, sum_by, take_runs
 from pbppl.data import Log
-from pbppl.tabular.guarantees.declared import DeclaredTask, Undeclared
+from pbppl.study.space import NoGuarantee
+from pbppl.tabular.guarantees.declared import DeclaredTask
 from pbppl.tabular.problem.infer import align
 from pbppl.tabular.problem.steps import Steps
 
@@ -66,7 +67,7 @@ class Sample:
             reward, best = (declared.sign * extreme[told] for extreme in steps.extremes[:: declared.sign])
             if (outside := (reward < declared.reward_range[0]) | (best > declared.reward_range[1])).any():
                 worst = reward if reward[outside.argmax()] < declared.reward_range[0] else best
-                raise Undeclared(
+                raise NoGuarantee(
                     f"The logged reward {declared.sign * worst[outside.argmax()]:g} can't be within the task's "
                     "`return_range`. Widen it."
                 )

@@ -4,13 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.modelling.base import site_variables
+from pbppl.modelling.export import Variables
 from pbppl.tabular.planning.linear import SMALL
 from pbppl.tabular.problem import Problem
 
@@ -20,9 +21,6 @@ MOST_OBSERVATIONS = 2000
 MOST_ENTRIES = 2_000_000
 #: The weight of a relaxed site at λ = 1, where it is certain. No log can move it.
 CERTAIN = 1e12
-
-#: Draws by name: the dimensions after the first, and an array with its draws first.
-Variables: TypeAlias = dict[str, tuple[list[str], Any]]
 
 
 class Observations(NamedTuple):

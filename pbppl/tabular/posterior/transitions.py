@@ -9,11 +9,12 @@ from scipy.sparse import csr_array
 from pbppl.core.arrays import Bools, Floats, Ints, run_ids
 from pbppl.core.labels import percent, text
 from pbppl.core.parallel import progress
+from pbppl.modelling.export import Variables
 from pbppl.tabular.planning import MDP, Outcomes, optimal_plan
 from pbppl.tabular.planning.chain import policy_values
 from pbppl.tabular.planning.endings import Endless
 from pbppl.tabular.planning.linear import SMALL
-from pbppl.tabular.posterior.base import MOST_ENTRIES, Belief, Observations, Variables, exported
+from pbppl.tabular.posterior.base import MOST_ENTRIES, Belief, Observations, exported
 from pbppl.tabular.posterior.cautious import cautious_plan
 from pbppl.tabular.posterior.cells import Cells
 from pbppl.tabular.problem.layout import rewards_only

@@ -4,7 +4,6 @@ A policy is (P,) probabilities. With a horizon above 1 it may instead be (H, P),
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,39 +12,10 @@ import pandas as pd
 from pbppl.core import checks
 from pbppl.core.arrays import Floats, Ints, sum_by
 from pbppl.core.errors import InputError, PolicyError
-from pbppl.core.labels import listing, text
+from pbppl.core.labels import listing
 from pbppl.data.answers import answers
 from pbppl.data.task import Task
 from pbppl.tabular.problem.layout import Layout
-from pbppl.tabular.problem.problem import Problem
-
-_DESCRIPTIONS = {
-    "logged": "the log's action frequencies, which only estimate current practice",
-    "given": "the policy given",
-    "fit": "another fit's policy",
-}
-
-
-@dataclass(frozen=True, eq=False)
-class Baseline:
-    """A policy to improve on. `source` is "logged", "given", or "fit" for one that may have seen the log."""
-
-    policy: Floats
-    source: str
-    description: str
-
-    @classmethod
-    def of(cls, baseline: Any, problem: Problem) -> "Baseline | None":
-        layout = problem.layout
-        if baseline is None:
-            return None
-        if isinstance(baseline, str) and baseline == "logged":
-            return cls(logged_frequencies(layout, problem.visits), "logged", _DESCRIPTIONS["logged"])
-        policy = pair_probabilities(layout, baseline)
-        source = "given" if by_label(baseline) is baseline else "fit"
-        taken = np.unique(layout.action[np.nonzero(policy)[-1]])
-        always = source == "given" and len(taken) == 1
-        return cls(policy, source, f"always {text(layout.actions[taken[0]])}" if always else _DESCRIPTIONS[source])
 
 
 def action_indices(layout: Layout, pairs: Ints) -> Ints:

@@ -78,6 +78,12 @@ class Problem:
         """`value_range`, unless that rests on the range of rewards that happened to be logged."""
         return self.task.return_range if self.rewards.logged and self.task.reward_range is None else self.value_range
 
+    def of_steps(self, log: Log, steps: Steps) -> "Problem":
+        """The problem that other steps make, such as some folds' of the same log, on this task."""
+        layout = self.layout
+        visits = sum_by(steps.pair, steps.weight, layout.n_pairs)
+        return replace(self, counts=steps.counts(layout), visits=visits, rewards=resolve_rewards(layout, log, steps))
+
     def judged_by_log(self) -> "Problem":
         """The problem if no prior speaks of what follows a step.
 
@@ -96,13 +102,6 @@ def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), others: Sequen
 
     Priors may help to complete it, by the (S, A) `shape` of their arrays or by the `others`, their logs.
     """
-    if not isinstance(log, Log):
-        raise LogError(
-            f"log must be a pbppl.Log, but is a {type(log).__name__}. "
-            "Make one with read_log, Log.from_arrays or Log.from_counts; the order is (log, task)."
-        )
-    if not isinstance(task, Task):
-        raise TaskError(f"task must be a pbppl.Task, but is a {type(task).__name__}.")
     if not len(log):
         raise LogError(
             f"The log is empty: no row of {log.origins[0].name} is followed by another of its episode. "

@@ -93,6 +93,13 @@ class Steps:
         arrays = {name: array[which] for name, array in vars(self).items() if isinstance(array, np.ndarray)}
         return replace(self, **arrays)  # type: ignore[arg-type]
 
+    def copied(self, copies: Ints | None) -> "Steps":
+        """With each step as many times as its record has `copies`."""
+        if copies is None:
+            return self
+        steps = replace(self, weight=self.weight * copies[self.record])
+        return steps.take(np.flatnonzero(steps.weight))
+
     @property
     def extremes(self) -> tuple[Floats, Floats]:
         """The least and the greatest logged reward of each record."""

@@ -8,10 +8,10 @@ import numpy as np
 
 from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.data.task import Task
+from pbppl.modelling.export import Variables
 from pbppl.tabular.inference.family import Family
 from pbppl.tabular.inference.trust import LocalTrust
 from pbppl.tabular.posterior import Belief, Posterior, Tempering
-from pbppl.tabular.posterior.base import Variables
 from pbppl.tabular.problem import Layout, Problem
 
 

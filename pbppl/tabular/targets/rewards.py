@@ -15,6 +15,7 @@ from scipy.special import betaln, digamma, logsumexp
 from pbppl.core.arrays import Floats, Ints, sum_by
 from pbppl.core.errors import PriorError
 from pbppl.data.task import Task
+from pbppl.modelling.export import Variables
 from pbppl.tabular.bounds import Theorem2
 from pbppl.tabular.inference.data import DirichletPrior, RewardPrior, finite_by_pair
 from pbppl.tabular.inference.dirichlet import DirichletFamily
@@ -23,7 +24,6 @@ from pbppl.tabular.inference.marginal import log_rising
 from pbppl.tabular.inference.screen import screened, sound_states
 from pbppl.tabular.inference.trust import weighted_sum
 from pbppl.tabular.posterior import Belief, DirichletMixture, Posterior, Tempering, WithRewards
-from pbppl.tabular.posterior.base import Variables
 from pbppl.tabular.problem import Layout, Problem
 from pbppl.tabular.targets.base import Conditioned, Likelihood, Target
 from pbppl.tabular.targets.transitions import TransitionTarget, traced_log_rising

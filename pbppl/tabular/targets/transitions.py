@@ -11,11 +11,11 @@ from scipy.special import gammaln, log_softmax
 from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.errors import PriorError
 from pbppl.data.task import Task
+from pbppl.modelling.export import Variables
 from pbppl.tabular.bounds import Theorem2
 from pbppl.tabular.inference.data import DirichletPrior
 from pbppl.tabular.inference.dirichlet import Conjugate, DirichletFamily, contradiction
 from pbppl.tabular.posterior import Belief, Cells, DirichletMixture, Ensemble, Posterior, Tempering
-from pbppl.tabular.posterior.base import Variables
 from pbppl.tabular.problem import Layout, Problem
 from pbppl.tabular.targets.base import Conditioned, Explicit, Likelihood, Target, mixture
 

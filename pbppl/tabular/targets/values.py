@@ -11,6 +11,7 @@ from scipy.special import logsumexp
 from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import PriorError
 from pbppl.data.task import Task
+from pbppl.modelling.export import Variables
 from pbppl.tabular.bounds import Theorem3
 from pbppl.tabular.inference.bellman import Bellman, reference_normal
 from pbppl.tabular.inference.data import GaussianPrior, NormalPrior, finite_by_pair
@@ -19,7 +20,6 @@ from pbppl.tabular.inference.gaussian import GaussianFamily
 from pbppl.tabular.inference.normal import NormalFamily, bootstrapped, normal_kl, pair_responsibilities, update
 from pbppl.tabular.inference.trust import LocalTrust
 from pbppl.tabular.posterior import Belief, Posterior, QValues, Tempering
-from pbppl.tabular.posterior.base import Variables
 from pbppl.tabular.posterior.values import Targets
 from pbppl.tabular.problem import Layout, Problem
 from pbppl.tabular.problem.rewards import declared_rewards, value_range

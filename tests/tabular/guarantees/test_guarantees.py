@@ -125,7 +125,7 @@ def test_without_a_guarantee_the_reason_says_what_to_declare(task, reason):
 def test_the_holdout_never_reaches_the_policy(split):
     log = audit.GAMBLE.sample(episodes=200)
     fit = select(log, Task(1, return_range=(0, 1)), holdout=0.3, split=split)
-    held = ~np.isin(log.episode, fit._assessment.study.fitted_log.episode)
+    held = ~np.isin(log.episode, fit._learned.study.fitted_log.episode)
     assert len(np.unique(log.episode[held])) == 60
     assert held[-1] or split == "episodes"
     frame = log.to_frame()

@@ -12,7 +12,7 @@ import pbppl
 from pbppl import InputError, Log, Task, certify, compare, select
 from pbppl.bounds.betting import Bets
 from pbppl.cli import main
-from pbppl.tabular.guarantees.certifier import Certifier
+from pbppl.study.space import NoGuarantee
 
 TASK = Task(horizon=1, states=["clear", "rare"], actions=["old", "new"], reward_range=(0, 1))
 #: In the rare state the logger all but never tries the new action, which is better in both.
@@ -49,9 +49,9 @@ def test_a_clear_change_is_kept_and_a_thin_one_is_left(fit):
 
 def test_the_holdout_s_choice_is_paid_for(fit, monkeypatch):
     assessment = fit._assessment
-    rungs = assessment.climb.rungs
+    rungs = assessment.safe.candidates
     assert rungs >= 1
-    assert fit.guarantee.lower == assessment._certifier().learned(assessment.policy, 0.05 / (rungs + 1)).lower
+    assert fit.guarantee.lower == assessment._guarantees.value(assessment.policy, 0.05 / (rungs + 1)).lower
     assert fit.improvement.interval == assessment.held_out.gain.interval(0.05 / (rungs + 1))
     assert fit.value.interval == pytest.approx(assessment.held_out.value.interval(0.05 / (rungs + 1)))
 
@@ -67,12 +67,12 @@ def test_the_holdout_s_choice_is_paid_for(fit, monkeypatch):
 def test_the_first_rung_to_fail_ends_the_climb(monkeypatch):
     domain = pbppl.domains.chain()
     log = domain.sample(steps=12_000)
-    assert select(log, domain.task, safe=True)._assessment.climb.passed >= 1
+    assert select(log, domain.task, safe=True)._assessment.safe.passed >= 1
     answers = iter([False])
     monkeypatch.setattr(Bets, "rejects", lambda bets, m, delta: np.array([next(answers, True)]))
-    monkeypatch.setattr("pbppl.tabular.guarantees.ladder._rungs", lambda certifier, baseline, aims: aims[:1] * 3)
-    climb = select(log, domain.task, safe=True)._assessment.climb
-    assert (climb.rungs, climb.passed, climb.lower) == (3, 0, 0)
+    monkeypatch.setattr("pbppl.assessment.safe._lined_up", lambda candidates: [candidates[0][::2]] * 3)
+    climb = select(log, domain.task, safe=True)._assessment.safe
+    assert (climb.candidates, climb.passed, climb.lower) == (3, 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -125,8 +125,9 @@ def test_a_safe_fit_is_not_certified_on_the_holdout_that_chose_it(tmp_path):
 
 
 def test_a_fit_that_mixes_is_not_bounded_as_if_it_were_deterministic(fit):
-    study = select(pbppl.read_log(rows()), TASK)._assessment.study
-    assert "needs known rewards" in Certifier(study)._any(fit.probabilities.ravel(), 0.05, -1).reason
+    bounds = select(pbppl.read_log(rows()), TASK)._assessment.space.bounds(None)
+    with pytest.raises(NoGuarantee, match="needs known rewards"):
+        bounds._any(fit.probabilities.ravel(), 0.05, -1)
 
 
 def test_a_horizon_is_safe_step_by_step():

@@ -8,15 +8,15 @@ from scipy import stats
 
 import audit
 from pbppl import Log, Task, evaluate, select
+from pbppl.api.select import resolve as resolve_space
 from pbppl.bounds.betting import Aim, Bets
 from pbppl.domains import Domain
-from pbppl.tabular.guarantees import DeclaredTask, Sample
-from pbppl.tabular.guarantees.certifier import Certifier
+from pbppl.study.options import Options
+from pbppl.tabular.guarantees.declared import DeclaredTask
 from pbppl.tabular.guarantees.forecast import Forecast, Heights, Rations
 from pbppl.tabular.guarantees.guess import Guess
 from pbppl.tabular.guarantees.replay import Replay, paired_bets
-from pbppl.tabular.problem.policies import Baseline
-from pbppl.tabular.problem.study import Study
+from pbppl.tabular.guarantees.sample import Sample
 
 GAMBLE = audit.GAMBLE
 STEPWISE = GAMBLE.task.reward + np.linspace(-0.3, 0.2, 6)
@@ -72,7 +72,7 @@ def test_what_two_policies_do_alike_cancels():
 def test_a_run_past_its_quota_fails_and_shows_nothing_more_of_the_height():
     log = Log.from_arrays([0] * 9, [0] * 3 + [1] * 6, [1] * 9, reward=[0.5] * 3 + [0.25] * 6)
     task = Task(1, states=2, actions=2, start=0, terminal=[1], return_range=(0, 1))
-    declared, negated = both_signs(Study.of(log, task, split="time", seed=0).whole.task, log)
+    declared, negated = both_signs(resolve_space(log, task, Options(seed=0)).whole.task, log)
     guess = Guess(np.zeros((1, 2)))
     rations = Rations(np.ones(2), batched=0, quota=np.array([2, 3]))
     forecast = Forecast((guess, guess), Heights(np.full(2, 4.0), 2), rations, 1, 0.1, Aim(4, 0, 1, 1))
@@ -105,9 +105,10 @@ def test_a_small_change_is_certified_where_two_bounds_overlap():
     domain = audit.small(3)
     baseline = np.full((3, 2), 0.5)
     policy = 0.8 * baseline + 0.2 * np.eye(2)[domain.optimal.policy]
-    certifier = Certifier(Study.of(domain.sample(steps=8000), domain.task, split="time", seed=0))
+    space = resolve_space(domain.sample(steps=8000), domain.task, Options())
+    certifier = space.bounds(None)
     apart = certifier.fixed(policy.ravel(), 0.025).lower + certifier.fixed(baseline.ravel(), 0.025, -1).lower
-    paired = certifier.fixed_gain(policy.ravel(), Baseline.of(baseline, certifier.study.problem), 0.05)
+    paired = certifier.gain(policy.ravel(), space.baseline(baseline), 0.05)
     assert apart < 0 < paired < domain.value(policy) - domain.value(baseline)
 
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from pbppl import InputError, Task, certify, compare, read_log, select
+from pbppl.bounds.weighting import Decisions, estimator_for
 from pbppl.cli import main
-from pbppl.tabular.guarantees.weighting import Decisions, estimator_for
 
 TASK = Task(horizon=1, reward_range=(0, 1))
 LOGGER = np.array([[0.7, 0.3], [0.4, 0.6], [0.5, 0.5]])

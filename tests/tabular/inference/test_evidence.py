@@ -79,7 +79,7 @@ def cautious_backup(counts, named, even, phi, X, caution):
 
 def uncorrected_policy(fit, caution):
     """The cautious model's own optimum, before its advantages are corrected."""
-    belief = fit._assessment.belief
+    belief = fit._learned.belief
     pairs = optimal_plan(*cautious_model(belief.cells, *belief.parts(caution), belief.problem.rewards, caution)).pairs
     return belief.problem.layout.action[pairs]
 
@@ -89,7 +89,7 @@ def test_local_trust_and_the_cautious_policy(S, caution):
     task, counts, alpha = partly_wrong(S)
     alpha[1::4] = np.roll(alpha[1::4], 1, axis=1)
     fit = select(Log.from_counts(counts), task, dirichlet_model(alpha), caution=caution)
-    belief = fit._assessment.belief
+    belief = fit._learned.belief
     repaired = np.zeros(alpha.shape)
     repaired.reshape(-1, S)[belief.cells.group, belief.cells.slot] = belief.alpha
     phi, objective = plain_local_trust(counts, alpha, repaired)

@@ -44,7 +44,7 @@ def test_full_trust_is_bayes_rule_at_self_consistent_targets(model, covariance):
     evidence = stats.multivariate_normal(BEST.ravel(), covariance + np.diag(noise)).logpdf(y)
     assert (fit.engine, fit.objective) == ("exact", pytest.approx(evidence - np.log(20), abs=0.02))
     np.testing.assert_array_equal(fit.policy, Q.argmax(1))
-    given_targets = fit._assessment.belief.as_bounded().site_draws(4000, 0).reshape(-1, 8)
+    given_targets = fit._learned.belief.as_bounded().site_draws(4000, 0).reshape(-1, 8)
     np.testing.assert_allclose(given_targets.mean(0), Q.ravel(), atol=0.008)
     np.testing.assert_allclose(np.cov(given_targets.T), covariance - gain @ covariance, atol=0.001)
     # The targets pass each error on. What near ties add to that is small here.
@@ -60,7 +60,7 @@ def test_intervals_cover_the_true_values_though_all_actions_nearly_tie(chain):
     covered = []
     for seed in range(15):
         fit = select(chain.sample(50, seed=seed), chain.task, priors.normal(0 * chain.optimal.Q, 100), draws=400)
-        low, high = np.quantile(fit._assessment.belief.site_draws(400, 0), [0.025, 0.975], axis=0)
+        low, high = np.quantile(fit._learned.belief.site_draws(400, 0), [0.025, 0.975], axis=0)
         covered.append((low < chain.optimal.Q) & (high > chain.optimal.Q))
         assert (high - low).mean() < 0.6
     assert np.mean(covered) > 0.9
@@ -134,7 +134,7 @@ def test_a_hierarchy_that_is_all_but_fixed_agrees_with_the_exact_engine():
 def test_forced_samplers_agree_with_the_exact_posterior(model, engine, lam):
     exact, forced = select(LOG, TASK, model, lam=lam), select(LOG, TASK, model, lam=lam, engine=engine)
     assert (forced.engine, forced.objective) == (engine, pytest.approx(exact.objective, abs=0.2))
-    np.testing.assert_allclose(forced._assessment.belief.mean, exact._assessment.belief.mean, atol=0.02)
+    np.testing.assert_allclose(forced._learned.belief.mean, exact._learned.belief.mean, atol=0.02)
     np.testing.assert_allclose(q_draws(forced).std(0), q_draws(exact).std(0), rtol=0.2)
 
 

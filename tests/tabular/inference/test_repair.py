@@ -26,7 +26,7 @@ def tilted(domain, tilts):
 
 
 def findings(fit):
-    return [warning for warning in fit._assessment.learned.warnings if warning.startswith("The prior is too")]
+    return [warning for warning in fit._learned.fitting_warnings if warning.startswith("The prior is too")]
 
 
 def test_the_tilts_have_a_proper_prior():
@@ -45,7 +45,7 @@ def test_a_misjudged_action_is_named_and_put_right(tilts, told):
     (finding,) = findings(fit)
     assert told in finding
     assert fit.lam > 0.7
-    mean = fit._assessment.belief.mean().dense(30)[0].reshape(domain.T.shape)
+    mean = fit._learned.belief.mean().dense(30)[0].reshape(domain.T.shape)
     assert np.abs(mean - domain.T).mean() < np.abs(tilted(domain, tilts) - domain.T).mean() / 2
     assert not findings(select(log, domain.task, prior, lam="global"))
 
@@ -70,7 +70,7 @@ def test_a_repaired_fit_keeps_the_declared_prior_and_its_finding_in_a_file(tmp_p
     T = tilted(domain, [0, 0.8, 0])
     select(log, domain.task, priors.dirichlet(T, 200), draws=40).save(tmp_path / "fit.nc")
     fit = pbppl.load(tmp_path / "fit.nc")
-    np.testing.assert_allclose(fit._assessment.belief.prior_mean().dense(30)[0].reshape(T.shape), T)
+    np.testing.assert_allclose(fit._learned.belief.prior_mean().dense(30)[0].reshape(T.shape), T)
     assert any("too hopeful about action 'call'" in warning for warning in fit.warnings)
 
 

@@ -221,7 +221,7 @@ def values():
 def test_a_site_that_is_not_used_gets_a_warning(model, task, reason):
     fit = select(LOG, task, model, lam=1)
     assert fit.engine == "exact"
-    assert any(reason in warning for warning in fit._assessment.fitting_warnings)
+    assert any(reason in warning for warning in fit._learned.fitting_warnings)
 
 
 @pytest.mark.parametrize(

@@ -130,9 +130,7 @@ def test_arviz_is_shown_every_divergence_and_the_warning_names_the_mend():
     fit = select(
         LOG, TASK, model, lam=1, draws=400, sampler={"step_size": 0.7, "adapt_step_size": False, "num_warmup": 0}
     )
-    count, mend = re.match(
-        r"NUTS had (\d+) divergences .*sampler=(\{.*?\})", fit._assessment.learned.warnings[0]
-    ).groups()
+    count, mend = re.match(r"NUTS had (\d+) divergences .*sampler=(\{.*?\})", fit._learned.fitting_warnings[0]).groups()
     assert int(count) == int(fit.to_arviz(groups=["sample_stats"]).sample_stats["diverging"].sum())
     assert mend == "{'target_accept_prob': 0.99}"
 

@@ -1,0 +1,172 @@
+"""Correcting scores for what the state leaves out: what else was known, what came earlier, and what went missing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtr
+
+from pbppl.assessment.errors import Errors
+from pbppl.assessment.estimates import StudentT
+from pbppl.core.arrays import Floats, Ints
+from pbppl.core.labels import plural
+from pbppl.study.answers import Check
+from pbppl.study.prediction import predicted_means
+from pbppl.study.scores import Scorer, Scores
+from pbppl.study.statistics import centred, strata
+
+#: How many later steps' residuals are added. The first three are tested, and a failure moves on to the next.
+_REACHES = (1, 4, 16, 64)
+#: A reach fails its test beyond this many standard errors.
+_THRESHOLD = 2.4
+MARKOV = "No effect of an action that the next state misses"
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """What the `adjust` columns and the time add to each step's outcome, by Robinson's partially linear model.
+
+    The residual δ and the actions are both predicted from all that was known, as m and e. Regressing δ − m on the
+    actions' surprises gives their effects τ, and m − e·τ is then the context's own part.
+
+    Attributes:
+        effect: (N,) that part.
+        chances: (N, A) e.
+        influence: (N, A) what each step adds to the error of τ.
+    """
+
+    effect: Floats
+    chances: Floats
+    influence: Floats
+
+    @classmethod
+    def of(cls, scorer: Scorer) -> "Context | None":
+        if scorer.too_thin or (context := scorer.balance.context) is None:
+            return None
+        inputs, part, row, chances = context
+        judging = scorer.folds.judging
+        residual = scorer.residual[judging]
+        predicted = predicted_means(inputs, part, row[judging], residual, scorer.balance.study.seed)
+        surprise = np.eye(chances.shape[1])[scorer.folds.log.action[judging]] - chances[judging]
+        leverage = surprise @ np.linalg.pinv(surprise.T @ surprise, rcond=1e-6, hermitian=True)
+        effects = (residual - predicted) @ leverage
+        effect = np.zeros(len(judging))
+        effect[judging] = predicted - chances[judging] @ effects
+        effect[judging] -= effect[judging].mean()
+        influence = np.zeros(chances.shape)
+        influence[judging] = leverage * (residual - predicted - surprise @ effects)[:, None]
+        return cls(effect, chances, influence)
+
+    def removed_from(self, scores: Scores) -> Scores:
+        """Where the weights leave the context unbalanced between the actions, its effect is taken out again."""
+        removed = scores.tilt * self.effect
+        error = scores.error - removed + self.influence @ (scores.tilt @ self.chances)
+        return replace(scores, mean=scores.mean - float(removed.sum()), error=error)
+
+
+@dataclass(frozen=True, eq=False)
+class LaterSteps:
+    """Σₜ tiltₜ · Σⱼ γʲ δₜ₊ⱼ, over an episode's next steps, is 0 on average if the state holds all that matters.
+
+    Otherwise it is what the state missed of the actions' effects, to first order. So it is both the test and the mend.
+    """
+
+    errors: Errors
+    gamma: float
+
+    @cached_property
+    def _order(self) -> tuple[Ints, Ints, Ints]:
+        """The records by episode and then by time, with their episodes and steps."""
+        log = self.errors.scorer.folds.log
+        assert log.episode is not None
+        order = np.argsort(log.episode, kind="stable")
+        return order, log.episode[order], log.step[order]
+
+    @cached_property
+    def _residual(self) -> Floats:
+        """(N,) less what each stratum and action averages, which is the model's error and no sign of memory."""
+        folds = self.errors.scorer.folds
+        cell = (strata(folds.log).astype(np.int64) * len(folds.log.actions) + folds.log.action + 1) * folds.judging
+        return centred(self.errors.residual, cell)
+
+    def _earlier(self, values: Floats, lags: range) -> Iterator[Floats]:
+        """For each lag, (N,) the discounted value at the record that came so many earlier in the episode, or 0."""
+        order, episode, step = self._order
+        values = values[order]
+        for lag in lags:
+            moved = np.zeros(len(order))
+            same = np.flatnonzero(episode[lag:] == episode[:-lag])
+            if not len(same):
+                return
+            moved[order[same + lag]] = values[same] * self.gamma ** (step[same + lag] - step[same])
+            yield moved
+
+    def _z(self, weight: Floats) -> float:
+        terms = weight * self._residual
+        return float(terms.sum() / (np.sqrt(self.errors.moments(terms)[0]) + 1e-12 * abs(self._size) + 1e-300))
+
+    @property
+    def _size(self) -> float:
+        return self.errors.scorer.logged.mean
+
+    def _weight(self, scores: Scores, first: int, last: int) -> Floats:
+        return sum(self._earlier(scores.tilt, range(first, last + 1)), np.zeros(len(scores.tilt)))
+
+    def added_to(self, scores: Scores, reach: int) -> Scores:
+        """The scores with the residuals of so many later steps."""
+        terms = self._weight(scores, 1, reach) * self._residual
+        return replace(scores, mean=scores.mean + float(terms.sum()), error=scores.error + terms)
+
+    def test(self, scores: Scores) -> tuple[int, Check]:
+        """How many later steps the estimate needs, which is 0 if the state passes; and that test as a check."""
+        reach = 0
+        largest = 0.0
+        total = np.zeros(len(scores.tilt))
+        for before, tested, beyond in zip((0, *_REACHES), _REACHES, _REACHES[1:], strict=False):
+            added = self._weight(scores, before + 1, tested)
+            total += added
+            z = abs(self._z(total))
+            largest = max(largest, z)
+            if (abs(self._z(added)) if reach else z) > _THRESHOLD:
+                reach = beyond
+        p = float(min(2 * (len(_REACHES) - 1) * ndtr(-largest), 1))
+        return reach, Check(MARKOV, p, self._what_is_missing(scores, reach) if reach else None)
+
+    def _what_is_missing(self, scores: Scores, reach: int) -> str:
+        by_lag = [abs(self._z(weight)) for weight in self._earlier(scores.tilt, range(1, _REACHES[-2] + 1))]
+        lag = plural(int(np.argmax(by_lag)) + 1, "step")
+        mend = f"Add the action of {lag} earlier to the state"
+        if self._z(sum(self._earlier(self._residual, range(2, 6)), 0 * self._residual)) > 2 * _THRESHOLD:
+            mend += ", or a lasting trait, such as the mean of the episode's earlier rewards"
+        return (
+            f"The state misses part of what an action does, most of all {lag} later. So the estimates add what the "
+            f"next {reach} steps paid, which widens them, and the policy may be short-sighted. {mend}."
+        )
+
+
+def worst_cases(estimate: StudentT, gain: Scores, errors: Errors) -> list[StudentT]:
+    """The least and the greatest gain, if the outcomes that one action loses beyond another's were the extreme ones.
+
+    Each action's outcomes are trimmed until all have lost equally many (Lee, 2009). Equal losses cost nothing.
+    """
+    excess = errors.scorer.balance.excess_seen
+    if excess is None:
+        return []
+    group = 2 * errors.scorer.folds.log.action + (gain.weight > 0)
+    shifts = np.zeros(2)
+    most_trimmed = 0.0
+    for each in np.unique(group[gain.weight != 0]):
+        rows = np.flatnonzero((group == each) & (gain.weight != 0))
+        rows = rows[np.argsort(errors.residual[rows])]
+        total = gain.weight[rows].sum()
+        share = gain.weight[rows] / total
+        trimmed = min(float(share @ excess[rows]), 0.95)
+        below = np.cumsum(share) - share
+        without_highest = np.clip(1 - trimmed - below, 0, share)
+        without_lowest = np.clip(below + share - trimmed, 0, share)
+        kept = np.array([without_highest, without_lowest]) / (1 - trimmed)
+        shifts += np.sort(total * (kept - share) @ errors.residual[rows])
+        most_trimmed = max(most_trimmed, trimmed)
+    se = estimate.se / (1 - most_trimmed)
+    return [replace(estimate, mean=estimate.mean + shift, se=se, spanned=()) for shift in shifts.tolist()]

@@ -1,0 +1,203 @@
+"""`LearnedFeatures`: all that a fit asks of what was learned on features."""
+
+from collections.abc import Callable, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from pbppl.bounds.evidence import Score
+from pbppl.core.arrays import Bools, Ints
+from pbppl.core.drawing import bound_curve
+from pbppl.core.errors import PriorError, WrongSpace
+from pbppl.data.column import objects
+from pbppl.data.rows import beside
+from pbppl.data.task import Task
+from pbppl.features import storage
+from pbppl.features.acting import measured_rows
+from pbppl.features.beliefs import FeatureBeliefs
+from pbppl.features.mimic import Mimic
+from pbppl.features.trial import MeasuredDesign
+from pbppl.features.views import export, lines, plots
+from pbppl.modelling.base import SiteDraws, name_of
+from pbppl.study.acting import generator
+from pbppl.study.answers import Estimate, Improvement
+from pbppl.study.learned import Figure, Section
+
+_FOR_TABLES = "is about a table of states, and this fit is on measurements."
+_INSTEAD = {
+    "policy": "`act` or `rules`",
+    "probabilities": "`act`",
+    "trust": "`lam`, which holds for all rows",
+    "evaluate": "pbppl.certify for another policy",
+    "sample_policies": "`act`",
+    "plot_trust": "`plot_bound`",
+}
+
+
+class LearnedFeatures(FeatureBeliefs):
+    """`Learned` and `Fit` describe its members."""
+
+    state_name = "logged row"
+    lacks = MappingProxyType({name: f"{_FOR_TABLES} Use {instead}." for name, instead in _INSTEAD.items()})
+
+    @property
+    def task(self) -> Task:
+        return self.steps.task
+
+    @property
+    def engine(self) -> str:
+        return "gaussian process"
+
+    @property
+    def score(self) -> Score:
+        return self.plan.score
+
+    @property
+    def kl_se(self) -> float:
+        return 0.0
+
+    @property
+    def curve(self) -> dict[float, Score]:
+        return self.plan.curve
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"caution": self.plan.policy.caution, "bound": None, "engine": None}
+
+    @property
+    def fitting_warnings(self) -> tuple[str, ...]:
+        return *self.plan.warnings, *(self.prior.warnings if self.prior else ())
+
+    def believed_gain(self, lower: float | None) -> None:
+        """The posterior is about the best policy's values, and has none for a baseline."""
+
+    @property
+    def has_evidence(self) -> bool:
+        """With one step the targets are the logged rewards."""
+        return self.task.horizon == 1
+
+    @property
+    def predictive(self) -> float:
+        return np.nan
+
+    def evidence_error(self, other: "LearnedFeatures") -> float:
+        """It comes from the spread of their fits to some of the rewards."""
+        each = []
+        for learned in (self, other):
+            noise = learned.plan.policy.posteriors[0].noise
+            surprise = 0.5 * ((learned.draws.targets - learned.draws.means) / noise) ** 2 + np.log(noise)
+            each.append(logsumexp(surprise, axis=0))  # Up to a constant, minus the log density with the row left out.
+        return float(np.sqrt(len(self.study.fitted_log) * np.var(each[0] - each[1])))
+
+    @property
+    def site_draws(self) -> SiteDraws:
+        model = self.prior.model if self.prior else None
+        return model.site_draws(self.draws.beta) if model else SiteDraws()
+
+    def arviz_groups(self, groups: list[str], include_target: bool | None) -> dict[str, Any]:
+        if include_target:
+            raise WrongSpace(f"`include_target` {_FOR_TABLES} Use `act` with details=True.")
+        return export.to_arviz(self, groups)
+
+    def act(self, reading: tuple[Any, ...], seed: int | None, details: bool) -> pd.DataFrame:
+        policy = self.plan.policy
+        rows = measured_rows(self.steps, *reading)
+        scores = policy.scores(rows.state, self.prior_at(rows.state), rows.step)
+        chosen = scores.argmax(axis=1)
+        margin = np.ptp(np.sort(scores)[:, -2:], axis=1)
+        if not self.is_proposed:
+            chances = self.baseline_at(rows.state, rows.step)
+            margin = np.full(len(chosen), np.nan)
+            chosen = np.full(len(chosen), -1)
+            if chances is not None:
+                chosen = generator(seed).multinomial(1, chances / chances.sum(axis=1, keepdims=True)).argmax(axis=1)
+        more = {"margin": margin, "far": policy.far(rows.state)} if details else {}
+        return rows.answer(self.task.actions or (), chosen, **more)
+
+    def policy_table(self) -> pd.DataFrame:
+        steps = self.steps
+        actions = objects(self.task.actions or ())
+        rows = steps.frame.iloc[steps.state].reset_index(drop=True)
+        added = {"step": steps.stage} if steps.stages > 1 else {}
+        added["logged_action"] = actions[steps.action]
+        added["action"] = (
+            actions[self.decisions] if self.is_proposed else self.act((rows, 0, None, None), 0, False)["action"]
+        )
+        return rows.assign(**{beside(name, steps.frame.columns): values for name, values in added.items()})
+
+    def rules(self, depth: int, choices: Ints, seen: Bools) -> Mimic:
+        """The tree that mimics some choices at the steps that are `seen`."""
+        return Mimic.of(self.plan.policy.encoding, self.steps, choices, seen, depth)
+
+    def design(self) -> MeasuredDesign:
+        return MeasuredDesign(self)
+
+    @property
+    def state_columns(self) -> Sequence[str]:
+        return list(self.steps.frame)
+
+    def take_prior(self, functions: Sequence[Callable[..., Any]]) -> None:
+        """Whichever of these functions has the prior's name, or the only one, if it gives the values that it gave."""
+        prior = self.prior
+        if prior is None or prior.solved is not None or not self.plan.policy.uses_prior:
+            return
+        named = [function for function in functions if name_of(function) == prior.function_name]
+        if not (named or len(functions) == 1):
+            raise PriorError(
+                f"This fit trusts its prior, whose function {prior.function_name} can't be saved. Pass it, as in "
+                f"load(path, prior={prior.function_name}); or for a comparison, pass a list of them."
+            )
+        steps = self.steps
+        for function in named or functions:
+            vars(prior).update(function=function)
+            if np.allclose(prior.at(steps.frame[:100]), steps.prior[:100], 1e-4, 1e-4 * np.abs(steps.prior).max()):
+                return
+        raise PriorError(
+            f"The function that was passed does not give the values that {prior.function_name} gave when the fit was "
+            "saved. Pass that function as it was, or fit the log again."
+        )
+
+    def lines(self, value: Estimate, gain: Improvement | None) -> dict[str, str]:
+        return lines.lines(self, value)
+
+    def count_changes(self) -> tuple[int, int]:
+        steps = self.steps
+        known = self.baseline.policy if self.baseline else None
+        usual = steps.action == self.decisions if known is None else known[0, steps.state, self.decisions] == 1
+        changed = int((~usual).sum())
+        return (changed, 0) if self.is_proposed else (0, changed)
+
+    def sections(self, lines: dict[str, str]) -> list[Section]:
+        words = f"The recommended policy takes {lines['Policy']}. Of the measurements, {lines['Columns']}."
+        return [
+            Section("The policy in short", words if self.is_proposed else "The recommended policy is the baseline.")
+        ]
+
+    def figures(self) -> list[Figure]:
+        whose = "recommended" if self.is_proposed else "proposed, but not recommended,"
+        figures: list[Figure] = [
+            (f"The {whose} action at the logged rows, over the columns that matter most", self.plot_policy),
+            ("The action that was logged there", self.plot_coverage),
+            ("How much each column matters", self.plot_relevance),
+        ]
+        if self.prior is not None:
+            figures.append(("The evidence against trust, and its two terms", self.plot_bound))
+        return figures
+
+    def plot_bound(self, ax: Any) -> Any:
+        return bound_curve(self.curve, None, ax)
+
+    def plot_coverage(self, ax: Any) -> Any:
+        return plots.coverage(self, ax)
+
+    def plot_policy(self, ax: Any) -> Any:
+        return plots.policy(self, ax)
+
+    def plot_relevance(self, ax: Any) -> Any:
+        return plots.relevance(self, ax)
+
+    def tree(self) -> dict[str, Any]:
+        return storage.beliefs_tree(self)

@@ -1,0 +1,262 @@
+"""A trial on measurements."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pbppl.core.arrays import Floats, Ints, sum_by
+from pbppl.data.column import objects
+from pbppl.features.acting import measured_rows
+from pbppl.features.beliefs import FeatureBeliefs
+from pbppl.features.bellman import Bellman
+from pbppl.features.policies import choosing
+from pbppl.features.rules import Tree
+from pbppl.features.steps import Steps
+from pbppl.features.trust import prior_columns
+from pbppl.study.design import DRAWS, Design, Shares
+from pbppl.study.outlook import Outlook
+
+#: The baseline is evaluated on at most this many logged steps, and costs and forecasts are summed over this many.
+_SAMPLE = 10_000
+_SOME = 1000
+#: This many draws of Q-values are held at a time, to bound the memory.
+_CHUNK = 1 << 22
+#: A tree that mimics a baseline has at most this many leaves. Logged actions are noisy, so a leaf needs many of those.
+_LEAVES = 64
+_LOGGED_LEAF = 50
+
+
+@dataclass(frozen=True, eq=False)
+class MeasuredDesign(Design):
+    """Its policies are (n, A) for n rows, each with its stage."""
+
+    beliefs: FeatureBeliefs
+
+    @cached_property
+    def _errors(self) -> list[Floats]:
+        """For each covariance of the policy, (draws, A, k) errors in the actions' own weights, in units of noise.
+
+        The shared weights move all actions alike, so they decide nothing.
+        """
+        policy = self.beliefs.plan.policy
+        shared = len(policy.kernel.shared)
+        rng = np.random.default_rng([self.beliefs.options.seed, 13])
+        errors: list[Floats] = []
+        for covariance in policy.covariances:
+            own = covariance[shared:, shared:].astype(float)
+            half = rng.multivariate_normal(np.zeros(len(own)), own, DRAWS // 2, check_valid="ignore", method="eigh")
+            errors.append(np.vstack([half, -half]).reshape(DRAWS, policy.kernel.n_actions, -1))
+        return errors
+
+    def _q_draws(self, rows: pd.DataFrame, prior: Floats, stage: Ints) -> Floats:
+        """(draws, n, A), given the fit's Bellman targets."""
+        policy = self.beliefs.plan.policy
+        noise = np.array([posterior.noise for posterior in policy.posteriors])[stage]
+        features = policy.kernel.own.features(policy.encoding.inputs(rows)) * noise[:, None]
+        last = stage == len(policy.posteriors) - 1
+        q = np.tile(policy.scores(rows, prior, stage, cautious=False), (DRAWS, 1, 1))
+        for which, errors in ((~last, self._errors[0]), (last, self._errors[-1])):
+            q[:, which] += np.einsum("nk,dak->dna", features[which], errors, optimize=True)
+        return q
+
+    def _inputs(self, rows: pd.DataFrame, stage: Ints) -> Floats:
+        return np.column_stack([self.beliefs.plan.policy.encoding.inputs(rows), stage])
+
+    def _mimic(self, chances: Floats, leaf: int) -> Any:
+        """A regression tree from the logged rows to these (N, A) chances at each."""
+        from sklearn.tree import DecisionTreeRegressor
+
+        steps = self.beliefs.steps
+        some = slice(None, None, 1 + len(steps) // 20_000)
+        inputs = self._inputs(steps.frame.iloc[steps.state[some]], steps.stage[some])
+        tree = DecisionTreeRegressor(max_leaf_nodes=_LEAVES, min_samples_leaf=leaf, random_state=0)
+        return tree.fit(inputs, chances[some])
+
+    @cached_property
+    def _logger_tree(self) -> Any:
+        steps = self.beliefs.steps
+        return self._mimic(choosing(steps.action, steps.n_actions), _LOGGED_LEAF)
+
+    @cached_property
+    def _baseline_tree(self) -> Any:
+        assert self.beliefs.baseline is not None
+        steps = self.beliefs.steps
+        known = self.beliefs.baseline.policy
+        return self._logger_tree if known is None else self._mimic(known[steps.stage, steps.state], 1)
+
+    def _learned(self, rows: pd.DataFrame, prior: Floats, stage: Ints) -> Floats:
+        return np.eye(prior.shape[1])[self.beliefs.plan.policy.scores(rows, prior, stage).argmax(axis=1)]
+
+    def _baseline(self, rows: pd.DataFrame, prior: Floats, stage: Ints) -> Floats:
+        if self.beliefs.baseline is None:
+            return self._learned(rows, prior, stage)
+        if (exact := self.beliefs.baseline_at(rows, stage)) is not None:
+            return exact
+        return self._baseline_tree.predict(self._inputs(rows, stage)).reshape(len(rows), -1)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        baseline = self.beliefs.baseline
+        rows, _, stage = self._some
+        exact = baseline is None or self.beliefs.baseline_at(rows, stage) is not None
+        if baseline is None or exact or self._baseline_tree.get_n_leaves() == 1:
+            return ()
+        if baseline.policy is None:
+            cause = "The baseline is known only by its logged actions"
+            mend = "Give `select` the baseline or the logger"
+        else:
+            cause = "The baseline's function is not saved with a fit"
+            mend = "Explore from the fit that `select` returns"
+        return (
+            f"{cause}, so the trial follows a decision tree that mimics it, and the cost is against that tree. The "
+            f"propensities are exact all the same. {mend} to follow it exactly.",
+        )
+
+    def _parts(self, rows: pd.DataFrame, prior: Floats, stage: Ints) -> tuple[Floats, Floats, Floats]:
+        """The share of the draws in which each action is best, the learned policy, and the baseline."""
+        n_actions = prior.shape[1]
+        size = max(_CHUNK // (DRAWS * n_actions), 1)
+        best = np.empty((len(rows), n_actions))
+        for first in range(0, len(rows), size):
+            part = slice(first, first + size)
+            winners = self._q_draws(rows.iloc[part], prior[part], stage[part]).argmax(axis=2)
+            best[part] = choosing(winners, n_actions).sum(axis=0, dtype=float) / DRAWS
+        return best, self._learned(rows, prior, stage), self._baseline(rows, prior, stage)
+
+    def chances(self, shares: Shares, rows: pd.DataFrame, stage: Ints) -> Floats:
+        """The trial at any rows."""
+        if not len(rows):
+            return np.zeros((0, self.beliefs.steps.n_actions))
+        chances = shares.mix(*self._parts(rows, self.beliefs.prior_at(rows), stage))
+        return chances / chances.sum(axis=1, keepdims=True)
+
+    def assign(self, shares: Shares, rng: np.random.Generator, *reading: Any) -> pd.DataFrame:
+        steps = self.beliefs.steps
+        rows = measured_rows(steps, *reading)
+        chances = self.chances(shares, rows.state, rows.step)
+        action = rng.multinomial(1, chances).argmax(axis=1)
+        return rows.answer(steps.task.actions or (), action, propensity=chances[np.arange(len(action)), action])
+
+    @cached_property
+    def _sample(self) -> Steps:
+        return self.beliefs.steps.sample(_SAMPLE, np.random.default_rng([self.beliefs.options.seed, 14]))
+
+    @cached_property
+    def _picked(self) -> Ints:
+        """Some of the sample's steps. They stand for where any policy goes."""
+        return np.random.default_rng([self.beliefs.options.seed, 15]).permutation(len(self._sample))[:_SOME]
+
+    @cached_property
+    def _some(self) -> tuple[pd.DataFrame, Floats, Ints]:
+        """Their rows, the prior there, and their stages."""
+        sample = self._sample
+        state = sample.state[self._picked]
+        return sample.frame.iloc[state], sample.prior[state], sample.stage[self._picked]
+
+    @cached_property
+    def _some_q(self) -> Floats:
+        return self._q_draws(*self._some)
+
+    @cached_property
+    def _some_parts(self) -> tuple[Floats, Floats, Floats]:
+        return self._parts(*self._some)
+
+    @cached_property
+    def _weight(self) -> float:
+        """The discounted visits that each of those rows stands for."""
+        steps = self.beliefs.steps
+        going = steps.onward.mean()
+        horizon = steps.task.horizon
+        lifetime = 1 / (1 - going) if horizon is None else (going ** np.arange(horizon)).sum()
+        return float(lifetime) / len(self._some[0])
+
+    @cached_property
+    def _advantages(self) -> Floats:
+        """(draws, n, A) of what each action is worth at those rows if the baseline follows it.
+
+        The process is fitted again, and the log decides how much the baseline's choice and the prior say of that.
+        """
+        policy = self.beliefs.plan.policy
+        sample = self._sample
+        stages = [np.full(len(sample.frame), stage) for stage in range(sample.stages)]
+        baseline = np.stack([self._baseline(sample.frame, sample.prior, stage) for stage in stages])
+        scale = np.hypot(policy.posteriors[0].noise, self._some_q.mean(axis=0).std(axis=1).mean())
+        level, advantage = np.moveaxis(prior_columns(sample.prior)[..., :2], 2, 0)
+        uncertain = np.stack([0 * level, scale * baseline.mean(axis=0), level, advantage / 2], axis=2)
+        inputs = policy.encoding.inputs(sample.frame)
+        bellman = Bellman(replace(sample, prior=uncertain), policy.kernel, policy.kernel.features(inputs), lam=1.0)
+        rng = np.random.default_rng([self.beliefs.options.seed, 16])
+        q = np.empty(self._some_q.shape)
+        for stage, backup in enumerate(bellman.evaluate(baseline).backups):
+            which = self._some[2] == stage
+            state = sample.state[self._picked[which]]
+            if len(state):
+                trust = bellman.trusts[bellman.which(stage)]
+                features = policy.kernel.features(inputs[state])
+                draws = trust.draws(backup.posterior, DRAWS, rng)[0]
+                q[:, which] = [draw.values(features, trust.columns[state]) for draw in draws]
+        return q - q.mean(axis=2, keepdims=True)
+
+    def losses(self, shares: Shares) -> Floats:
+        """By the performance-difference lemma."""
+        change = shares.mix(*self._some_parts) - Shares.of(0).mix(*self._some_parts)
+        return -self._weight * np.einsum("dna,na->dn", self._advantages, change)
+
+    def outlook(self, shares: Shares) -> Outlook:
+        beliefs = self.beliefs
+        steps = beliefs.steps
+        policy = beliefs.plan.policy
+        rows, _, stage = self._some
+        draws, count, n_actions = self._some_q.shape
+        trial = shares.mix(*self._some_parts).ravel()
+        logged = self._logger_tree.predict(self._inputs(rows, stage)).ravel()
+        length = len(steps) / len(np.unique(steps.episode))
+        fitted = len(beliefs.study.fitted_log) / len(steps)
+        judging = 1 - fitted or 1
+        noise = np.array([posterior.noise for posterior in policy.posteriors])[stage].repeat(n_actions) ** 2 + 1e-30
+        # The process has about as many free values for each action as a table of this many states.
+        variance = (self._some_q - self._some_q.mean(axis=2, keepdims=True)).var(axis=0).ravel()
+        states = max(
+            len(beliefs.study.fitted_log) * (logged * variance / noise).sum() / count / max(n_actions - 1, 1), 1
+        )
+        return Outlook(
+            state=np.arange(count).repeat(n_actions),
+            q=self._some_q.reshape(draws, -1),
+            policy=self._some_parts[1].ravel(),
+            baseline=self._some_parts[2].ravel(),
+            trial=trial,
+            ours=np.full(count, self._weight),
+            theirs=np.full(count, self._weight),
+            visits=judging * len(steps) * logged / count,
+            rate=judging * length * trial / count,
+            informing=fitted * length * trial / states,
+            noise=noise,
+            thinness=8,  # Less than a table's, since like rows share their steps.
+            length=length,
+            drifts=beliefs.baseline is not None and beliefs.baseline.source == "logged",
+            weighted=True,
+        )
+
+    def options(self, outlook: Outlook) -> tuple[pd.DataFrame, Ints]:
+        """The rows are grouped by the rules that mimic the policy."""
+        beliefs = self.beliefs
+        steps = beliefs.steps
+        n_actions = steps.n_actions
+        logged = steps.frame.iloc[steps.state]
+        tree = Tree.of(beliefs.plan.policy.encoding, logged, steps.stage, beliefs.decisions, 3)
+        conditions = [" and ".join(conditions) or "always" for conditions, _ in tree.leaves()]
+        cells = tree.leaf(logged, steps.stage) * n_actions + steps.action
+        visits = sum_by(cells, np.ones(len(steps)), len(conditions) * n_actions).astype(int)
+        table = pd.DataFrame(
+            {
+                "condition": np.repeat(conditions, n_actions),
+                "action": np.tile(objects(steps.task.actions or ()), len(conditions)),
+                "visits": visits,
+                "basis": np.where(visits > 0, "data", "prior" if beliefs.plan.policy.uses_prior else "none"),
+            }
+        )
+        rows, _, stage = self._some
+        return table, (tree.leaf(rows, stage)[:, None] * n_actions + np.arange(n_actions)).ravel()

@@ -1,0 +1,58 @@
+"""The lines of the printout that are particular to features."""
+
+import numpy as np
+
+from pbppl.core.formatting import amounts, printable
+from pbppl.core.labels import listing, percent, plural
+from pbppl.features.beliefs import FeatureBeliefs
+from pbppl.study.answers import Estimate, width
+
+#: A column with less than this share of the relevance is not named.
+_NEGLIGIBLE = 0.02
+
+
+def lines(beliefs: FeatureBeliefs, value: Estimate) -> dict[str, str]:
+    """Each line, by its title."""
+    found = {
+        "Policy": _policy(beliefs) if beliefs.is_proposed else "the baseline",
+        "Columns": _columns(beliefs),
+        "Belief": f"the model expects a value of {amounts([beliefs.believed_value.mean], width(value))[0]}",
+        "Task": f"{plural(beliefs.steps.frame.shape[1], 'feature')}; starts as in the log",
+        "Prior": printable(beliefs.prior_name or "none", 70),
+    }
+    if beliefs.prior is not None:
+        found["Trust"] = _trust(beliefs)
+    return found
+
+
+def action_names(beliefs: FeatureBeliefs) -> list[str]:
+    actions = beliefs.steps.task.actions or ()
+    return [printable(label) if isinstance(label, str) else f"action {printable(label)}" for label in actions]
+
+
+def _policy(beliefs: FeatureBeliefs) -> str:
+    names = action_names(beliefs)
+    shares = np.bincount(beliefs.decisions) / len(beliefs.steps)
+    taken = [a for a in np.argsort(-shares, kind="stable") if shares[a]]
+    if len(taken) == 1:
+        return f"{names[taken[0]]} in every logged row"
+    return f"{listing((f'{names[a]} in {percent(shares[a])}' for a in taken), 5)} of the logged rows"
+
+
+def _columns(beliefs: FeatureBeliefs) -> str:
+    shares = beliefs.relevance
+    named = shares[shares >= _NEGLIGIBLE]
+    if named.empty:
+        return "none changes the choice"
+    listed = listing(f"{printable(name)} ({percent(share)})" for name, share in named.items())
+    rest = len(shares) - len(named)
+    return f"the choice rests on {listed}" + f", and hardly on the other {rest:,}" * (rest > 0)
+
+
+def _trust(beliefs: FeatureBeliefs) -> str:
+    how = "as given" if isinstance(beliefs.options.lam, float) else "by evidence"
+    level = np.mean([posterior.coefficients[0] for posterior in beliefs.plan.policy.posteriors])
+    return (
+        f"λ = {beliefs.lam:.2f} in which actions are good, and {level:.2f} in which rows are "
+        f"({how}; KL {beliefs.plan.score.kl:,.1f})"
+    )

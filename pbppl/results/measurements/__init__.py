@@ -1,1 +1,0 @@
-"""What is shown and stored of a fit on measurements."""

@@ -1,0 +1,114 @@
+"""Approximate tests that two things in a log are unrelated."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, gammaincc
+
+from pbppl.core.arrays import Floats, Ints, sum_by
+from pbppl.data import Log
+
+#: A check of the log fails below this p-value.
+LEVEL = 1e-3
+#: In a table of counts, categories with fewer steps than this are pooled, since they make the statistic skewed.
+_RARE = 8
+#: Time is cut into this many periods, so that a trend shows at one scale and a season at another.
+_PERIODS = (2, 8, 32, 128, 512, 2048)
+
+
+def strata(log: Log) -> Ints:
+    """(N,) groups of records that are alike without any model: the states, or for features all records together."""
+    return log.state if log.features is None else np.zeros(len(log.state), dtype=int)
+
+
+def centred(values: Floats, group: Ints) -> Floats:
+    """(N,) values less the mean of their group."""
+    return values - (sum_by(group, values, 0) / np.maximum(np.bincount(group), 1))[group]
+
+
+def action_surprises(log: Log, chances: Floats | None = None) -> Iterator[Floats]:
+    """For each action, (N,) whether it was taken less its chance: of the (N, A) given, or else its stratum's share."""
+    group = strata(log)
+    for action in range(len(log.actions) - (len(log.actions) == 2)):  # Of two actions, one tells all.
+        taken = 1.0 * (log.action == action)
+        yield centred(taken, group) if chances is None else taken - chances[:, action]
+
+
+def periods(time: Floats) -> list[Ints]:
+    """Each record's period, at several scales. Periods hold equally many records, and equal times share one."""
+    _, moment, counts = np.unique(time, return_inverse=True, return_counts=True)
+    share = ((np.cumsum(counts) - counts / 2) / len(time))[moment]
+    sizes = [size for size in _PERIODS if size <= len(time) / 5 and size < 4 * len(counts)]
+    return [(share * size).astype(int) for size in sizes if len(counts) > 1]
+
+
+def bunching(groupings: Iterable[Ints], surprises: Iterable[Floats], cluster: Ints) -> float:
+    """The p-value that surprises with a mean of 0 add up within groups no more than chance would have them do.
+
+    Each of the (N,) `surprises` is tried with each of the (N,) `groupings`, which pays for the number of groupings.
+    Records of one `cluster` may be correlated.
+    """
+    alone = cluster.max(initial=0) + 1 == len(cluster)
+    pieces = []
+    for group in groupings:
+        piece, keys = (None, group) if alone else pd.factorize(group + cluster.astype(np.int64) * (group.max() + 1))
+        pieces.append((piece, keys % (group.max() + 1)))
+    statistics = np.zeros((len(pieces), 2))
+    for surprise in surprises:
+        for statistic, (piece, group) in zip(statistics, pieces, strict=True):
+            parts = surprise if piece is None else sum_by(piece, surprise, 0)
+            sizes = sum_by(group, 1.0 * (np.abs(parts) > 1e-12), 0)
+            # Where a rare event never happened, a group's own variance is too small.
+            variance = np.maximum(sum_by(group, parts**2, 0), sizes * (parts @ parts) / max(sizes.sum(), 1))
+            tested = sizes > 1
+            statistic += (sum_by(group, parts, 0)[tested] ** 2 / variance[tested]).sum(), tested.sum()
+    p_values = [chdtrc(count, statistic) for statistic, count in statistics if count]
+    return float(min(min(p_values, default=1.0) * max(len(p_values), 1), 1.0))
+
+
+def _categories(table: Ints, value: Ints, rare: int) -> tuple[Ints, Floats]:
+    """Each step's category within its table, and that category's size."""
+    if not len(table):
+        return table, np.zeros(0)
+    span = int(value.max()) + 2
+    which, keys = pd.factorize(table.astype(np.int64) * span + value)  # Hashing is far quicker than a sort.
+    size = np.bincount(which)
+    pooled = np.unique(np.where(size < rare, keys - keys % span + span - 1, keys), return_inverse=True)[1]
+    return pooled[which], sum_by(pooled, size, 0)[pooled[which]]
+
+
+def pearson(table: Ints, x: Ints, y: Ints, rare: int = _RARE) -> tuple[Floats, Floats, Floats]:
+    """Each table's χ² for x against y, with its exact mean and variance given the margins (Haldane and Dawson)."""
+    (pair, P) = _categories(table, x, rare)
+    (column, C) = _categories(table, y, rare)
+    cell = _categories(pair, column, 0)[1]
+    N = 1.0 * np.bincount(table)
+    r = sum_by(table, 1 / P, 0)
+    c = sum_by(table, 1 / C, 0)
+    statistic = N * (sum_by(table, cell / (P * C), 0) - 1)
+    usable = np.where((N >= 4) & (r > 1.5) & (c > 1.5), 1.0, 0.0)
+    N = np.maximum(N, 4)
+    nu = (r - 1) * (N - r) / (N - 1)
+    mu = (c - 1) * (N - c) / (N - 1)
+    sigma = (N * sum_by(table, P**-2, 0) - r**2) / (N - 2)
+    tau = (N * sum_by(table, C**-2, 0) - c**2) / (N - 2)
+    variance = 2 * N / (N - 3) * (nu - sigma) * (mu - tau) + N**2 / (N - 1) * sigma * tau
+    return usable * statistic, usable * (r - 1) * (c - 1) * N / (N - 1), usable * variance
+
+
+def independence(table: Ints, x: Ints, y: Ints) -> tuple[float | None, int]:
+    """The p-value of the tables' total χ², from a gamma of its mean and variance; and the table most at odds."""
+    large = np.bincount(table)[table] >= _RARE * 3 / 2  # A smaller table can't hold two categories.
+    table, x, y = table[large], x[large], y[large]
+    keep = np.ones(len(table), dtype=bool)
+    for values in (x, y):  # Even the pooled category may be too rare to test.
+        keep &= _categories(table, values, _RARE)[1] >= _RARE / 2
+    if not keep.any():
+        return None, 0
+    statistic, mean, variance = pearson(table[keep], x[keep], y[keep])
+    if variance.sum() < 1e-9:
+        return None, 0
+    scale = variance.sum() / mean.sum()
+    worst = int(((statistic - mean) / np.sqrt(np.maximum(variance, 1e-9))).argmax())
+    return float(gammaincc(mean.sum() / scale, max(statistic.sum(), 0) / scale)), worst

@@ -1,0 +1,1 @@
+"""What is shown of a fit on a table of states: its lines of the printout, its plots, and its part of the report."""
