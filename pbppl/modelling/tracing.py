@@ -21,6 +21,7 @@ from pbppl.data.task import Task
 from pbppl.modelling.base import Prior, unwrapped
 from pbppl.modelling.precision import own_settings
 
+#: NumPyro's record of a site. Ours also says if a sample is "scanned": a series whose steps may depend on each other.
 Site: TypeAlias = dict[str, Any]
 Trace: TypeAlias = dict[str, Site]
 
@@ -30,11 +31,6 @@ _LIBRARIES = ("/site-packages/", "/pbppl/modelling/", "/pbppl/tabular/", "/conte
 
 def is_latent(site: Site) -> bool:
     return site["type"] == "sample" and not site["is_observed"]
-
-
-def is_scanned(site: Site) -> bool:
-    """Whether a site holds a series from `scan`, whose steps may depend on each other."""
-    return bool(site.get("scanned"))
 
 
 def is_weighted(site: Site) -> bool:
@@ -48,6 +44,11 @@ def site_shape(site: Site) -> tuple[int, ...]:
 
 def stand_in(rng: np.random.Generator, site: Site) -> Any:
     """Some value that a continuous site can take. A draw would have to compile its distribution's sampler."""
+    if not has_support(site["fn"]):
+        raise PriorError(
+            f"The distribution of the prior's latent site {site['name']!r} does not say which values it can take. "
+            "Give its class a `support`, such as constraints.real."
+        )
     try:
         transform = biject_to(site["fn"].support)
     except NotImplementedError:
@@ -76,7 +77,7 @@ def trace_of(model: Callable[[], Any], value_of: Callable[[Site], Any], seed: An
 
 
 def _trace(model: Callable[[], Any], value_of: Callable[[Site], Any], seed: Any) -> Trace:
-    """A site that the model itself substitutes is a constant, and comes back as a deterministic one."""
+    """Run a model once. A site that the model itself substitutes is a constant, and comes back as deterministic."""
     constants = set()
     axes: dict[str, int] = {}
 
@@ -95,10 +96,9 @@ def _trace(model: Callable[[], Any], value_of: Callable[[Site], Any], seed: Any)
         # `scan` picks a step of a series with a traced index, which a NumPy array can't take.
         return jnp.asarray(value) if value is not None and np.ndim(value) > axes[name] else value
 
+    substituted = handlers.substitute(handlers.seed(model, seed), substitute_fn=substitute)
     with handlers.block():
-        trace: Trace = handlers.trace(
-            handlers.substitute(handlers.seed(model, seed), substitute_fn=substitute)
-        ).get_trace()
+        trace: Trace = handlers.trace(substituted).get_trace()
     for name in axes.keys() & trace.keys():
         trace[name]["scanned"] = np.ndim(trace[name]["value"]) > axes[name]
     return trace | {name: trace[name] | {"type": "deterministic"} for name in constants}
@@ -112,7 +112,7 @@ def _unmasked(fn: Any) -> Any:
 
 
 def run(prior: Prior, task: Task | None, value_of: Callable[[Site], Any], seed: Any = 0) -> Trace:
-    """`trace_of` a prior in a task. If the prior fails, the error names the user's line."""
+    """Run a prior in a task, as `trace_of` does. If it fails, the error names the user's line."""
     try:
         return trace_of(lambda: prior(task), value_of, seed)
     except InputError:
@@ -224,7 +224,7 @@ def refuse_impossible_data(prior: Prior, task: Task | None, trace: Trace) -> Non
 
 
 def refuse_flat_entries(prior: Prior, task: Task | None, trace: Trace, names: Sequence[str]) -> None:
-    """A mask takes an entry's density away. On an unbounded support, one of the named sites must then supply it."""
+    """A mask takes an entry's density away. On an unbounded support, one of the named sites must then give one."""
     values = latent_values(trace)
     bounded = constraints.interval, type(constraints.simplex)
 

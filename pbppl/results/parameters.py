@@ -33,26 +33,18 @@ class Parameters:
 
     def _entries(self, most: int | None) -> Iterator[tuple[str, Floats, Floats]]:
         """Each entry's name and its draws. If not all fit, the sites take turns, each with what varies first."""
-        places = [(name, i) for name, draws in self.sites.posterior.items() for i in range(draws[0].size)]
-        turns = {
-            name: np.argsort(np.argsort(~(draws != draws[0]).any(axis=0).ravel(), kind="stable"))
-            for name, draws in self.sites.posterior.items()
-        }
-        shown = set(sorted(places, key=lambda place: turns[place[0]][place[1]])[:most])
-        for name, i in filter(shown.__contains__, places):
-            index = np.unravel_index(i, self.sites.posterior[name].shape[1:])
-            keys = [
-                self.sites.labels[name, axis][j] if (name, axis) in self.sites.labels else j
-                for axis, j in enumerate(map(int, index))
-            ]
+        posterior = self.sites.posterior
+        turns: dict[tuple[str, int], int] = {}
+        for name, draws in posterior.items():
+            constant = (draws == draws[0]).all(axis=0).ravel()
+            turns |= {(name, int(i)): turn for turn, i in enumerate(np.argsort(constant, kind="stable"))}
+        shown = sorted(turns, key=turns.__getitem__)[:most]
+        for name, i in sorted(shown, key=lambda entry: (list(posterior).index(entry[0]), entry[1])):
+            index = tuple(map(int, np.unravel_index(i, posterior[name].shape[1:])))
+            keys = [self.sites.labels.get((name, axis), range(j + 1))[j] for axis, j in enumerate(index)]
             label = f"{name}[{', '.join(map(text, keys))}]" if index else name
-            prior = (
-                self.sites.prior[name].reshape(len(self.sites.prior[name]), -1)[:, i]
-                if name in self.sites.prior
-                else [np.nan]
-            )
-            posterior = self.sites.posterior[name].reshape(len(self.sites.posterior[name]), -1)[:, i]
-            yield label, np.asarray(prior, dtype=float), posterior.astype(float)
+            prior = self.sites.prior[name][:, *index] if name in self.sites.prior else np.full(1, np.nan)
+            yield label, prior.astype(float), posterior[name][:, *index].astype(float)
 
     def table(self, most: int | None = None) -> pd.DataFrame:
         entries = list(self._entries(most))
@@ -72,7 +64,7 @@ class Parameters:
         return table
 
     def rows(self, most: int = _LISTED) -> list[dict[str, str]]:
-        """The table in words."""
+        """The first rows of the table as text, for the report."""
         rows = []
         for name, row in self.table(most).iterrows():
             shown = {
@@ -88,7 +80,7 @@ class Parameters:
         return rows
 
     def lines(self) -> list[tuple[str, str]]:
-        """For the printout."""
+        """The first rows of the table as lines of the printout."""
         lines = [
             f"{row['Parameter']} {row['Posterior']}, prior {row['Prior']}"
             + (f"; R-hat {row['R-hat']}, effective size {row['Effective size']}" if self.sites.chains else "")
@@ -100,7 +92,7 @@ class Parameters:
 
     @property
     def height(self) -> float:
-        """Of the figure, in inches."""
+        """The height of the figure, in inches."""
         return 0.5 + 1.05 * min(self.size, _DRAWN)
 
     def plot(self, ax: Any) -> None:
@@ -127,13 +119,13 @@ def _interval(mean: float, low: float, high: float) -> str:
 
 
 def _extent(draws: Floats) -> Floats:
-    """Their range, less any heavy tail."""
+    """The range of some draws, less any heavy tail."""
     low, high = np.quantile(draws, [0.1, 0.9])
     return np.clip([draws.min(), draws.max()], 2 * low - high, 2 * high - low) if high > low else draws
 
 
 def _histograms(ax: Any, prior: Floats, posterior: Floats) -> None:
-    """Each is scaled to its own peak, or a sharp posterior would flatten its prior."""
+    """Draw both, each scaled to its own peak, or a sharp posterior would flatten its prior."""
     ends = np.concatenate([_extent(draws) for draws in (prior, posterior) if len(draws)] or [np.zeros(1)])
     bins = np.histogram_bin_edges(ends, 50)
     for draws, label, colour in ((prior, "Prior", "#b8bec8"), (posterior, "Posterior", BLUE)):

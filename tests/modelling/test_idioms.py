@@ -106,6 +106,7 @@ def padded():
 @pytest.mark.parametrize(
     ("strength", "message"),
     [
+        (lambda: sample("own", dist.Distribution()), "'own' does not say which values"),
         (padded, "masks entries of its latent site 'effect'"),
         (lambda: sample("k", dist.Binomial(jnp.int32(sample("u", dist.Uniform(1, 4))), 0.5)), "range of .* 'k'"),
         (lambda: sample("y", dist.Normal(WEIGHTS * sample("x", dist.Normal())), obs=np.ones(3)), "site 'y' raised"),

@@ -26,7 +26,6 @@ from pbppl.modelling.tracing import (
     Trace,
     children,
     is_latent,
-    is_scanned,
     is_weighted,
     latent_values,
     log_density,
@@ -151,7 +150,7 @@ class LatentPrior:
             return block_diag(*(TARGETS[target].by_group(arrays, self.problem.layout) for target, arrays in each))
 
         dependants = [child for name in discrete for child in children(self.prior, task, trace, name)]
-        scanned = any(map(is_scanned, discrete.values()))
+        scanned = any(site["scanned"] for site in discrete.values())
         coupled = scanned or self.counts is not None or not all(map(self.kinds.get, dependants))
         return Enumeration.of(discrete, site_given, parameters, coupled)
 

@@ -17,7 +17,6 @@ from pbppl.modelling.tracing import (
     Trace,
     children,
     is_latent,
-    is_scanned,
     is_weighted,
     latent_values,
     refuse_hidden_randomness,
@@ -37,7 +36,7 @@ _LOOKALIKES = {"t": "T", "transitions": "T", "q": "Q", "r": "R", "reward": "R", 
 
 def conjugate_kind(site: Site) -> str:
     """The name of a target site's distribution, if it is exactly one of that target's conjugate classes; else ""."""
-    if site["type"] != "sample" or site["name"] not in TARGETS or is_scanned(site):
+    if site["type"] != "sample" or site["name"] not in TARGETS or site.get("scanned"):
         return ""
     kind = type(unwrapped(site["fn"]))
     return next((name for name in TARGETS[site["name"]].conjugates if kind is getattr(dist, name)), "")
@@ -55,7 +54,7 @@ def outline(prior: Prior, task: Task | None, seed: int = 0) -> Trace:
 
 @own_settings()
 def read_model(prior: Prior, problem: Problem) -> Any:
-    """Plain data if the targets are the only latent sites and are conjugate, and otherwise a `LatentPrior`."""
+    """Read a model as plain data if its targets are conjugate and its only latent sites, or else as a `LatentPrior`."""
     task = problem.task
     trace = outline(prior, task)
     sites, warnings = targets_of(trace, prior, task)
