@@ -32,13 +32,16 @@ for attempt in (
     lambda: Task(0.9, states=10**30),
     lambda: Task(0.9, states=10**5, actions=10**4),
     lambda: Task.from_offsets(0.9, {"go": list(range(5000))}, states=100_000),
-    lambda: pbppl.select(Log.from_arrays(ids, ids, ids, reward=ids), Task(0.9)),
+    lambda: pbppl.select(Log.from_arrays(ids, ids[::-1], ids, reward=-ids), Task(0.9)),
     lambda: pbppl.solve(Task(0.9, reward=np.zeros((100_000, 4))), dense),
     lambda: priors.dirichlet(dense, 1),
     lambda: priors.from_log(log, 1)(Task(0.9, states=100_000, actions=4)),
     lambda: Log.from_counts(dense),
     lambda: Log.from_arrays(*np.broadcast_to(0, (3, 10**9))),
     lambda: pbppl.read_log("long.csv.gz"),
+    lambda: pbppl.read_log("long.csv.gz", columns={"features": "state"}),
+    lambda: pbppl.read_log(pd.DataFrame({"x": range(500_000), "action": 0}), columns={"features": "x"}),
+    lambda: pbppl.read_log(pd.DataFrame(np.zeros((4_000_000, 2), np.int8), columns=["state", "action"])),
 ):
     try:
         attempt()
@@ -57,7 +60,14 @@ def test_refusals_under_a_memory_cap_and_a_command_without_jax(tmp_path):
     run = subprocess.run([sys.executable, "-c", CAPPED], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     limits = [line.split()[1].rstrip(".") for line in run.stdout.splitlines() if line.startswith("refused")]
-    assert limits == ["STATES", "ROWS", "SPARSE_ENTRIES", "ROWS", *["DENSE_ENTRIES"] * 4, *["TRANSITIONS"] * 2]
+    assert limits[:8] == ["STATES", "ROWS", "SPARSE_ENTRIES", "ROWS", *["DENSE_ENTRIES"] * 4]
+    assert limits[8:] == ["TRANSITIONS", "TRANSITIONS", "FEATURE_CELLS", "FEATURE_CELLS", "TRANSITIONS"]
+
+
+def test_a_narrow_log_of_features_counts_for_its_rows():
+    rows = pd.DataFrame(np.zeros((2_000_000, 2), np.int8), columns=["x", "action"])
+    with pytest.raises(InputError, match="2,000,000 rows of the data frame make 202,000,000 cells, past the limit"):
+        read_log(rows, columns={"features": "x"})
 
 
 def test_the_user_sets_a_limit(monkeypatch):

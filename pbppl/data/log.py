@@ -257,6 +257,8 @@ class Log(Records):
         if self.reduced or later.reduced:
             return reduce_logs([self, later])
         limits.TRANSITIONS.check(len(self.state) + len(later.state), "The joined log has", limits.AS_COUNTS)
+        if self.features is not None:
+            limits.check_features(len(self) + len(later), self.features.shape[1], "the joined log")
         parts = [part for log in (self, later) for part in log.parts or [log]]
         warnings: tuple[str, ...] = ()
         match parts:

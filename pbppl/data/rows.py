@@ -227,12 +227,15 @@ class Rows:
     def of(cls, table: Table, request: Request) -> "Rows":
         measured = ("adjust", "state", "next_state") if request.features else ("adjust",)
         table.features = sum(len(request.roles.get(role, ())) for role in measured)
+        table.fitted = bool(request.features)
+        table.paired = "next_state" not in request.roles
         read = table.read(request.names, request.numeric)
         for name, column in read.items():
             categorical = column.categorical or name in request.roles.get("categories", ())
             read[name] = replace(column, categorical=categorical, spellings=request.spellings)
         roles = {role: [read[name] for name in names] for role, names in request.roles.items()}
-        roles["action"] = [_action(*roles["action"])]
+        for role in roles.keys() & ({"action"} if request.features else {"action", "state", "next_state"}):
+            roles[role] = list(map(_among_numbers, roles[role]))
         empty = empty_rows(list(read.values()))
         headers = _repeated_headers(roles)
         filled = ~empty & ~headers
@@ -354,8 +357,10 @@ def filled_columns(table: Table, names: Sequence[str]) -> list[Column]:
     return [read[name].take(filled) for name in names]
 
 
-def _action(column: Column) -> Column:
-    """Among actions that are numbers, NA is no action."""
+def _among_numbers(column: Column) -> Column:
+    """Among labels that are numbers, NA is no label, unless they are to be read as they are written."""
+    if column.categorical or column.spellings == "different":
+        return column
     unmarked = column.unmarked()
     return unmarked if unmarked is not column and len(unmarked.held) > 1 and unmarked.spells_numbers().all() else column
 

@@ -215,7 +215,7 @@ def test_bad_requests_and_sizes_are_refused(monkeypatch):
         read_log(VISITS, columns={"features": ["dose", "Dose"]})
     with pytest.raises(InputError, match="looks continuous.*`features`"):
         read_log(pd.DataFrame({"state": np.linspace(0, 1, 300), "action": 0}))
-    for variable, message in (("PBPPL_MAX_FEATURE_CELLS", "15 cells"), ("PBPPL_MAX_FEATURES", "3 columns")):
+    for variable, message in (("PBPPL_MAX_FEATURE_CELLS", "make 515 cells"), ("PBPPL_MAX_FEATURES", "3 columns")):
         monkeypatch.setenv(variable, "2")
         with pytest.raises(InputError, match=message):
             read_log(VISITS, **HOW)

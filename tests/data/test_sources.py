@@ -143,9 +143,11 @@ def test_numeric_labels(read):
     assert read_log(pd.DataFrame({"state": [3, 4], "action": 0, "next_state": [4.0, 3.0]})).states == (3, 4)
 
 
-def test_among_actions_that_are_numbers_na_is_none(read):
+def test_among_labels_that_are_numbers_na_is_none(read):
     log = read("state,action,reward\n0,1,1\n1,2,3\n0,NA,NA\n").decisions()
     assert (log.actions, log.skipped) == ((1, 2), {"with no action": 1})
+    log = read("state,action,next_state,terminated\n1,a,2,no\n2,a,3,no\n3,a,NA,yes\n")
+    assert (log.states, log.next_state.tolist()) == ((1, 2, 3), [1, 2, -1])
 
 
 def test_what_may_have_been_misread_is_said(read):

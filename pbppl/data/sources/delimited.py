@@ -62,7 +62,6 @@ class DelimitedTable(Table):
 
     def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
         lines, quotes = self._count()
-        self.check_length(lines)
         numeric = numeric if self.separator != ";" else ()  # Beside semicolons, 1.234 may be a thousand.
         builders = self._built(names, numeric, lines, quotes > 0)
         if spelled := [name for name in names if name not in builders]:
@@ -103,13 +102,14 @@ class DelimitedTable(Table):
         return builders
 
     def _count(self) -> tuple[int, int]:
-        """The lines below the header, and the quotes in them."""
+        """The lines below the header, and the quotes in them. Too many are refused as soon as they show."""
         lines = 0
         quotes = 0
         with self._body() as stream:
-            while block := stream.read(1 << 16) + stream.readline():
+            while block := stream.read(1 << 20) + stream.readline():
                 lines += block.count("\n") + (not block.endswith("\n"))
                 quotes += '"' in block and block.count('"')
+                self.check_length(lines)
         return lines, quotes
 
     def _split(self, stream: IO[bytes], names: Sequence[str], quoted: bool) -> pa.RecordBatchReader:

@@ -42,6 +42,7 @@ class ExcelTable(Table):
         self.origin = Origin(self.name, "row", numbers, file.identity and f"{file.identity}:{sheet}")
 
     def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
+        self.check_length(len(self.rows))
         columns = {name: self._column(name) for name in names}
         for name in numeric:
             _refuse_doubtful_points(columns[name])

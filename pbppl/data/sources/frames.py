@@ -45,8 +45,8 @@ class PolarsTable(Table):
     def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
         import polars
 
+        self.check_length(self.frame.select(polars.len()).collect().item())
         frame = self.frame.select(polars.nth([self.header.index(name) for name in names])).collect()
-        self.check_length(len(frame))
         origin = Origin(self.name, "row", range(len(frame)))
         columns = {}
         for series in frame:

@@ -22,7 +22,8 @@ class Table(ABC):
         roles: The columns that play each role, if the source itself says.
         next_of: The columns of the state, each with that of its next value, if the source itself says.
         groups: Names that stand for one or several columns of a state or of features.
-        features: How many of the columns to be read are features, which lowers the limit on rows.
+        features: How many of the columns to be read are features.
+        fitted, paired: Whether the rows are a log of features; and whether each finds its next state in another.
         skipped: How many rows were passed over, by reason.
         warnings: What had to be assumed, each with its mend.
     """
@@ -34,6 +35,8 @@ class Table(ABC):
         self.next_of: Mapping[str, str] = {}
         self.groups: dict[str, list[str]] = {}
         self.features = 0
+        self.fitted = False
+        self.paired = False
         self.skipped: dict[str, int] = {}
         self.warnings: tuple[str, ...] = ()
 
@@ -42,9 +45,12 @@ class Table(ABC):
         """These columns, each named once in the header. Of the `numeric` ones, the spelling does not matter."""
 
     def check_length(self, rows: int) -> None:
-        fewer = "Read fewer rows or features."
-        limits.FEATURE_CELLS.check(rows * self.features, f"The features of {self.name} have", fewer)
-        limits.TRANSITIONS.check(rows, f"{self.name} has at least", fewer if self.features else limits.AS_COUNTS)
+        """Refuse a number of rows that is too large for what they are read for."""
+        if self.fitted:
+            limits.check_features(rows, self.features, self.name)
+        limits.FEATURE_CELLS.check(rows * self.features, f"The features of {self.name} have", "Read fewer rows.")
+        weight = limits.PAIRING if self.paired else 1
+        limits.TRANSITIONS.check(rows, f"{self.name} has at least", limits.AS_COUNTS, weight)
 
     def spelled_out(self, names: Iterable[str]) -> tuple[str, ...]:
         """With the columns of each group in place of its name."""
