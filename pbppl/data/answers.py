@@ -1,6 +1,6 @@
 """What users' functions return and what users pass as arrays, matched by index and by name wherever it has them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,19 @@ from pbppl.core.errors import InputError, LogError
 from pbppl.core.labels import Labels, listing, plain
 from pbppl.data.column import objects
 from pbppl.data.spelling import respelled
+
+
+def call(function: Callable[..., Any], name: str, error: type[InputError], frame: pd.DataFrame, *more: Any) -> Any:
+    """A user's function on a copy of a frame, whose failure is bad input."""
+    try:
+        return function(frame.copy(), *more)
+    except InputError:
+        raise
+    except Exception as cause:
+        raise error(
+            f"{name} raised {type(cause).__name__}: {cause}. It gets a data frame with the columns "
+            f"{listing(map(repr, frame.columns))}. Make it work on any such rows."
+        ) from cause
 
 
 def answers(

@@ -118,7 +118,7 @@ class Log(Records):
 
     @classmethod
     def from_panel(cls, panel: Panel) -> "Log":
-        return cls.of(panel.transitions())._made_of(panel)
+        return cls.of(panel.decisions() if panel.standalone else panel.transitions())._made_of(panel)
 
     def _made_of(self, *parts: Panel | Records) -> "Log":
         object.__setattr__(self, "parts", parts)
@@ -191,9 +191,13 @@ class Log(Records):
         decisions = Log.of(super().decisions())
         return reduce_logs([decisions]) if self.reduced else decisions
 
-    def until(self, horizon: int) -> "Log":
-        """The log with the rows at which its episodes reach a horizon, which end them and so need no next state."""
-        if not self.parts or self.reduced:
+    def until(self, horizon: int | None) -> "Log":
+        """The log as a task of many steps sees it, in which each row leads to the next.
+
+        The rows at which its episodes reach the `horizon` end them, and so need no next state.
+        """
+        standalone = any(isinstance(part, Panel) and part.standalone for part in self.parts)
+        if not (standalone or (self.parts and horizon)):
             return self
         return Log.concatenated([part.transitions(horizon) if isinstance(part, Panel) else part for part in self.parts])
 
@@ -255,7 +259,7 @@ class Log(Records):
         if first_has != later_has:
             raise LogError(f"One log's `adjust` is {first_has} and the other's {later_has}. Name the same in both.")
         if self.reduced or later.reduced:
-            return reduce_logs([self, later])
+            return reduce_logs([self.until(None), later.until(None)])
         limits.TRANSITIONS.check(len(self.state) + len(later.state), "The joined log has", limits.AS_COUNTS)
         if self.features is not None:
             limits.check_features(len(self) + len(later), self.features.shape[1], "the joined log")
@@ -273,6 +277,8 @@ class Log(Records):
 
     def digest(self) -> str:
         """A SHA-256 of the labels and records, whatever they were read from."""
+        if (paired := self.until(None)) is not self and len(paired):  # Saved fits hold the digest of paired rows.
+            return paired.digest()
         if self.unseen is not None:
             return replace(self, unseen=None, unseen_at=None).pruned().digest()
         labels: list[Any] = [self.states, self.actions]

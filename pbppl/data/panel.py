@@ -1,6 +1,7 @@
 """Records from rows that hold no next state, such as one row for each customer and month."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -101,6 +102,17 @@ class Panel:
         )
         return both._settled(), ()
 
+    @cached_property
+    def standalone(self) -> bool:
+        """Whether each row looks like a decision on its own: it has a reward, and nothing ties it to another.
+
+        That is so where times repeat and no episode is named, and for features with no episode, time or flag.
+        """
+        rows = self.rows
+        if rows.reward is None or rows.named_episodes or self.last != "truncated":
+            return False
+        return rows.features is not None if rows.assumed_one_run else pd.Index(self.times.values).has_duplicates
+
     def decisions(self) -> Records:
         """Every row that has an action, in the source's order unless a calendar gives another."""
         rows = self.rows
@@ -131,8 +143,7 @@ class Panel:
         """Pair each row with the next of its episode. If none has more rows than the `horizon`, that row needs none."""
         rows = self.rows
         rows.require_whole_episodes()
-        single = rows.reward is not None and not rows.named_episodes and self.last == "truncated"
-        if single and pd.Index(self.times.values).has_duplicates:
+        if self.standalone and not rows.assumed_one_run:
             return self._unpaired()
         timeline = self._timeline()
         order = timeline.order

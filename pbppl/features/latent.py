@@ -16,9 +16,9 @@ import pandas as pd
 from pbppl.core.arrays import Floats
 from pbppl.core.errors import PriorError
 from pbppl.core.labels import listing
+from pbppl.data.answers import call
 from pbppl.data.features import is_category
 from pbppl.data.task import Task
-from pbppl.features.policies import call
 from pbppl.modelling.base import SiteDraws, name_of
 from pbppl.modelling.precision import own_settings
 

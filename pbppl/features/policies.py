@@ -1,6 +1,5 @@
 """From the forms in which users give a policy on measurements to each action's probability at each observation."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,9 +7,9 @@ import pandas as pd
 
 from pbppl.core import checks
 from pbppl.core.arrays import Floats, Ints
-from pbppl.core.errors import InputError, PolicyError
-from pbppl.core.labels import Labels, listing
-from pbppl.data.answers import answers
+from pbppl.core.errors import PolicyError
+from pbppl.core.labels import Labels
+from pbppl.data.answers import answers, call
 from pbppl.features.steps import Steps
 
 
@@ -33,7 +32,7 @@ def probabilities(policy: Any, steps: Steps, name: str) -> Floats:
         stages = [_table(policy.act(frame, step), frame, actions, name) for step in range(own)]
     elif callable(policy):
         stages = [_table(call(policy, f"The {name}'s function", PolicyError, frame), frame, actions, name)]
-    elif isinstance(policy, tuple) or (np.ndim(policy) == 0 and not hasattr(policy, "items")):
+    elif isinstance(policy, tuple) or np.isscalar(policy) or getattr(policy, "ndim", 1) == 0:
         stages = [_table(policy, frame, actions, name)]
     else:
         raise PolicyError(
@@ -41,19 +40,6 @@ def probabilities(policy: Any, steps: Steps, name: str) -> Floats:
             "action, a function from a data frame to actions or their probabilities, a fit, or its rules."
         )
     return np.broadcast_to(np.stack(stages), (steps.stages, len(frame), len(actions)))
-
-
-def call(function: Callable[..., Any], name: str, error: type[InputError], frame: pd.DataFrame, *more: Any) -> Any:
-    """A user's function on a copy of a frame, whose failure is bad input."""
-    try:
-        return function(frame.copy(), *more)
-    except InputError:
-        raise
-    except Exception as cause:
-        raise error(
-            f"{name} raised {type(cause).__name__}: {cause}. It gets a data frame with the columns "
-            f"{listing(map(repr, frame.columns))}. Make it work on any such rows."
-        ) from cause
 
 
 def _table(result: Any, frame: pd.DataFrame, actions: Labels, name: str) -> Floats:

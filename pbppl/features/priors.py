@@ -14,14 +14,13 @@ from pbppl.core.errors import InputError, PriorError
 from pbppl.core.labels import listing
 from pbppl.core.parallel import HoldsUserCode
 from pbppl.data import Log, read_features
-from pbppl.data.answers import answers, in_order
+from pbppl.data.answers import answers, call, in_order
 from pbppl.data.column import objects
 from pbppl.data.features import stacked
 from pbppl.data.task import Task
 from pbppl.features.declared import Logged, Simulator, Values
 from pbppl.features.latent import Model
 from pbppl.features.learning import learn
-from pbppl.features.policies import call
 from pbppl.features.policy import Policy
 from pbppl.features.steps import Steps, as_task_sees, steps_of
 from pbppl.modelling.base import Prior, UserModel, name_of

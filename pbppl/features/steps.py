@@ -118,8 +118,6 @@ class Steps:
 
 def as_task_sees(log: Log, task: Task) -> Log:
     """The log that is fitted to a task. With one step, each row is a decision by itself."""
-    if task.horizon is None:
-        return log
     return log.decisions() if task.horizon == 1 else log.until(task.horizon)
 
 

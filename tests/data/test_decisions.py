@@ -8,6 +8,7 @@ import pytest
 
 from pbppl import InputError, Log, Task, read_log, select
 from pbppl.cli import main
+from pbppl.features.steps import as_task_sees
 
 TABLE = pd.DataFrame({"state": list("bacab"), "action": list("xyxxy"), "reward": [1.0, 2, 3, 4, 5]})
 CHANCES = [0.5, 0.25, 1, 0.5, 0.125]
@@ -29,7 +30,7 @@ def rows(log):
         ({"episode": list("pqrst")}, 0, [0, 1, 2, 3, 4]),
         ({"episode": list("qpqpr")}, 2, [0, 1, 0, 1, 2]),
         ({"episode": list("qpqpr"), "time": [0, 0, 1, 1, 0]}, 2, [0, 1, 0, 1, 2]),
-        ({"time": ["2024-01-01"] * 2 + ["2024-01-02"] * 3}, 0, [0, 1, 2, 3, 4]),
+        ({"time": ["2024-01-01"] * 2 + ["2024-01-02"] * 3}, 5, [0, 1, 2, 3, 4]),
         ({"next_state": list("acabz")}, 5, [0, 1, 2, 3, 4]),
         ({"next_state": list("acabz"), "episode": [7, 7, 3, 3, 3]}, 5, [0, 0, 1, 1, 1]),
     ],
@@ -48,11 +49,21 @@ def test_every_row_is_one_decision(columns, transitions, episodes):
 
 def test_rows_that_cannot_be_paired_are_refused_by_a_task_of_many_steps():
     log = read_log(TABLE.assign(time=1))
-    assert "Times repeat" in log.warnings[0]
+    assert "Times repeat" in log.until(None).warnings[0]
     with pytest.raises(InputError, match="empty.*Check `episode` and `time`"):
         select(log, Task(0.9))
     with pytest.raises(InputError, match="repeats the episode and time"):
         read_log(TABLE.assign(time=1, episode=list("ppqrs")))
+
+
+def test_rows_of_features_that_nothing_links_are_decisions_until_a_task_has_many_steps():
+    x = np.random.default_rng(0).normal(size=60)
+    table = pd.DataFrame({"x": x, "action": x.argsort() % 2, "reward": np.roll(x, 1)})
+    log, run = (read_log(table.assign(**more), columns={"features": "x"}) for more in ({}, {"episode": 0}))
+    assert (log.reward.tolist(), log.skipped, log.terminated.all()) == (table.reward.tolist(), {}, True)
+    assert log.digest() == run.digest()
+    seen = as_task_sees(log + log, Task(0.5))
+    assert (seen.digest(), seen.terminated.any()) == ((run + run).digest(), False)
 
 
 def test_a_calendar_orders_the_decisions():

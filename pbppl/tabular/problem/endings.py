@@ -24,9 +24,9 @@ def _without_horizon_endings(log: Log, task: Task) -> Log:
     if no other ends and `terminal` is declared. If not, it could hide a real ending, and only its reward is used.
     """
     horizon = task.horizon
+    log = log.until(None if horizon == 1 else horizon)
     if horizon is None or horizon == 1 or log.episode is None:
         return log
-    log = log.until(horizon)
     step = log.step
     last = step == horizon - 1
     if not log.terminated[last].all():

@@ -11,9 +11,9 @@ import pandas as pd
 
 from pbppl.core import checks
 from pbppl.core.arrays import Floats, Ints, sum_by
-from pbppl.core.errors import InputError, PolicyError
+from pbppl.core.errors import PolicyError
 from pbppl.core.labels import listing
-from pbppl.data.answers import answers
+from pbppl.data.answers import answers, call
 from pbppl.data.task import Task
 from pbppl.tabular.problem.layout import Layout
 
@@ -110,16 +110,8 @@ def _called(layout: Layout, function: Callable[[pd.DataFrame], Any]) -> dict[Any
     """The mapping that a function of the states' columns stands for."""
     live = np.flatnonzero(~layout.terminal)
     frame = layout.state_frame(live)
-    try:
-        result = function(frame)
-    except InputError:
-        raise
-    except Exception as cause:
-        raise PolicyError(
-            f"The policy's function raised {type(cause).__name__}: {cause}. It gets a data frame with the columns "
-            f"{listing(map(repr, frame.columns))}, and must give an action for each row."
-        ) from cause
-    given = answers(result, frame, layout.actions, "The policy's function", PolicyError, absent=0)
+    name = "The policy's function"
+    given = answers(call(function, name, PolicyError, frame), frame, layout.actions, name, PolicyError, absent=0)
     choices = [dict(zip(layout.actions, row, strict=True)) for row in given] if given.ndim == 2 else given
     return dict(zip(layout.states.take(live), choices, strict=True))
 
