@@ -19,8 +19,8 @@ from scipy.sparse import csr_array
 
 import pbppl
 from common import FIRST_SEED, maximum_likelihood, mean_se, peak_gigabytes, print_table, random_mdp
+from pbppl.core.parallel import one_job
 from pbppl.modelling.base import as_prior
-from pbppl.modelling.precision import one_job
 from pbppl.study.options import Options
 from pbppl.tabular.learning import learn
 from pbppl.tabular.problem import resolve

@@ -19,9 +19,8 @@ from pbppl.assessment.held_out import Estimator, HeldOut, Policies
 from pbppl.assessment.safe import safe_choice
 from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import InputError
-from pbppl.core.parallel import run_folds
+from pbppl.core.parallel import one_job, run_folds
 from pbppl.data import Log
-from pbppl.modelling.precision import one_job
 from pbppl.study.answers import Baseline, Check, Estimate, Guarantee, Improvement, SafeChoice
 from pbppl.study.folds import Folds
 from pbppl.study.learned import Learned

@@ -2,9 +2,11 @@
 
 import os
 import sys
+import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -17,6 +19,10 @@ T = TypeVar("T")
 
 #: A fork keeps its parent's value, and any other worker has its own.
 _IMPORTING_PROCESS = os.getpid()
+#: One entry for each job under way, and what they have made.
+_JOBS: list[None] = []
+_SHARED: dict[Any, Any] = {}
+_SHARING = threading.Lock()
 
 
 class HoldsUserCode:
@@ -76,3 +82,24 @@ def progress(description: str, total: int, unit: str = "draw") -> Any:
     """A progress bar with ``update(n)``, to use in `with`. It shows only on a terminal, once the work proves slow."""
     hidden = sys.stderr is None or not sys.stderr.isatty()
     return tqdm(desc=description, total=total, unit=unit, disable=hidden, delay=0.5, leave=False)
+
+
+@contextmanager
+def one_job() -> Iterator[None]:
+    """Keep what `for_job` makes until the outermost job ends."""
+    _JOBS.append(None)
+    try:
+        yield
+    finally:
+        with _SHARING:
+            _JOBS.pop()
+            if not _JOBS:
+                _SHARED.clear()
+
+
+def for_job(key: Any, make: Callable[[], T]) -> T:
+    """What `make` gave when this key was first asked for in the outermost job."""
+    with _SHARING:
+        if key not in _SHARED:
+            _SHARED[key] = make()
+        return _SHARED[key]

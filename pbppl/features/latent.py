@@ -61,7 +61,7 @@ class Model:
         return cls(seed, mixing, latents)
 
     def at(self, function: Callable[..., Any], frame: pd.DataFrame, task: Task) -> Floats:
-        """(n, A, 1 + J). Every run has the same number of rows, so that JAX compiles each operation once."""
+        """Mix the draws at any rows, into (n, A, 1 + J). All runs have as many rows, so that JAX compiles once."""
         parts = [np.zeros((0, len(task.actions or ()), self.mixing.shape[1]))]
         for start in range(0, len(frame), _ROWS):
             rows = frame.iloc[np.arange(start, start + _ROWS).clip(max=len(frame) - 1)]

@@ -50,7 +50,7 @@ class PriorValues(HoldsUserCode):
     warnings: tuple[str, ...] = ()
 
     def at(self, frame: pd.DataFrame) -> Floats:
-        """(n, A, 1 + J), as in `Steps`."""
+        """The mean Q-values at some rows, and then the J directions in which they vary: (n, A, 1 + J)."""
         assert self.task.actions is not None
         shape = len(frame), len(self.task.actions)
         if self.solved is not None:
@@ -97,7 +97,7 @@ def read_prior(prior: Prior, steps: Steps, log: Log, seed: int) -> PriorValues:
         )
     learned = learn(experience, Options(seed=seed))
     unsettled = "The prior's own Q-values did not settle, so it may earn less trust than it deserves. Lower gamma (γ)."
-    return PriorValues(task, name, solved=learned.policy, warnings=(unsettled,) * (not learned.settled))
+    return PriorValues(task, name, solved=learned.policy, warnings=() if learned.settled else (unsettled,))
 
 
 def _logged(other: Log, fitted: Steps, log: Log) -> Steps:

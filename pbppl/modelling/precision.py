@@ -1,22 +1,18 @@
-"""Running JAX and NumPyro under our own settings, which reach no other thread, and sharing work within a job."""
+"""Running JAX and NumPyro under our own settings, which reach no other thread."""
 
 import inspect
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-T = TypeVar("T")
-
 #: NumPyro has one stack of handlers for all threads, so only one thread at a time may run a model.
 _RUNNING = threading.RLock()
-_COUNTING = threading.Lock()
 _VALIDATING = ContextVar("validating", default=True)
 
 
@@ -89,34 +85,3 @@ def _convert_by_precision() -> None:
         return converted
 
     handlers[np.ndarray] = convert
-
-
-@dataclass
-class _Scope:
-    depth: int = 0
-    shared: dict[Any, Any] = field(default_factory=dict)
-
-
-_SCOPE = _Scope()
-
-
-@contextmanager
-def one_job() -> Iterator[None]:
-    """Keep what `for_job` makes until the outermost job ends."""
-    with _COUNTING:
-        _SCOPE.depth += 1
-    try:
-        yield
-    finally:
-        with _COUNTING:
-            _SCOPE.depth -= 1
-            if not _SCOPE.depth:
-                _SCOPE.shared.clear()
-
-
-def for_job(key: Any, make: Callable[[], T]) -> T:
-    """What `make` gave when this key was first asked for in the outermost job."""
-    with _COUNTING:
-        if key not in _SCOPE.shared:
-            _SCOPE.shared[key] = make()
-        return _SCOPE.shared[key]

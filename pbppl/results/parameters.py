@@ -43,8 +43,9 @@ class Parameters:
             index = tuple(map(int, np.unravel_index(i, posterior[name].shape[1:])))
             keys = [self.sites.labels.get((name, axis), range(j + 1))[j] for axis, j in enumerate(index)]
             label = f"{name}[{', '.join(map(text, keys))}]" if index else name
-            prior = self.sites.prior[name][:, *index] if name in self.sites.prior else np.full(1, np.nan)
-            yield label, prior.astype(float), posterior[name][:, *index].astype(float)
+            entry: Any = (slice(None), *index)
+            prior = self.sites.prior[name][entry] if name in self.sites.prior else np.full(1, np.nan)
+            yield label, prior.astype(float), posterior[name][entry].astype(float)
 
     def table(self, most: int | None = None) -> pd.DataFrame:
         entries = list(self._entries(most))

@@ -12,8 +12,8 @@ from pbppl.bounds.evidence import Score
 from pbppl.core.arrays import Ints
 from pbppl.core.errors import OptionError
 from pbppl.core.labels import listing
+from pbppl.core.parallel import for_job, one_job
 from pbppl.modelling.base import Prior
-from pbppl.modelling.precision import for_job, one_job
 from pbppl.study.options import Options
 from pbppl.tabular.inference.data import ConjugatePrior, DirichletPrior
 from pbppl.tabular.inference.family import Family

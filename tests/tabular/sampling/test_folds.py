@@ -13,9 +13,9 @@ from scipy.sparse import csr_array
 from scipy.special import softmax, xlogy
 
 from pbppl import Log, Task, priors
+from pbppl.core.parallel import one_job
 from pbppl.modelling.base import as_prior
 from pbppl.modelling.importance import are_sound
-from pbppl.modelling.precision import one_job
 from pbppl.modelling.samplers import Nuts, Svi
 from pbppl.study.options import Options
 from pbppl.tabular.learning import learn
