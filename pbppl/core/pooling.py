@@ -3,6 +3,8 @@
 `Moments` pools variances, `MixedModel` pools means, and `predictive_strengths` pools the counts of outcomes.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -44,13 +46,14 @@ class Moments(NamedTuple):
         return (self.squares + strength * towards) / (self.dof + strength)
 
 
-class MixedModel(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class MixedModel:
     """N noisy means: y = its group's effect + its regressors · β + a remainder of its own + noise. All are Normal.
 
     Attributes:
         y, noise: (N,) the means, and their variances. That is infinite for one that was not observed.
         group: (N,) each one's group, of `n_groups`.
-        columns, regressors: (N, k) the entries of β that each one depends on, and what it multiplies them by.
+        columns, regressors: (k, N) the entries of β that each depends on, of `width`, and what it multiplies them by.
     """
 
     y: Floats
@@ -59,6 +62,12 @@ class MixedModel(NamedTuple):
     n_groups: int
     columns: Ints
     regressors: Floats
+    width: int
+
+    @cached_property
+    def cells(self) -> tuple[Ints, Ints]:
+        """Flat indices: of each regressor in a table of groups by columns, and of each two in one of columns."""
+        return self.group * self.width + self.columns, self.columns[:, None] * self.width + self.columns
 
 
 class Effects:
@@ -77,29 +86,34 @@ class Effects:
     """
 
     def __init__(self, model: MixedModel, of_groups: float, prior: Floats, of_remainders: float) -> None:
-        y, noise, group, G, columns, X = model
-        F = len(prior)
-        self.weight = weight = 1 / (noise + of_remainders)
-        weighted = weight[:, None] * X
-        cross = _totals(group[:, None], columns, weighted, (G, F))
-        gram = _totals(columns[:, :, None], columns[:, None], weighted[:, :, None] * X[:, None], (F, F))
+        y = model.y
+        X = model.regressors
+        group = model.group
+        G = model.n_groups
+        F = model.width
+        by_group, by_column = model.cells
+        self.weight = weight = 1 / (model.noise + of_remainders)
+        weighted = weight * X
+        cross = sum_by(by_group.ravel(), weighted.ravel(), G * F).reshape(G, F)
+        gram = sum_by(by_column.ravel(), (weighted[:, None] * X).ravel(), F * F).reshape(F, F)
         self._precision = 1 / of_groups + sum_by(group, weight, G)
         self._share = share = cross / self._precision[:, None]
         self._root = root = np.linalg.inv(np.linalg.cholesky(prior + gram - cross.T @ share))
         covariance = root.T @ root
 
         group_means = sum_by(group, weight * y, G) / self._precision
-        centred = y - group_means[group]
-        self.beta = beta = covariance @ sum_by(columns.ravel(), (weighted * centred[:, None]).ravel(), F)
+        centred = y - group_means.take(group)
+        self.beta = beta = covariance @ sum_by(model.columns.ravel(), (weighted * centred).ravel(), F)
         effects = group_means - share @ beta
-        self.fitted = effects[group] + (X * beta[columns]).sum(axis=1)
+        self.fitted = effects.take(group) + np.einsum("kn,kn->n", X, beta.take(model.columns))
         coupling = share @ covariance
-        group_variance = 1 / self._precision + (coupling * share).sum(axis=1)
-        own = np.einsum("nj,njk->nk", X, covariance[columns[:, :, None], columns[:, None]])
-        self.variance = group_variance[group] + (X * (own - 2 * coupling[group[:, None], columns])).sum(axis=1)
+        group_variance = 1 / self._precision + np.einsum("gf,gf->g", coupling, share)
+        own = np.einsum("jn,jkn->kn", X, covariance.take(by_column)) - 2 * coupling.take(by_group)
+        self.variance = group_variance.take(group) + np.einsum("kn,kn->n", X, own)
 
-        pull = weight * (y - self.fitted)
-        misfit = pull @ (y - self.fitted) + effects @ effects / of_groups + beta @ prior @ beta
+        residual = y - self.fitted
+        pull = weight * residual
+        misfit = pull @ residual + effects @ effects / of_groups + beta @ prior @ beta
         log_determinant = (
             np.log(of_groups * self._precision).sum()
             - np.log(weight[weight > 0]).sum()
@@ -111,7 +125,7 @@ class Effects:
             [
                 (effects**2 + group_variance - of_groups).sum() / of_groups**2,
                 ((prior @ beta) ** 2).sum() + ((root @ prior) ** 2).sum() - np.trace(prior),
-                (pull**2 + weight**2 * self.variance - weight).sum(),
+                pull @ pull + weight**2 @ self.variance - weight.sum(),
             ]
         )
 
@@ -120,11 +134,6 @@ class Effects:
         beta = rng.standard_normal((n, len(self._root))) @ self._root
         groups = rng.standard_normal((n, len(self._share))) / np.sqrt(self._precision)
         return groups - beta @ self._share.T, beta
-
-
-def _totals(row: Ints, column: Ints, values: Floats, shape: tuple[int, int]) -> Floats:
-    """The table in which each entry is the sum of the values at its row and column."""
-    return sum_by((row * shape[1] + column).ravel(), values.ravel(), shape[0] * shape[1]).reshape(shape)
 
 
 def predictive_strengths(counts: Floats, totals: Floats, bases: Floats) -> Floats:

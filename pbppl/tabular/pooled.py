@@ -46,9 +46,9 @@ class Pooled:
         """(count, P) draws of the pairs' true means, less their states' levels."""
         expected = self.features @ self.prior
         y = self._centred(self.shown - expected)
-        X = np.column_stack([self._centred(column) for column in self.features.T])
+        X = np.stack([self._centred(column) for column in self.features.T])
         noise = np.divide(1, self.precision, out=np.full(len(y), np.inf), where=self.precision > 0)
-        model = MixedModel(y, noise, self.state, self.state.max() + 1, np.indices(X.shape)[1], X)
+        model = MixedModel(y, noise, self.state, self.state.max() + 1, np.indices(X.shape)[0], X, len(X))
         variances = self.scale**2 * _GRID
         fits = [Effects(model, _VAGUE * self.scale**2, np.eye(len(self.prior)), variance) for variance in variances]
         chances = softmax([fit.log_evidence for fit in fits] + np.log(_GRID) / 2)
@@ -56,7 +56,7 @@ class Pooled:
         for fit, variance, n in zip(fits, variances, rng.multinomial(count, chances), strict=True):
             levels, beta = fit.errors(n, rng)
             reliability = np.minimum(variance * fit.weight, 1)
-            residual = y - fit.fitted - levels[:, self.state] - beta @ X.T
+            residual = y - fit.fitted - levels[:, self.state] - beta @ X
             doubt = np.sqrt(variance * (1 - reliability)) * rng.standard_normal(residual.shape)
             draws.append(expected + (fit.beta + beta) @ self.features.T + reliability * residual + doubt)
         return rng.permutation(np.concatenate(draws))

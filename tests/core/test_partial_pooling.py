@@ -27,7 +27,7 @@ def test_the_effects_of_a_mixed_model_match_dense_algebra():
     noise = np.append(rng.random(11), np.inf)
     group = np.arange(12) % 4
     X = rng.normal(size=(12, 2))
-    model = MixedModel(y, noise, group, 4, np.tile([0, 1], (12, 1)), X)
+    model = MixedModel(y, noise, group, 4, np.indices((2, 12))[0], X.T, 2)
 
     def fit(variances):
         return Effects(model, variances[0], np.eye(2) / variances[1], variances[2])

@@ -62,12 +62,14 @@ class Conjugate:
         stored = compact(tempering.prior_weight[j] * self.alpha, cells.slot, cells.bounds, layout.width + 1)
         strength = tempering.prior_weight[j] * cells.total(self.alpha)
         even = tempering.prior_weight[j] * self.flat + tempering.reference_weight[j]
+        nothing = np.zeros(cells.n_groups)
+        reference = marginal.evidence(*marginal.concentration(np.zeros(1), nothing, np.ones(cells.n_groups)))
 
         def evidence(whose: Ints) -> Floats:
-            """Each pair's log marginal likelihood under the prior of another pair, or NaN where that is −1."""
+            """Each pair's evidence for an even mixture of the reference and another's prior. NaN where that is −1."""
             alpha = stored[whose[marginal.group], cells.slot[marginal.cell]]
             raced = marginal.evidence(*marginal.concentration(alpha, strength[whose], even[whose]))
-            return np.where(whose < 0, np.nan, raced)
+            return np.where(whose < 0, np.nan, np.logaddexp(raced, reference))
 
         own = evidence(np.arange(cells.n_groups))
         return screen.passing(own, np.stack([evidence(whose) for whose in rounds]), layout.state, self.tested)

@@ -2,13 +2,14 @@
 
 A step is worth X = r + γV. In units of the spread of X in its state, a pair's mean X is
 
-    the state's level + βτ · the action's logged share + η · its advantage in similar states + Normal(0, τ²).
+    the state's level + βτ · the action's logged share + η · its advantage in similar states + Normal(0, τ²),
 
-Each state draws its own (β, η, τ) from a grid, with weights that all states share and that the log sets. So the
-logger's choices count only as far as they were right where they can be checked, and a state in which the logger is
-blind can say so.
+or else it is what the prior says, give or take the prior's strength. Each state draws its own component of this
+mixture, with weights that all states share and that the log sets. So the logger's choices count only as far as they
+were right where they can be checked, and a state in which the logger is blind can say so.
 """
 
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -16,18 +17,20 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
-from pbppl.core.arrays import Floats
+from pbppl.core.arrays import Bools, Floats
 from pbppl.core.pooling import Moments
-from pbppl.tabular.problem import Problem
+from pbppl.tabular.problem import Layout, Problem
 
 _BETAS = (0.0, 5.0, 20.0)
 _ETAS = (0.0, 1.0)
 _TAUS = (0.04, 0.15, 0.6)
+#: The prior's claim counts as no vaguer than the grid's vaguest.
+_LOOSEST = max(_TAUS) ** 2
 #: A usual variance of advantages, which keeps one much-visited state from speaking for all that are like it.
 _USUAL = 0.2
 #: However well similar states are known, this share of doubt remains about what they say of another.
 _UNLIKE = 0.1
-#: The grid's weights start from this many imaginary states.
+#: The grid's weights start from this many imaginary states, and the prior's from as many again.
 _IMAGINARY_STATES = 2.5
 #: A pair's variance is drawn towards its state's by this many imaginary steps, and a state's towards all states'.
 #: They are many, since a pair that has missed a rare loss looks both better and surer than it is.
@@ -59,45 +62,64 @@ class _Component(NamedTuple):
         return -pull * residual - _MARGIN * np.sqrt(pull * self.variance)
 
 
-def corrections(problem: Problem, Q: Floats, V: Floats) -> Floats:
+def corrections(problem: Problem, Q: Floats, V: Floats, prior: Moments, trust: Floats, reward_trust: Floats) -> Floats:
     """What to add to the (P,) Q-values of a plan, in which V follows each step.
 
-    The tables here are (A, S), which makes sums over a state's actions quick.
+    Args:
+        prior: The moments of X over the pseudo-counts of a prior on `T`.
+        trust, reward_trust: Each pair's trust in that prior, and in one on `R`.
     """
     layout = problem.layout
     rewards = problem.rewards
-
-    def table(values: Floats | float) -> Floats:
-        filled = np.zeros(layout.pair_of.shape[::-1])
-        filled[layout.action, layout.state] = values
-        return filled
-
+    table = partial(_table, layout)
     seen = problem.counts.tocoo()
     worth = rewards.unpooled.worth(seen.row, seen.col, V)
     n, mean, squares = map(table, Moments.of(seen.row, worth, seen.data, layout.n_pairs))
     reward_variance = table(rewards.pool.observed.variance if rewards.noisy and rewards.pool else 0)
-    level = (n * mean).sum(axis=0) / _positive(n.sum(axis=0))
+    level = _state_mean(mean, n)
     about_level = (squares + n * ((mean - level) ** 2 + reward_variance)).sum(axis=0)
     spread = Moments(n.sum(axis=0), level, about_level).shrunk_variance(_IMAGINARY_STEPS)
+    compared = np.count_nonzero(n, axis=0) > 1
     # One state's actions can't both show what the other evidence is worth, and be judged by it.
-    if not spread.all() or (np.count_nonzero(n, axis=0) > 1).sum() < 2:
+    if not spread.all() or compared.sum() < 2:
         return np.zeros(len(Q))
 
+    def standardised(means: Floats, weight: Floats) -> Floats:
+        return np.where(weight > 0, _centred(means, weight), 0) / np.sqrt(spread)
+
     # A pair's variance is drawn towards the share of its state's spread that is usual in this log.
-    outcome_share = Moments(n, mean, squares / spread).shrunk_variance(_IMAGINARY_STEPS)
-    logged = np.where(n > 0, mean - level, 0) / np.sqrt(spread)
-    mixture = _mixture(problem, n, logged, _of_mean(outcome_share + reward_variance / spread, n))
+    of_outcome = Moments(n, mean, squares / spread).shrunk_variance(_IMAGINARY_STEPS)
+    logged = standardised(mean, n)
+    noise = _of_mean(of_outcome + reward_variance / spread, n)
+    components = _components(problem, n, logged, noise)
+    evidence = [component.log_likelihood(logged, noise) for component in components]
+    # The prior may know of rare outcomes, so its variance counts where that is the larger.
+    strength = table(prior.n)
+    widest = np.maximum(table(prior.squares / _positive(prior.n)) / spread, of_outcome)
+    claim = _Component(standardised(table(prior.mean), strength), np.clip(_of_mean(widest, strength), 1e-9, _LOOSEST))
+    evidence.append(claim.log_likelihood(logged, _of_mean(widest + reward_variance / spread, n)))
+    probabilities = _probabilities(np.stack(evidence), _state_mean(table(trust), strength), compared)
 
     allowed = table(1)
     noise = table(0 if rewards.se is None else rewards.se**2) / spread
-    planned = np.zeros(n.shape)
-    if rewards.gamma or not rewards.noisy:  # Otherwise pooling has already shrunk the rewards, which are all there is.
-        noise += _of_mean(outcome_share, n)
-        planned = _centred(table(Q), allowed) * allowed / np.sqrt(spread)
+    if rewards.gamma or not rewards.noisy:
+        noise += _of_mean(of_outcome, n)
+        planned = standardised(table(Q), allowed)
+    else:  # Pooling has already shrunk these rewards, so only the other evidence is added, where no prior is trusted.
+        planned = np.zeros(n.shape)
+        probabilities *= 1 - _state_mean(table(reward_trust), allowed)
     noise = np.where(allowed, noise, np.inf)
-    shift = np.sum([probability * component.shift(planned, noise) for component, probability in mixture], axis=0)
-    shift = _never_up_if_untried(shift, noise) * np.sqrt(spread)
+    # Where the prior is right, the plan needs no correction.
+    shifts = [chance * each.shift(planned, noise) for each, chance in zip(components, probabilities[:-1], strict=True)]
+    shift = _never_up_if_untried(np.sum(shifts, axis=0), noise) * np.sqrt(spread)
     return shift[layout.action, layout.state]
+
+
+def _table(layout: Layout, values: Floats | float) -> Floats:
+    """Spread the pairs' values over an (A, S) table, which makes sums over a state's actions quick."""
+    table = np.zeros(layout.pair_of.shape[::-1])
+    table[layout.action, layout.state] = values
+    return table
 
 
 def _never_up_if_untried(shift: Floats, noise: Floats) -> Floats:
@@ -106,27 +128,35 @@ def _never_up_if_untried(shift: Floats, noise: Floats) -> Floats:
     return np.where(untried.all(axis=0) | (untried & (shift > 0)), 0, shift)
 
 
-def _mixture(problem: Problem, n: Floats, z: Floats, noise: Floats) -> list[tuple[_Component, Floats]]:
-    """Each component, and its (S,) posterior probabilities given the logged advantages z and their variances."""
+def _components(problem: Problem, n: Floats, z: Floats, noise: Floats) -> list[_Component]:
+    """One component for each (β, η, τ), given the logged advantages z and their variances."""
     allowed = problem.layout.pair_of.T >= 0
     smoothed = n + 0.5 * allowed
     share = smoothed / _positive(smoothed.sum(axis=0))
     similar = _similar_states(problem, n, z, noise)
-    components = [
+    return [
         _Component(beta * tau * share + eta * similar.mean, tau**2 + eta * similar.variance)
         for beta, eta, tau in product(_BETAS, _ETAS, _TAUS)
     ]
-    evidence = np.stack([component.log_likelihood(z, noise) for component in components])
-    weights = _shared_weights(evidence[:, np.count_nonzero(n, axis=0) > 1])
-    return list(zip(components, softmax(evidence + np.log(weights)[:, None], axis=0), strict=True))
 
 
-def _shared_weights(log_likelihood: Floats) -> Floats:
-    """The weight of each of C components, by EM from the (C, S) log likelihoods of some states."""
+def _probabilities(evidence: Floats, trust: Floats, compared: Bools) -> Floats:
+    """Each state's probability of each component, from their (C, S) log likelihoods. The last is the prior's.
+
+    It has odds of trust to 1 − trust, times a weight that is set in the states that have `compared` actions.
+    """
+    with np.errstate(divide="ignore"):
+        evidence = np.vstack([evidence[:-1] + np.log1p(-np.minimum(trust, 1)), evidence[-1] + np.log(trust)])
+    imaginary = _IMAGINARY_STATES * np.append(np.full(len(evidence) - 1, 1 / (len(evidence) - 1)), 1)
+    return softmax(evidence + np.log(_shared_weights(evidence[:, compared], imaginary))[:, None], axis=0)
+
+
+def _shared_weights(log_likelihood: Floats, imaginary: Floats) -> Floats:
+    """The weight of each of C components, by EM from the (C, S) evidence of some states and (C,) imaginary ones."""
     likelihood = softmax(log_likelihood[:, :: 1 + log_likelihood.shape[1] // _SAMPLE], axis=0)
-    weights = np.ones(len(likelihood))
+    weights = imaginary
     for _ in range(30):
-        weights = _IMAGINARY_STATES / len(weights) + weights * (likelihood @ (1 / (weights @ likelihood)))
+        weights = imaginary + weights * (likelihood @ (1 / (weights @ likelihood)))
     return weights / weights.sum()
 
 
@@ -156,9 +186,14 @@ def _positive(total: Floats) -> Floats:
     return np.maximum(total, 1e-300)
 
 
+def _state_mean(table: Floats, weight: Floats) -> Floats:
+    """Each state's weighted mean of an (A, S) table."""
+    return (weight * table).sum(axis=0) / _positive(weight.sum(axis=0))
+
+
 def _centred(table: Floats, weight: Floats) -> Floats:
     """An (A, S) table, less each state's weighted mean."""
-    return table - (weight * table).sum(axis=0) / _positive(weight.sum(axis=0))
+    return table - _state_mean(table, weight)
 
 
 def _of_mean(variance: Floats, n: Floats) -> Floats:

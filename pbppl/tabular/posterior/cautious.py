@@ -1,6 +1,6 @@
 """The cautious plan: where the log is thin, expect the worst, expect no leaps, and heed the other evidence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from pbppl.tabular.planning.adversary import backup
 from pbppl.tabular.planning.endings import idle_pairs
 from pbppl.tabular.posterior.advantages import corrections
 from pbppl.tabular.posterior.cells import Cells
-from pbppl.tabular.problem import Layout, Problem, Rewards
+from pbppl.tabular.problem import Problem, Rewards
 
 #: A pair with this many visits is not thin, however many the others have.
 _ENOUGH = 16
@@ -121,13 +121,14 @@ def _kept_near(mdp: MDP, problem: Problem, rewards: Rewards, extent: float) -> M
 
 
 def cautious_plan(
-    problem: Problem, cells: Cells, parts: tuple[Floats, Floats, Floats], trusts: dict[str, Floats], caution: float
+    problem: Problem, cells: Cells, parts: Sequence[Floats], prior: Floats, trusts: dict[str, Floats], caution: float
 ) -> Ints:
     """Plan in the cautious model, correct its advantages at that plan's values, and plan again.
 
     Args:
         problem: The problem, with the posterior's rewards.
         parts: The three parts of each group's probability, as `cautious_model` takes them.
+        prior: The pseudo-counts that a prior on `T` adds to the cells.
         trusts: The (P,) trust in each site that the prior has.
 
     Returns:
@@ -140,16 +141,17 @@ def cautious_plan(
     pooling = caution > 0 and layout.task.tied is None and cells.n.any()  # Tied pairs already share their steps.
     if pooling:
         problem = _with_own_rewards(problem, extent * (1 - on_rewards))
-    rewards = cautious_rewards(problem, caution, parts[2][layout.group] * (1 - on_rewards))
-    mdp, adversary = cautious_model(cells, *parts, rewards, caution)
+    named, evenly, placed = parts
+    rewards = cautious_rewards(problem, caution, placed[layout.group] * (1 - on_rewards))
+    mdp, adversary = cautious_model(cells, named, evenly, placed, rewards, caution)
     if not pooling:
         return optimal_plan(mdp, adversary).pairs
-    extents = extent * _left_open(layout, on_moves if rewards.gamma else np.maximum(on_moves, on_rewards))
 
     def penalties(V: Floats) -> Floats:
         """What to take off each reward. None is raised, or a loop would collect its correction again and again."""
         Q = backup(mdp, adversary, V)
-        change = extents * corrections(problem, Q, V)
+        claimed = Moments.of(cells.group, problem.rewards.worth(cells.group, cells.slot, V), prior, layout.n_pairs)
+        change = extent * corrections(problem, Q, V, claimed, on_moves, on_rewards)
         return np.maximum(change[layout.greedy(Q + change)[layout.state]] - change, 0)
 
     if mdp.horizon:
@@ -160,11 +162,6 @@ def cautious_plan(
         idle = idle_pairs(mdp)
         penalty[idle[idle >= 0]] = 0
     return optimal_plan(replace(mdp, reward=mdp.reward - penalty), adversary, V).pairs
-
-
-def _left_open(layout: Layout, trust: Floats) -> Floats:
-    """The share of each pair's correction that is made: 1 less the mean of its state's (P,) trust in the prior."""
-    return 1 - Moments.of(layout.state, trust, np.ones(len(trust)), len(layout.states)).mean[layout.state]
 
 
 def _plan_by_step(mdp: MDP, adversary: Adversary | None, horizon: int, penalties: Callable[[Floats], Floats]) -> Ints:

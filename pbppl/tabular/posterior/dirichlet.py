@@ -94,6 +94,12 @@ class DirichletMixture(Transitions):
         alpha = self.alpha if self.declared is None else self.declared
         return Outcomes(cells.bounds, cells.slot[None], (alpha / np.maximum(self.strength, 1e-300)[cells.group])[None])
 
+    def pseudo_counts(self) -> Floats:
+        # The weights are averaged as shares of the posterior, or a small chance of a certain prior would rule it.
+        share = self.prior_share[self.problem.layout.leader]
+        total = (self.cells.n + 1) * share / np.maximum(1 - share, 1e-12)
+        return self.alpha * (total / np.maximum(self.strength, 1e-300))[self.cells.group]
+
     def left_out(self) -> tuple[Floats, Floats]:
         cells = self.cells
         seen = self.cells.counts > 0
@@ -163,6 +169,9 @@ class Ensemble(Transitions):
     def prior_mean(self) -> Outcomes:
         total = sum(member.prior_mean().probability for member in self.members)
         return replace(self.members[0].prior_mean(), probability=np.divide(total, len(self.members)))
+
+    def pseudo_counts(self) -> Floats:
+        return np.asarray(sum(member.pseudo_counts() for member in self.members)) / len(self.members)
 
     def left_out(self) -> tuple[Floats, Floats]:
         inverse = sum(1 / member.left_out()[1] for member in self.members)

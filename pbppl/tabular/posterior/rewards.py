@@ -76,6 +76,9 @@ class WithRewards(Transitions):
     def prior_mean(self) -> Outcomes:
         return self.moves.prior_mean()
 
+    def pseudo_counts(self) -> Floats:
+        return self.moves.pseudo_counts()
+
     def left_out(self) -> tuple[Floats, Floats]:
         return self.moves.left_out()
 

@@ -51,6 +51,10 @@ class Transitions(Belief):
         """The mean of the untempered prior, given the latent sites' posterior. It is 0 where the prior says nothing."""
 
     @abstractmethod
+    def pseudo_counts(self) -> Floats:
+        """About what the prior adds to each cell's count, at the trust that it has."""
+
+    @abstractmethod
     def left_out(self) -> tuple[Floats, Floats]:
         """Each distinct observation's count, and its probability had one of them been left out: 1 / E[1/T]."""
 
@@ -63,8 +67,9 @@ class Transitions(Belief):
         return self.mean(with_reference=with_reference).mdp(self.problem.rewards).finite()
 
     def plan(self, caution: float) -> Ints:
+        parts = self.parts(caution)
         try:
-            return cautious_plan(self.problem, self.cells, self.parts(caution), self.trusts, caution)
+            return cautious_plan(self.problem, self.cells, parts, self.pseudo_counts(), self.trusts, caution)
         except Endless as endless:
             raise endless.explained(self.problem.layout.states, "the best policy") from None
 

@@ -79,10 +79,10 @@ class Observed(NamedTuple):
         return cls(n, mean, np.maximum(variance, _LEAST_NOISE * usual**2), moments.dof + strength, scale, ends)
 
 
-def _two_way(model: MixedModel, width: int, variances: Floats) -> Effects:
+def _two_way(model: MixedModel, variances: Floats) -> Effects:
     """The posterior of a table's row and column effects. The columns' include the grand mean, a standard Normal."""
     of_rows, of_columns, of_remainders = variances
-    prior = (np.eye(width) - 1 / (of_columns + width)) / of_columns
+    prior = (np.eye(model.width) - 1 / (of_columns + model.width)) / of_columns
     return Effects(model, of_rows, prior, of_remainders)
 
 
@@ -111,7 +111,8 @@ class Pool:
         y = (observed.mean - self._centre) / observed.scale
         with np.errstate(divide="ignore"):
             noise = np.average(observed.variance, weights=observed.n) / observed.scale**2 / observed.n
-        return MixedModel(y, noise, row, max(layout.pair_of.shape), column[:, None], np.ones((len(y), 1)))
+        width, length = sorted(layout.pair_of.shape)
+        return MixedModel(y, noise, row, length, column[None], np.ones((1, len(y))), width)
 
     @cached_property
     def variances(self) -> Floats:
@@ -124,12 +125,12 @@ class Pool:
         y = self._model.y[visited]
         noise = self._model.noise[visited]
         rows, row = np.unique(self._model.group[visited], return_inverse=True)
-        columns, column = np.unique(self._model.columns[visited, 0], return_inverse=True)
-        model = MixedModel(y, noise, row, len(rows), column[:, None], np.ones((len(y), 1)))
+        columns, column = np.unique(self._model.columns[0, visited], return_inverse=True)
+        model = MixedModel(y, noise, row, len(rows), column[None], np.ones((1, len(y))), len(columns))
 
         def loss(logs: Floats) -> tuple[float, Floats]:
             variances = np.exp(logs)
-            effects = _two_way(model, len(columns), variances)
+            effects = _two_way(model, variances)
             height = effects.log_evidence + (logs / 2 - np.sqrt(variances)).sum()
             return -height, (np.sqrt(variances) - 1) / 2 - effects.gradient * variances
 
@@ -139,7 +140,7 @@ class Pool:
 
     @cached_property
     def _effects(self) -> Effects:
-        return _two_way(self._model, min(self.layout.pair_of.shape), self.variances)
+        return _two_way(self._model, self.variances)
 
     @cached_property
     def reference(self) -> tuple[Floats, Floats]:
@@ -166,7 +167,7 @@ class Pool:
     def effect_errors(self, n: int, rng: np.random.Generator) -> Floats:
         """Draw (n, P) errors in that part, in units of `effect_sd`. Pairs of one state or action err together."""
         rows, columns = self._effects.errors(n, rng)
-        errors = rows[:, self._model.group] + columns[:, self._model.columns[:, 0]]
+        errors = rows[:, self._model.group] + columns[:, self._model.columns[0]]
         return errors * (self.observed.scale / self.effect_sd)
 
     def updated(self, mean: Floats, weight: Floats, n: Floats) -> tuple[Floats, Floats]:

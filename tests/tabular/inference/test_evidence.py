@@ -39,7 +39,7 @@ def plain_mixture(log_m, visited, weight=1.0):
 
 def plain_screen(counts, alpha):
     """How far each row passes, with every probability written out."""
-    raced = np.isin(GRID, [0.4])
+    raced = np.isin(GRID, [0, 0.4])
     m = [np.exp(log_marginal(counts, levels(np.roll(alpha, i, axis=1))[raced])).mean(0) for i in range(3)]
     own, other = m[0], (m[1] + m[2]) / 2
     kinds = np.stack([0.95 * own + 0.05 * other, 0.05 * own + 0.95 * other], axis=-1)
