@@ -1,8 +1,9 @@
 """Tests of the log itself, for the assumptions of the guarantees that a log can contradict."""
 
 import numpy as np
+import pandas as pd
 
-from pbppl.core.arrays import Ints
+from pbppl.core.arrays import Floats, Ints
 from pbppl.core.labels import percent, plural, text
 from pbppl.study.answers import Check
 from pbppl.study.scores import Scorer
@@ -30,7 +31,9 @@ def check_log(space: Space, scorer: Scorer) -> tuple[Check, ...]:
         return Check(name, p, f"{finding} ({evidence}), so there is no guarantee. {mend}")
 
     if (time := study.time_of(log)) is not None:
-        tests = [_dependence(outcomes[:1], 1 * (time > np.median(time))), (_drift(scorer, time), None)]
+        tests: list[tuple[float | None, int | None]] = [(_drift(scorer, time), None)]
+        if study.clusters.kind != "clusters":  # This test takes the steps to be independent.
+            tests.append(_dependence(outcomes[:1], 1 * (time > np.median(time))))
         mend = (
             "The estimates are for the log's period as a whole. Fit its recent part, or add what changed to the state."
         )
@@ -82,7 +85,7 @@ def _least(tests: list[tuple[float | None, int | None]]) -> tuple[float | None, 
     return min(p * len(done), 1), cell
 
 
-def _drift(scorer: Scorer, time: np.ndarray) -> float | None:
+def _drift(scorer: Scorer, time: Floats) -> float | None:
     """Whether the residuals move with time at any scale, as a season would make them."""
     folds = scorer.folds
     judging = np.flatnonzero(folds.judging)
@@ -92,7 +95,7 @@ def _drift(scorer: Scorer, time: np.ndarray) -> float | None:
     if np.abs(residual).max() <= 1e-9 * abs(scorer.logged.mean):
         return None
     cell = strata(folds.log).astype(np.int64) * len(folds.log.actions) + folds.log.action
-    cluster = np.unique(folds.clusters.for_tests[judging], return_inverse=True)[1]
+    cluster = pd.factorize(folds.clusters.for_tests[judging])[0]
     return bunching(groupings, [centred(residual, cell[judging])], cluster)
 
 

@@ -36,9 +36,9 @@ class Errors:
         """The sums of squares and of fourth powers of the independent parts' errors."""
         clusters = self.scorer.folds.clusters
         if clusters.kind == "records":
-            return float(self.count @ error**2), float(self.count @ error**4)
-        totals = sum_by(clusters.label, error, 0)
-        return float(totals @ totals), float((totals**4).sum())
+            return float(self.count @ error**2), float(self.count @ (error**2) ** 2)
+        squares = sum_by(clusters.label, error, 0) ** 2
+        return float(squares.sum()), float(squares @ squares)
 
     def variance(self, scores: Scores) -> float:
         """The larger of the sandwich variance and that which the outcomes of all actions together imply.

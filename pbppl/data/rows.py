@@ -337,7 +337,9 @@ class Rows:
             known.append(("adjust", column))
         for later in ("action", "propensity", "reward"):
             for other, (role, column) in product(self.roles.get(later, ()), known):
-                if column.name == other.name or column.copies(other):
+                # Over many steps, being in a state may itself be the reward.
+                may_equal = later == "reward" and ("episode" in self.roles or "next_state" in self.roles)
+                if not may_equal and (column.name == other.name or column.copies(other)):
                     what = f"the {later}" if column.name == other.name else f"a copy of the {later}, {other.name!r}"
                     raise LogError(
                         f"{column.title}, is {what}, so it can't be in `{role}`, which holds what was known before "

@@ -144,7 +144,7 @@ class FeatureSpace(Space):
             return None
         return "Some action shows only in the decisions that would test the policy. Declare the task's `actions`."
 
-    def tree(self) -> dict[str, Any]:
+    def tree(self, learned: LearnedFeatures) -> dict[str, Any]:
         return {"task": {name: getattr(self.task, name) for name in TASK_FIELDS}, "logger": self.logger}
 
     @classmethod

@@ -42,21 +42,22 @@ class Clusters(NamedTuple):
         records = np.arange(len(log.state))
         if log.episode is None:
             return cls(records, "records")
+        episodes = log.n_episodes
         label = log.episode if log.cluster is None else _joined(log.episode, log.cluster)
         warnings: tuple[str, ...] = ()
         if (repeats := _repeats(log, task)) is not None:
             joined = _joined(label, repeats)
-            if joined.max() + 1 < len(np.unique(label)):
+            if joined.max() + 1 < np.count_nonzero(np.bincount(label)):
                 label = joined
                 warnings = (
                     f"{plural(len(records) - repeats.max() - 1, 'row')} repeat an earlier one more closely than chance "
                     "explains, so each counts as one cluster with it. If a join copied them, remove the copies. If "
                     "they are one person's, name the column of `cluster`.",
                 )
-        count = len(np.unique(label))
+        count = np.count_nonzero(np.bincount(label))
         if count == len(records):
             return cls(records, "records")
-        if count < log.n_episodes or (task.horizon == 1 and count > 1):
+        if count < episodes or (task.horizon == 1 and count > 1):
             return cls(label, "clusters", warnings)
         lengths = 1.0 * np.bincount(label[first_judged:])
         if lengths.sum() ** 2 >= _FEWEST_EPISODES * (lengths**2).sum():  # One long among short ones counts as few.

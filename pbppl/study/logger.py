@@ -50,7 +50,7 @@ def check_logger(log: Log, clusters: Clusters, table: Floats, row: Ints, action:
     for each in range(table.shape[1]):
         chance = table[row[record], each].astype(float)
         # A logger may be right on average, and wrong both where it favours the action and where it does not.
-        groupings = [strata(log)[record], 1 * (chance > chance.mean())]
+        groupings = [1 * (chance > chance.mean()), 2 * strata(log)[record] + (chance > chance.mean())]
         p_values.append(bunching(groupings, [(action[record] == each) - chance], units))
     p = min(min(p_values) * len(p_values), 1)
     return Check(_NAME, p, f"The log's frequencies disagree with the logger. {mend}" if p < LEVEL else None)

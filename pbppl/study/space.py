@@ -152,8 +152,8 @@ class Space(ABC):
         """What `Learned.tree` saved, beside its `baseline` and `safe` choice."""
 
     @abstractmethod
-    def tree(self) -> dict[str, Any]:
-        """What a saved fit needs of the space, as plain data and arrays."""
+    def tree(self, learned: Any) -> dict[str, Any]:
+        """What a saved fit needs of the space, as it was `learned` on, in plain data and arrays."""
 
     @classmethod
     @abstractmethod

@@ -1,6 +1,6 @@
 """Approximate tests that two things in a log are unrelated."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ LEVEL = 1e-3
 _RARE = 8
 #: Time is cut into this many periods, so that a trend shows at one scale and a season at another.
 _PERIODS = (2, 8, 32, 128, 512, 2048)
+_TINY = 1e-12
 
 
 def strata(log: Log) -> Ints:
@@ -37,34 +38,55 @@ def action_surprises(log: Log, chances: Floats | None = None) -> Iterator[Floats
 
 def periods(time: Floats) -> list[Ints]:
     """Each record's period, at several scales. Periods hold equally many records, and equal times share one."""
-    _, moment, counts = np.unique(time, return_inverse=True, return_counts=True)
+    if (np.diff(time) >= 0).all():  # Most logs are in order, and to sort is slow.
+        moment = np.cumsum(np.diff(time, prepend=time[:1]) > 0)
+    else:
+        moment = pd.factorize(time, sort=True)[0]
+    counts = np.bincount(moment)
     share = ((np.cumsum(counts) - counts / 2) / len(time))[moment]
     sizes = [size for size in _PERIODS if size <= len(time) / 5 and size < 4 * len(counts)]
     return [(share * size).astype(int) for size in sizes if len(counts) > 1]
 
 
-def bunching(groupings: Iterable[Ints], surprises: Iterable[Floats], cluster: Ints) -> float:
+def bunching(groupings: Sequence[Ints], surprises: Iterable[Floats], cluster: Ints) -> float:
     """The p-value that surprises with a mean of 0 add up within groups no more than chance would have them do.
 
-    Each of the (N,) `surprises` is tried with each of the (N,) `groupings`, which pays for the number of groupings.
-    Records of one `cluster` may be correlated.
+    Each of the (N,) `surprises` is tried with each of the (N,) `groupings`, and the p-value pays for their number.
+    Each group must lie within one of the grouping before. Records of one `cluster` may be correlated.
     """
-    alone = cluster.max(initial=0) + 1 == len(cluster)
-    pieces = []
-    for group in groupings:
-        piece, keys = (None, group) if alone else pd.factorize(group + cluster.astype(np.int64) * (group.max() + 1))
-        pieces.append((piece, keys % (group.max() + 1)))
-    statistics = np.zeros((len(pieces), 2))
+    if not groupings:
+        return 1.0
+    # A piece is what one cluster has in one of the finest groups. Coarser groups are added up from those.
+    finest = groupings[-1]
+    alone = cluster.max() + 1 == len(cluster)
+    piece = finest if alone else pd.factorize(cluster.astype(np.int64) * (finest.max() + 1) + finest)[0]
+    example = np.zeros(piece.max() + 1, dtype=int)
+    example[piece] = np.arange(len(piece))
+    owners = [group[example] for group in groupings]
+    joined = [pd.factorize(cluster[example].astype(np.int64) * (each.max() + 1) + each) for each in owners]
+    statistics = np.zeros((len(groupings), 2))
     for surprise in surprises:
-        for statistic, (piece, group) in zip(statistics, pieces, strict=True):
-            parts = surprise if piece is None else sum_by(piece, surprise, 0)
-            sizes = sum_by(group, 1.0 * (np.abs(parts) > 1e-12), 0)
-            # Where a rare event never happened, a group's own variance is too small.
-            variance = np.maximum(sum_by(group, parts**2, 0), sizes * (parts @ parts) / max(sizes.sum(), 1))
-            tested = sizes > 1
-            statistic += (sum_by(group, parts, 0)[tested] ** 2 / variance[tested]).sum(), tested.sum()
+        totals = sum_by(piece, surprise, 0)
+        if alone:
+            squares = sum_by(piece, surprise * surprise, 0)
+            counts = sum_by(piece, np.abs(surprise) > _TINY, 0)
+        for statistic, owner, (part, keys) in zip(statistics, owners, joined, strict=True):
+            if alone:
+                statistic += _chi_square(owner, totals, squares, counts)
+            else:
+                parts = sum_by(part, totals, 0)
+                statistic += _chi_square(keys % (owner.max() + 1), parts, parts**2, 1.0 * (np.abs(parts) > _TINY))
     p_values = [chdtrc(count, statistic) for statistic, count in statistics if count]
     return float(min(min(p_values, default=1.0) * max(len(p_values), 1), 1.0))
+
+
+def _chi_square(group: Ints, totals: Floats, squares: Floats, counts: Floats) -> tuple[float, int]:
+    """The sum of each group's squared total over its variance, and how many groups that is."""
+    sizes = sum_by(group, counts, 0)
+    # Where a rare event never happened, a group's own variance is too small.
+    variance = np.maximum(sum_by(group, squares, 0), sizes * squares.sum() / max(sizes.sum(), 1))
+    tested = sizes > 1
+    return float((sum_by(group, totals, 0)[tested] ** 2 / variance[tested]).sum()), int(tested.sum())
 
 
 def _categories(table: Ints, value: Ints, rare: int) -> tuple[Ints, Floats]:

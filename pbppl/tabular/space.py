@@ -152,6 +152,10 @@ class Table(Space):
         description = "the logger that was given, kept to the actions that may be chosen here"
         return Baseline(policy, "fit" if self.study.cut is None else "given", description)
 
+    @cached_property
+    def _steps(self) -> Steps:
+        return Steps.of(self.study.log, self.whole.layout)
+
     def _balanced(self, options: Options, steps: Steps) -> Steps:
         """The steps as the learner takes them. The paper's bounds count each transition once."""
         return steps.copied(self.copies) if options.bound == "evidence" else steps
@@ -169,7 +173,8 @@ class Table(Space):
         return LearnedTable(self.study, options, prior, plan)
 
     def refit(self, learned: LearnedTable, folds: Folds, fold: int) -> Ints:
-        steps = self._balanced(learned.options, Steps.of(folds.log, self.problem.layout, may_be_empty=True))
+        steps = self._steps if folds.log is self.study.log else Steps.of(folds.log, self.whole.layout)
+        steps = self._balanced(learned.options, steps)
         others = steps.take(np.flatnonzero(folds.without(fold)[steps.record]))
         return learn(learned.problem.of_steps(folds.log, others), learned.model, learned.options, learned.plan).pairs
 
@@ -180,7 +185,7 @@ class Table(Space):
         """Where a step led, and whether it paid more than its pair's mean."""
         log = self.study.log
         layout = self.whole.layout
-        steps = Steps.of(log, layout)
+        steps = self._steps
         paid = 0 * steps.pair if steps.reward is None else _above_mean(steps.pair, steps.reward)
         outcome = 2 * (2 * (steps.slot.astype(np.int64) + 1) + steps.ended) + paid
         told = steps.ended | (steps.slot >= 0)
@@ -218,8 +223,8 @@ class Table(Space):
         spread = max(between - np.count_nonzero(n) * within, 0) / len(cell)
         return reward.mean() + (total / (n + np.clip(within / (spread + 1e-300), 1, 1e6))).reshape(shape)
 
-    def tree(self) -> dict[str, Any]:
-        return storage.problem_tree(self.problem)
+    def tree(self, learned: LearnedTable) -> dict[str, Any]:
+        return storage.problem_tree(learned.problem)
 
     @classmethod
     def from_tree(cls, study: Study, tree: dict[str, Any]) -> "Table":

@@ -15,6 +15,8 @@ from support import MANUAL
 RELEASES = sorted(Path(__file__).parent.glob("v*"))
 #: The current release's examples are the manual's, which has its own test.
 EARLIER = [release for release in RELEASES if release.name != "v" + pbppl.__version__.replace(".", "_")]
+#: A comparison's columns that CHANGELOG.md gives new names.
+RENAMED = {"table: value": "table: belief", "table: cv_value": "table: value"}
 
 
 def each_in(file):
@@ -29,6 +31,7 @@ def each_in(file):
 
 def assert_same_numbers(found, recorded):
     for name, expected in recorded.items():
+        name = RENAMED.get(name, name)
         # A measurements fit draws its belief afresh in single precision, whose rounding differs between processors.
         rel = 1e-4 if name == "value" and "gaussian process" in recorded["words"] else 1e-6
         close = [pytest.approx(x, rel=rel, abs=1e-9, nan_ok=True) if isinstance(x, float) else x for x in expected]
@@ -81,4 +84,4 @@ def test_a_released_task_file_policy_file_and_folder_still_serve(release, tmp_pa
     assert len(printed["policy"]) == len(recorded["policy"])
     assert printed.keys() >= recorded.keys()
     for name in ("value", "improvement", "guarantee"):
-        assert printed[name].keys() >= recorded[name].keys()
+        assert printed[name].keys() >= recorded[name].keys() - ({"needed"} if name == "guarantee" else set())

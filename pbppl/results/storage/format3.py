@@ -42,7 +42,7 @@ def to_tree(assessment: Assessment) -> dict[str, Any]:
         "log": _log_tree(study.log),
         "fitted": study.cut and study.first_judged,
         "shuffled": study.ordering.shuffled,
-        "resolved": space.tree(),
+        "resolved": space.tree(assessment.learned),
         "options": {name: getattr(assessment.options, name) for name in _OPTIONS},
         "learned": assessment.learned.tree(),
         "baseline": assessment.baseline and astuple(assessment.baseline),
