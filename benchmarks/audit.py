@@ -16,7 +16,7 @@ from scipy import stats
 
 import pbppl
 from common import FIRST_SEED, mapped, print_table, random_mdp
-from pbppl import Log, Task, certify, priors, select
+from pbppl import Log, Task, priors, select
 from pbppl.api.select import resolve as resolve_space
 from pbppl.assessment.guarantees import Guarantees
 from pbppl.domains import Domain
@@ -36,7 +36,9 @@ class Trial(NamedTuple):
 
 
 def certified(log: Log, task: Task, policy: object, truth: float, seed: int) -> Claim:
-    return lambda delta: (certify(log, task, policy, delta=delta, seed=seed).lower, truth)
+    """The bound itself. Users get it only if the log passes its checks, which can only make a miss rarer."""
+    space = resolve_space(log, task, Options(seed=seed), policy=policy)
+    return lambda delta: (Guarantees(space, None).value(space.policy(policy, "policy"), delta).lower, truth)
 
 
 def selected(
@@ -44,7 +46,7 @@ def selected(
 ) -> Claim:
     def claim(delta: float) -> tuple[float, float]:
         fit = select(log, task, prior, delta=delta, seed=seed, baseline=None, **options)
-        return fit.guarantee.lower, value(fit)
+        return fit._assessment._guarantees.value(fit._assessment.policy, delta).lower, value(fit)
 
     return claim
 
@@ -426,7 +428,7 @@ DELTAS = 0.05, 0.5
 
 
 def misses(claims: list[Claim], delta: float) -> int:
-    return sum(lower > truth + 1e-9 for lower, truth in (claim(delta) for claim in claims))
+    return sum(lower is not None and lower > truth + 1e-9 for lower, truth in (claim(delta) for claim in claims))
 
 
 def outcome(case: Callable[[int], Trial], seed: int) -> list[float]:

@@ -97,7 +97,7 @@ class Assessment:
         tested = self._fixed(choice.policy if choice.passed else self.proposed)
         assert tested.gain is not None
         reason = failed([*self.log_checks, *tested.checks])
-        if reason is None and choice.passed and (tested.gain.reason or tested.gain.mean <= 0):
+        if reason is None and choice.passed and (tested.gain.reason or self._ceiling(tested.gain, tested) <= 0):
             reason = "The holdout's own estimate does not bear the guarantee out."
         # The candidates still count, so that the shares of δ do not depend on the holdout.
         return choice if reason is None else SafeChoice(baseline.policy, candidates=choice.candidates, reason=reason)
@@ -260,6 +260,11 @@ class Assessment:
     def _guarantees(self) -> Guarantees:
         return Guarantees(self.space, self.learning)
 
+    def _ceiling(self, estimate: StudentT, held_out: HeldOut) -> float:
+        """The most that a guarantee may say: the estimate, or if the scores cast doubt on the log, its lower end."""
+        doubted = any(check.warning for check in held_out.checks)
+        return estimate.interval(self.options.delta)[0] if doubted else estimate.mean
+
     @cached_property
     def guarantee(self) -> Guarantee:
         """It is never above the estimate, and is withheld where the log fails a check or can't give an estimate."""
@@ -273,7 +278,9 @@ class Assessment:
             return Guarantee.none(delta, reason)
         if self.value.reason is not None:
             return Guarantee.none(delta, f"The log can't check it, as {self.value.reason}.")
-        return replace(found, lower=min(found.lower, self.value.mean))
+        return replace(
+            found, lower=min(found.lower, self.value.mean, self._ceiling(self.held_out.value, self.held_out))
+        )
 
     @cached_property
     def guaranteed_gain(self) -> float | None:
@@ -281,11 +288,11 @@ class Assessment:
         if self.baseline is None or self.proposed is None or (gain := self.held_out.gain) is None:
             return None
         if self.safe is not None:
-            return min(self.safe.lower, max(gain.mean, 0))
+            return min(self.safe.lower, max(self._ceiling(gain, self.held_out), 0))
         lower = self._guarantees.gain(self.proposed, self.baseline, self.options.delta / self.rivals)
         if lower is None or failed(self.checks) or (gain.reason is not None and lower > 0):
             return None
-        return lower if gain.reason else min(lower, gain.mean)
+        return lower if gain.reason else min(lower, self._ceiling(gain, self.held_out))
 
     # What to know besides.
 
@@ -312,7 +319,7 @@ class Assessment:
         if gain is None or self.method != "cross-fitted" or not (self._logger_may_have_learned and gain.spanned):
             return []
         delta = self.options.delta / self.rivals
-        if not gain.interval(delta)[0] <= 0 < gain.spanned[0].interval(delta)[0]:
+        if not gain.interval(delta)[0] <= 0 < replace(gain.spanned[0], spanned=()).interval(delta)[0]:
             return []
         return [
             "The logger's choices changed along the log. So its later steps must confirm the gain of what the earlier "

@@ -8,7 +8,7 @@ from pbppl.core.labels import percent, plural, text
 from pbppl.study.answers import Check
 from pbppl.study.scores import Scorer
 from pbppl.study.space import Outcomes, Space
-from pbppl.study.statistics import LEVEL, bunching, centred, independence, periods, strata
+from pbppl.study.statistics import LEVEL, bunching, cells, centred, independence, periods, previous
 
 DRIFT = "No drift in the outcomes"
 
@@ -41,7 +41,7 @@ def check_log(space: Space, scorer: Scorer) -> tuple[Check, ...]:
     if space.task.horizon == 1:
         return tuple(checks)
     name = f"the previous {space.past_name}"
-    test = _dependence(outcomes[:1], _previous(past, space))
+    test = _dependence(outcomes[:1], previous(past, log))
     mend = "Add the missing history or trait to the state."
     checks.append(check(f"No dependence on {name}", test, f"Outcomes depend on {name} too", mend))
     if space.task.horizon is not None:
@@ -50,21 +50,6 @@ def check_log(space: Space, scorer: Scorer) -> tuple[Check, ...]:
             check("No dependence on the step", test, "Outcomes depend on the step too", "Add it to the state.")
         )
     return tuple(checks)
-
-
-def _previous(values: Ints, space: Space) -> Ints:
-    """(N,) the value at the step that led to each, or −1."""
-    log = space.study.log
-    assert log.episode is not None
-    order = np.argsort(log.episode, kind="stable")
-    before = order[:-1]
-    after = order[1:]
-    follows = (log.episode[before] == log.episode[after]) & (log.step[after] == log.step[before] + 1)
-    if log.features is None:
-        follows &= log.next_state[before] == log.state[after]
-    previous = np.full(len(order), -1)
-    previous[after[follows]] = values[before[follows]]
-    return previous
 
 
 def _dependence(outcomes: list[Outcomes], cause: Ints) -> tuple[float | None, int | None]:
@@ -92,9 +77,7 @@ def _drift(scorer: Scorer, time: Floats) -> float | None:
     if scorer.too_thin or not (groupings := periods(time[judging])):
         return None
     residual = scorer.residual[judging]
-    if np.abs(residual).max() <= 1e-9 * abs(scorer.logged.mean):
-        return None
-    cell = strata(folds.log).astype(np.int64) * len(folds.log.actions) + folds.log.action
+    cell = cells(folds.log)
     cluster = pd.factorize(folds.clusters.for_tests[judging])[0]
     return bunching(groupings, [centred(residual, cell[judging])], cluster)
 

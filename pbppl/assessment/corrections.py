@@ -5,21 +5,24 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr
 
 from pbppl.assessment.errors import Errors
 from pbppl.assessment.estimates import StudentT
-from pbppl.core.arrays import Floats, Ints
+from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.labels import plural
 from pbppl.study.answers import Check
 from pbppl.study.prediction import predicted_means
 from pbppl.study.scores import Scorer, Scores
-from pbppl.study.statistics import centred, strata
+from pbppl.study.statistics import LEVEL, cells, centred, independence, previous, strata
 
 #: How many later steps' residuals are added. The first three are tested, and a failure moves on to the next.
 _REACHES = (1, 4, 16, 64)
 #: A reach fails its test beyond this many standard errors.
 _THRESHOLD = 2.4
+#: An action that is repeated more often than this is no fresh decision.
+_FIXED = 0.98
 MARKOV = "No effect of an action that the next state misses"
 
 
@@ -87,8 +90,28 @@ class LaterSteps:
     def _residual(self) -> Floats:
         """(N,) less what each stratum and action averages, which is the model's error and no sign of memory."""
         folds = self.errors.scorer.folds
-        cell = (strata(folds.log).astype(np.int64) * len(folds.log.actions) + folds.log.action + 1) * folds.judging
+        cell = (cells(folds.log) + 1) * folds.judging
         return centred(self.errors.residual, cell)
+
+    @cached_property
+    def _habits(self) -> tuple[Ints, Bools] | None:
+        """If actions go by the action before: each record's stratum and last action, and whether those fix its own."""
+        log = self.errors.scorer.folds.log
+        last = previous(log.action, log)
+        known = last >= 0
+        p, _ = independence(strata(log)[known], last[known], log.action[known])
+        if p is None or p >= LEVEL:
+            return None
+        group = pd.factorize(strata(log).astype(np.int64) * (len(log.actions) + 1) + last)[0]
+        return group, (pd.Series(log.action == last).groupby(group).transform("mean") > _FIXED).to_numpy()
+
+    def _tilt(self, scores: Scores) -> Floats:
+        """The part of the tilt that was a fresh draw. Someone who keeps to one arm is not randomised again."""
+        if self._habits is None:
+            return scores.tilt
+        group, fixed = self._habits
+        judging = self.errors.scorer.folds.judging
+        return centred(scores.tilt, (group + 1) * judging) * ~fixed
 
     def _earlier(self, values: Floats, lags: range) -> Iterator[Floats]:
         """For each lag, (N,) the discounted value at the record that came so many earlier in the episode, or 0."""
@@ -111,7 +134,7 @@ class LaterSteps:
         return self.errors.scorer.logged.mean
 
     def _weight(self, scores: Scores, first: int, last: int) -> Floats:
-        return sum(self._earlier(scores.tilt, range(first, last + 1)), np.zeros(len(scores.tilt)))
+        return sum(self._earlier(self._tilt(scores), range(first, last + 1)), np.zeros(len(scores.tilt)))
 
     def added_to(self, scores: Scores, reach: int) -> Scores:
         """The scores with the residuals of so many later steps."""
@@ -134,7 +157,7 @@ class LaterSteps:
         return reach, Check(MARKOV, p, self._what_is_missing(scores, reach) if reach else None)
 
     def _what_is_missing(self, scores: Scores, reach: int) -> str:
-        by_lag = [abs(self._z(weight)) for weight in self._earlier(scores.tilt, range(1, _REACHES[-2] + 1))]
+        by_lag = [abs(self._z(weight)) for weight in self._earlier(self._tilt(scores), range(1, _REACHES[-2] + 1))]
         lag = plural(int(np.argmax(by_lag)) + 1, "step")
         mend = f"Add the action of {lag} earlier to the state"
         if self._z(sum(self._earlier(self._residual, range(2, 6)), 0 * self._residual)) > 2 * _THRESHOLD:

@@ -135,8 +135,8 @@ class Guarantees:
 
 
 def failed(checks: Sequence[Check]) -> str | None:
-    """Why these checks allow no guarantee, if they do not."""
-    names = [check.name.lower() for check in checks if check.warning]
+    """Why these checks allow no guarantee, if they do not. A mere doubt, above the checks' level, only lowers it."""
+    names = [check.name.lower() for check in checks if check.warning and (check.p_value or 0) < LEVEL]
     return f"The log fails a check of what a guarantee assumes: {names[0]}." if names else None
 
 

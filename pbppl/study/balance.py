@@ -15,7 +15,7 @@ from pbppl.core.labels import Labels
 from pbppl.data import Log
 from pbppl.study.clusters import Clusters
 from pbppl.study.prediction import Inputs, parts_of, predicted_chances
-from pbppl.study.statistics import LEVEL, action_surprises, bunching, centred, independence, periods, strata
+from pbppl.study.statistics import LEVEL, action_surprises, bunching, cells, centred, independence, periods
 from pbppl.study.study import Study
 
 #: An action counts as untried where its estimated chance is below this share of an even one.
@@ -143,7 +143,7 @@ class Balance:
 
     @cached_property
     def _cell(self) -> Ints:
-        return pd.factorize(strata(self.log).astype(np.int64) * len(self.log.actions) + self.log.action)[0]
+        return pd.factorize(cells(self.log))[0]
 
     @cached_property
     def _context(self) -> Inputs | None:
@@ -154,7 +154,13 @@ class Balance:
 
     @cached_property
     def _given_all(self) -> Floats | None:
-        return None if self._context is None else self._chances(self._context)
+        """(all steps, A) the actions' chances given that. Where they are known, no weight rests on this guess."""
+        if self._context is None:
+            return None
+        if self.chances_known:
+            shares = np.bincount(self._all.action, minlength=len(self.log.actions)) / len(self._all.action)
+            return np.broadcast_to(shares, (len(self._all.action), len(shares)))
+        return self._chances(self._context)
 
     @property
     def context(self) -> tuple[Inputs, Ints, Ints, Floats] | None:
@@ -178,8 +184,10 @@ class Balance:
     @cached_property
     def propensity(self) -> Floats:
         """(N,) the chance that each action had, given all that was known. NaN leaves that to a model of the state."""
+        if self.chances_known:
+            return self._logged
         chances = self._by_state if self._given_all is None and self.log.unseen is not None else self._given_all
-        if self.chances_known or chances is None:
+        if chances is None:
             return self._logged
         estimated = np.maximum(chances[self._seen, self.log.action], RARE / len(self.log.actions))
         return np.where(np.isnan(self._logged), estimated, self._logged)
@@ -261,10 +269,21 @@ class Balance:
         outcome = 1 * log.terminated if log.features is not None else 2 * (log.next_state + 1) + log.terminated
         return outcome if log.reward is None else 2 * outcome + (centred(log.reward, self._cell) > 1e-12)
 
+    @property
+    def _may_confound(self) -> bool:
+        """Time alone confounds only if the outcomes move with it too, which is far quicker to test than to model."""
+        log = self.log
+        if log.episode is None or self._adjusted or log.unseen is not None or not np.isnan(self._logged).all():
+            return log.episode is not None
+        if min(self._action_drift, default=1) >= _DRIFT_LEVEL:
+            return False
+        surprise = centred(1.0 * self._outcome if log.reward is None else log.reward, self._cell)
+        return any(bunching(each, [surprise], self._clusters.for_tests) < _WEIGHT_LEVEL for each in self._periods)
+
     @cached_property
     def confounding(self) -> float | None:
         """The p-value that the weights have nothing to do with how the steps turned out."""
-        if self.weight is None:
+        if not self._may_confound or self.weight is None:
             return None
         return independence(self._cell, 1 * (self.weight > 1), self._outcome)[0]
 
@@ -275,7 +294,7 @@ class Balance:
         It is `None` where the weights would only add noise. Records are rounded up and down in turn, in the order of
         their outcomes, which keeps each cell's weighted frequencies.
         """
-        if self.weight is None or self.confounding is None or self.confounding >= _WEIGHT_LEVEL:
+        if self.confounding is None or self.confounding >= _WEIGHT_LEVEL or self.weight is None:
             return None
         cell = self._cell
         weight = np.minimum(self.weight, _MOST_COPIES)

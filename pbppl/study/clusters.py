@@ -11,7 +11,7 @@ from pbppl.core.arrays import Ints, sum_by
 from pbppl.core.labels import plural
 from pbppl.data import Log
 from pbppl.data.task import Task
-from pbppl.study.statistics import LEVEL, action_surprises, bunching, strata
+from pbppl.study.statistics import LEVEL, action_surprises, bunching, cells
 
 #: With fewer episodes of many steps than this, runs of their steps stand in for them.
 _FEWEST_EPISODES = 10
@@ -107,7 +107,7 @@ def _repeats(log: Log, task: Task) -> Ints | None:
         return None
     reward = pd.factorize(log.reward, use_na_sentinel=False)[0]
     row = _crossed(decision, reward)
-    cell = _crossed(strata(log), log.action)
+    cell = pd.factorize(cells(log))[0]
     # A reward that follows from the state and action recurs without being a copy, and so does one of few values.
     varied = reward.max() > max(_RARER * cell.max(), len(reward) / 50)
     whole_numbers = log.features is not None and _pairs(alike) > _RARER * len(alike)

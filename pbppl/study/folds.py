@@ -7,7 +7,7 @@ import numpy as np
 from pbppl.core.arrays import Bools, Floats, Ints, sum_by
 from pbppl.data import Log
 from pbppl.study.clusters import Clusters
-from pbppl.study.statistics import strata
+from pbppl.study.statistics import cells
 from pbppl.study.study import Study
 
 #: Counts are dealt evenly up to this many transitions, and at random above it.
@@ -37,7 +37,7 @@ class Folds:
         rng = np.random.default_rng([study.seed, 3])
         log = study.log
         first = study.first_judged
-        cell = strata(log).astype(np.int64) * len(log.actions) + log.action
+        cell = cells(log)
         if log.episode is None:
             record, fold, log = _deal_counts(log, cell, count, rng)
             return cls(log, np.where(record >= first, fold, -1), count, Clusters(np.arange(len(fold)), "records"))

@@ -53,7 +53,14 @@ def check_logger(log: Log, clusters: Clusters, table: Floats, row: Ints, action:
         groupings = [1 * (chance > chance.mean()), 2 * strata(log)[record] + (chance > chance.mean())]
         p_values.append(bunching(groupings, [(action[record] == each) - chance], units))
     p = min(min(p_values) * len(p_values), 1)
-    return Check(_NAME, p, f"The log's frequencies disagree with the logger. {mend}" if p < LEVEL else None)
+    if p >= LEVEL:
+        return Check(_NAME, p)
+    each = int(np.argmin(p_values))
+    group = strata(log)[record]
+    excess = sum_by(group, (action[record] == each) - table[row[record], each], 0)
+    worst = int((np.abs(excess) / np.sqrt(np.maximum(np.bincount(group), 1))).argmax())
+    where = f", most at state {log.states[worst]!r}" if log.features is None else ""
+    return Check(_NAME, p, f"The log's frequencies disagree with the logger{where}. {mend}")
 
 
 def check_propensities(log: Log, clusters: Clusters) -> Check:

@@ -14,6 +14,8 @@ from pbppl.data.features import is_category, values_of
 
 #: The most rows that one model is fitted to.
 _MOST_ROWS = 20_000
+#: With more labels than this, fewer models are fitted, and to fewer rows.
+_FEW_LABELS = 8
 #: A number bends at this many of its quantiles, and time at each of these many.
 _KNOTS = 5
 _TIME_KNOTS = (3, 9, 33, 129, 513, 2049)
@@ -95,15 +97,17 @@ def predicted_chances(inputs: Inputs, part: Ints, row: Ints, label: Ints, n_labe
     rng = np.random.default_rng([seed, 8])
     state = int(rng.integers(2**31))
     forest = RandomForestClassifier(16, min_samples_leaf=8, max_features=0.5, max_depth=10, random_state=state)
+    penalties = inputs.penalties if n_labels <= _FEW_LABELS else (1.0,)
+    most = _MOST_ROWS // 2 * min(4 * _FEW_LABELS, n_labels) // n_labels
     models: list[tuple[Any, Any]] = [
         (DummyClassifier(), inputs.compact),
-        *((LogisticRegression(C=penalty), inputs.linear) for penalty in inputs.penalties),
+        *((LogisticRegression(C=penalty, max_iter=50), inputs.linear) for penalty in penalties),
         (DecisionTreeClassifier(max_leaf_nodes=4, min_samples_leaf=10, random_state=state), inputs.compact),
         (forest, inputs.compact),
     ]
     chances = np.zeros((len(models), len(part), n_labels), dtype=np.float32)
     for k in np.unique(part):
-        seen = rng.permutation(np.flatnonzero(part[row] != k))[: _MOST_ROWS // 2]
+        seen = rng.permutation(np.flatnonzero(part[row] != k))[:most]
         asked = np.flatnonzero(part == k)
         if len(taken := np.unique(label[seen])) < 2:
             chances[:, asked] = np.eye(n_labels)[taken if len(taken) else label[0]]

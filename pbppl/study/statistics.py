@@ -28,6 +28,26 @@ def centred(values: Floats, group: Ints) -> Floats:
     return values - (sum_by(group, values, 0) / np.maximum(np.bincount(group), 1))[group]
 
 
+def previous(values: Ints, log: Log) -> Ints:
+    """(N,) the value at the step that led to each, or −1."""
+    assert log.episode is not None
+    order = np.argsort(log.episode, kind="stable")
+    before = order[:-1]
+    after = order[1:]
+    step = log.step
+    follows = (log.episode[before] == log.episode[after]) & (step[after] == step[before] + 1)
+    if log.features is None:
+        follows &= log.next_state[before] == log.state[after]
+    found = np.full(len(order), -1)
+    found[after[follows]] = values[before[follows]]
+    return found
+
+
+def cells(log: Log) -> Ints:
+    """(N,) a number for each stratum and action."""
+    return strata(log).astype(np.int64) * len(log.actions) + log.action
+
+
 def action_surprises(log: Log, chances: Floats | None = None) -> Iterator[Floats]:
     """For each action, (N,) whether it was taken less its chance: of the (N, A) given, or else its stratum's share."""
     group = strata(log)

@@ -18,6 +18,7 @@ import numpy as np
 
 from pbppl.core.arrays import Floats, Ints, run_bounds, run_ids, sum_by, take_runs
 from pbppl.study.scores import Scorer, Scores
+from pbppl.study.statistics import centred
 from pbppl.tabular.nuisance import NO_SHRINKAGE, Shrinkage, nuisance_model
 from pbppl.tabular.planning import MDP
 from pbppl.tabular.planning.chain import advantages, next_values, occupancy, step_values
@@ -158,6 +159,13 @@ class TableScorer(Scorer):
         stage = self.balance.study.stage if self.folds.log.episode is not None else np.zeros(len(residual), dtype=int)
         for fold in self._parts:
             residual[fold.steps.record] = fold.residual(stage[fold.steps.record])
+        # If each pair always turns out the same, all that is left is the models' own error, which no test should read.
+        steps = self.steps
+        varies = np.abs(centred(2.0 * steps.slot + steps.ended, steps.pair)) > 1e-9
+        if steps.reward is not None:
+            varies |= np.abs(centred(steps.reward, steps.pair)) > 1e-9 * np.abs(steps.reward)
+        if steps.spread is None and not varies.any():
+            return 0 * residual
         return residual
 
     def score(self, policies: Sequence[Floats]) -> Scores:

@@ -23,7 +23,8 @@ def test_the_table_is_what_select_gives_with_delta_shared():
     table = comparison.table
     assert (comparison.best, table.index[-1], list(comparison)) == ("good", "broken", list(table.index[:3]))
     alone = select(LOG, TASK, BELIEFS["good"], draws=40)
-    assert (table.objective["good"], table.value["good"]) == (alone.objective, alone.evaluate().mean)
+    assert (table.objective["good"], table.value["good"]) == (alone.objective, alone.value.mean)
+    assert table.belief["good"] == alone.evaluate().mean
     assert table.guarantee["good"] == select(LOG, TASK, BELIEFS["good"], delta=0.05 / 4).guarantee.lower
     np.testing.assert_allclose(table.weight[:3], softmax(table.objective[:3].to_numpy()))
     assert table.behind["wrong"] > table.behind["no prior"] > table.behind["good"] == 0
@@ -164,7 +165,7 @@ def test_checks_of_the_log(chain):
 
     assert not any(found(chain.sample(steps=3000, seed=seed)) for seed in range(5))
     swapped = type(chain)("", chain.task, chain.T[:, [0, 2, 1]], {}, chain.logging_policy)
-    assert found(chain.sample(steps=1500) + swapped.sample(steps=1500))[0] == "Outcomes differ betwee"
+    assert found(chain.sample(steps=1500) + swapped.sample(steps=1500))[0] == "Outcomes change along "
     # Each bit mostly repeats the one before last, which the last does not show.
     flips = np.random.default_rng(0).random((500, 2)) < 0.2
     bits = (np.cumsum(flips, axis=0) % 2).ravel()

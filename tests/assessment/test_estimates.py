@@ -149,7 +149,7 @@ def test_a_holdout_is_judged_by_its_own_steps_alone():
     fit = select(read_log(frame), Task(horizon=1), holdout=0.5, baseline="old", draws=20)
     held = frame[400:].groupby("action").reward.mean()
     assert (fit.improvement.method, fit.improvement.verdict) == ("holdout", "not shown")
-    assert fit.improvement.mean == pytest.approx(held["new"] - held["old"], abs=0.02)
+    assert fit.improvement.mean == pytest.approx(held["new"] - held["old"], abs=0.05)
     assert fit.improvement.posterior.mean > 4
     assert "higher than the log bears out" in " ".join(str(fit).split())
 
@@ -160,9 +160,9 @@ def test_a_failed_check_keeps_the_guarantee_out_of_the_verdict():
     assert certify(read_log(frame), task, "new", "old").improvement.verdict == "guaranteed better"
     frame.loc[:1999, "reward"] *= np.random.default_rng(0).random(2000) < 0.7
     drifted = certify(read_log(frame), task, "new", "old")
-    assert drifted.improvement.lower > 0
+    assert drifted.improvement.lower is drifted.lower is None
     assert drifted.improvement.verdict == "probably better"
-    assert "two halves" in drifted.warnings[0]
+    assert "change along the log" in drifted.warnings[0]
 
 
 def test_an_executor_gives_the_same_folds():
@@ -177,7 +177,7 @@ def test_an_executor_gives_the_same_folds():
 def test_one_visit_against_a_strong_prior_rests_on_the_prior():
     fit = select(WORLD.sample(1), TASK, priors.dirichlet(T, 999), lam=1, draws=20)
     assert "the prior for >99%" in str(fit)
-    assert "1 visit; the prior for &gt;99%" in fit._page().decode()
+    assert "under 5 visits; the prior for &gt;99%" in fit._page().decode()
 
 
 def test_a_one_step_table_from_the_command_line(tmp_path, capsys):

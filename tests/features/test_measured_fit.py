@@ -206,7 +206,7 @@ def test_a_holdout_gives_the_guarantee_and_never_chooses():
     ("call", "message"),
     [
         (lambda log: select(log, Task(horizon=1, states=3)), "`states` is about a table"),
-        (lambda log: select(log, TASK, safe=True), "`safe` is for a table"),
+        (lambda log: select(log, Task(0.9), safe=True), "only for horizon=1"),
         (lambda log: select(log, TASK, priors.normal([[0, 1]], 1)), "about a table of states"),
         (lambda log: select(log, TASK, priors.values(lambda frame: frame["risk"])), r"Give it \(300, 2\)"),
         (lambda log: select(log, TASK, priors.values(lambda frame: frame["age"])), "raised KeyError"),

@@ -22,7 +22,7 @@ def words(page):
 
 def test_a_tables_report_names_no_rare_state_and_no_folder(tmp_path, capsys):
     rng = np.random.default_rng(0)
-    rows = pd.DataFrame({"job": ["clerk"] * 60 + ["bishop", "jockey"], "action": rng.choice(["a", "b"], 62), "done": 0})
+    rows = pd.DataFrame({"job": ["clerk"] * 60 + ["bishop", "jockey"], "action": rng.choice(["a", "b"], 62)})
     rows["reward"] = np.append(rng.normal(size=60), [-7654, 4321])
     (folder := tmp_path / "oncology ward").mkdir()
     rows.to_csv(folder / "log.csv", index=False)

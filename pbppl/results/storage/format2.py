@@ -32,9 +32,10 @@ def upgraded(tree: dict[str, Any]) -> dict[str, Any]:
 
 def upgraded_table(table: pd.DataFrame, entries: Sequence[Assessment]) -> pd.DataFrame:
     """A comparison's table, whose `value` was the model's belief."""
-    table = table.drop(columns="cv_value", errors="ignore").rename(columns={"value": "belief"})
+    table = table.rename(columns={"value": "belief", "cv_value": "value"})
     held_out = [np.nan if each.held_out.value.reason else each.value.mean for each in entries]
-    table.insert(list(table).index("belief"), "value", pd.Series(held_out, table.index[: len(held_out)]))
+    if "value" not in table:
+        table.insert(list(table).index("belief"), "value", pd.Series(held_out, table.index[: len(held_out)]))
     errors = [name for name in ("behind_se", "value_behind", "value_behind_se") if name not in table]
     return table.assign(**dict.fromkeys(errors, np.nan))
 

@@ -175,6 +175,9 @@ def test_verdicts(chain):
     assert (same.posterior.verdict, same.posterior.mean, same.posterior.probability) == ("not shown", 0, 0)
     assert improvement(20, baseline=None) is None
 
-    log, task = Log.from_counts([[[0, 3], [60, 40]], [[0, 100], [0, 100]]]), Task(0.5, reward=[[0, 0], [1, 1]], start=0)
-    fit = select(log, task, caution=1000, baseline=[0, 0])
+    log, task = (
+        Log.from_counts([[[0, 12], [60, 40]], [[0, 100], [0, 100]]]),
+        Task(0.5, reward=[[0, 0], [1, 1]], start=0),
+    )
+    fit = select(log, task, caution=10_000, baseline=[0, 0])
     assert str(fit).startswith("Verdict   worse")
