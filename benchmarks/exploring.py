@@ -1,4 +1,4 @@
-"""What to try next: `explore` over four rounds, its cap on the cost, its forecast, and the verdict along the way."""
+"""What to try next: `explore` over four rounds, its cap on the cost, its length, and the verdict along the way."""
 
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, ndtri
+from scipy.special import expit
 
 import pbppl
 import worlds
@@ -20,7 +20,7 @@ from problems import Instance
 from verdicts import clinic, inventory_world
 
 ROUNDS = 4
-#: The last two of these, and the last world of measurements, were kept out of all tuning.
+#: The last two of these were kept out of all tuning.
 DOMAINS = ("Clinic", "Random MDPs", "Chain", "Wet Chicken", "FrozenLake", "Offers", "Inventory", "Puddle world")
 WORLDS = ("One step", "Dosing", "Inventory")
 PRIORS = ("good", "oversold", "rotated")
@@ -269,41 +269,28 @@ def cap(executor: Executor | None = None, count: int = 12) -> None:
     )
 
 
-def forecast(prior: str, case: tuple[str, int]) -> int | None:
-    """Whether `episodes_needed` is too low (−1), within a factor of 2 (0) or too high; `None` if there is a verdict.
-
-    A trial is long enough if four in five of the intervals would lie above 0, were their lower ends Normal.
-    """
-    name, seed = case
-    practice = Practice(name, seed, (0.5, 0.8)[seed // 2 % 2])
-    log = practice.first_log((1, 1, 3)[seed % 3])
-    options = {"baseline": "logged"} if seed % 2 else {}
-    fit = practice.fit(log, prior, **options)
-    if fit.improvement.verdict != "not shown":
-        return None
+def found(case: tuple[str, int]) -> list[bool]:
+    """Whether five trials of the length for the policy's true gain each show it. A gain that is tiny is left out."""
+    practice = Practice(*case)
+    fit = practice.fit(practice.first_log())
+    gain = practice.value(fit.probabilities) - practice.value(practice.baseline)
     trial = fit.explore()
-    rng = np.random.default_rng([seed, 8])
-
-    def long_enough(episodes: int) -> bool:
-        logs = [log + practice.run(trial.policy, episodes, rng) for _ in range(5)]
-        lows = np.array([practice.fit(each, prior, **options).improvement.interval[0] for each in logs])
-        return np.isfinite(lows).all() and lows.mean() > ndtri(0.8) * lows.std(ddof=1)
-
-    needed = trial.episodes_needed()
-    if needed is None or (needed > 2 and long_enough(min(needed // 2, 100 * practice.round))):
-        return 1
-    return 0 if long_enough(2 * needed) else -1
+    if gain < 0.1 * practice.span or (episodes := trial.episodes_needed(gain=gain)) is None:
+        return []
+    rng = np.random.default_rng([practice.seed, 8])
+    logs = (practice.run(trial.policy, episodes, rng) for _ in range(5))
+    certificates = (pbppl.certify(log, practice.task, fit.probabilities, practice.baseline) for log in logs)
+    return [certificate.improvement.verdict.endswith("better") for certificate in certificates]
 
 
-def length(executor: Executor | None = None, count: int = 8) -> None:
-    results = {}
-    for prior in ("none", "good"):
-        found = mapped(partial(forecast, prior), product(DOMAINS, seeds(count)), executor)
-        results[prior.capitalize()] = np.array([side for side in found if side is not None])
-    results["All"] = np.concatenate(list(results.values()))
+def length(executor: Executor | None = None, count: int = 4) -> None:
+    powers = {}
+    for name in DOMAINS:
+        powers[name] = [np.mean(each) for each in mapped(found, product([name], seeds(count)), executor) if each]
+    one_step = powers.pop("Offers")
+    cases = {"One step": one_step, "Many steps": np.concatenate(list(powers.values()))}
     print_table(
-        ["Prior", "Logs with no verdict", "Within a factor of 2", "Too few episodes", "Too many, or `None`"],
-        ([name, len(each), *(share(each == side) for side in (0, -1, 1))] for name, each in results.items()),
+        ["Decisions", "Logs", "Called better"], ([name, len(each), share(each)] for name, each in cases.items())
     )
 
 
@@ -325,7 +312,7 @@ def placebo(executor: Executor | None = None, count: int = 160) -> None:
     rows = []
     for name, prior in (("Placebo clinic", "none"), ("Placebo clinic", "good"), ("Placebo offers", "none")):
         better = np.array(mapped(partial(looks, name, prior), seeds(count), executor))
-        title = name + ", flattering prior" * (prior != "none")
+        title = name if prior == "none" else f"{name}, flattering prior"
         rows.append([title, *map(share, better.T), share(better.any(axis=1))])
     print_table(["Case", "First log", *(f"Round {i + 1}" for i in range(ROUNDS)), "At any round"], rows)
 
@@ -424,28 +411,45 @@ def measured_rounds(method: str, case: tuple[str, int]) -> tuple[float, float]:
     return tuple(100 * (practice.best - np.array([final, np.mean(values)])) / practice.span)
 
 
-def measured_cap(case: tuple[str, int]) -> float:
-    """The true cost over the cap, against the best habit."""
-    practice = Measured(*case, 0)
+def capped_measurements(error: float, case: tuple[str, int]) -> tuple[float, float]:
+    """The true cost over the cap, and the share of the decisions that enter the trial."""
+    practice = Measured(*case, error)
     cap = 0.1 * practice.span
-    trial = practice.fit(practice.run(practice.baseline, 0)).explore(max_cost=cap)
-    return (practice.value(practice.baseline) - practice.value(practice.following(trial))) / cap
+    log = replace(practice.world, logging_policy=practice.baseline).sample((500, 250)[practice.seed % 2], practice.seed)
+    trial = practice.fit(log).explore(max_cost=cap)
+
+    def chances(frame: pd.DataFrame) -> np.ndarray:
+        """Given as probabilities, the trial meets the same luck as the baseline."""
+        return trial._design.chances(trial._shares, frame, np.zeros(len(frame), dtype=int))
+
+    return (practice.value(practice.baseline) - practice.value(chances)) / cap, trial._shares.draws / 0.75
+
+
+def measured_cap(executor: Executor | None = None, count: int = 12) -> None:
+    """The seeds just after the first were used in tuning."""
+    fresh = [seed + 1000 for seed in seeds(count)]
+    results = {}
+    for name in WORLDS:
+        best = mapped(partial(capped_measurements, 0), product([name], fresh), executor)
+        results[f"{name}, the best habit"] = np.array(best)
+    fair = mapped(partial(capped_measurements, 0.5), product(WORLDS, fresh[: count // 3]), executor)
+    results["All three, a fair habit"] = np.array(fair)
+    results["All"] = np.concatenate(list(results.values()))
+    print_table(
+        ["World and baseline", "Logs", "Over the cap", "By a quarter", "Median true cost", "Exposure"],
+        (
+            [name, len(cost), share(cost > 1), share(cost > 1.25), f"{np.median(cost):.2f}", share(exposure)]
+            for name, (cost, exposure) in ((name, each.T) for name, each in results.items())
+        ),
+    )
 
 
 def measurements(executor: Executor | None = None, count: int = 5) -> None:
     results = {}
     for method in ("`explore`", "ε-greedy", "Uniform"):
-        found = mapped(partial(measured_rounds, method), product(WORLDS, seeds(count)), executor)
-        results[method] = np.reshape(found, (len(WORLDS), count, 2))
+        regrets = mapped(partial(measured_rounds, method), product(WORLDS, seeds(count)), executor)
+        results[method] = np.reshape(regrets, (len(WORLDS), count, 2))
     print_rounds(results, WORLDS, "`explore`")
-    costs = np.reshape(mapped(measured_cap, product(WORLDS, seeds(2 * count)), executor), (len(WORLDS), -1))
-    print_table(
-        ["World", "Logs", "Over the cap by a quarter", "Median true cost"],
-        (
-            [name, len(each), share(each > 1.25), f"{np.median(each):.2f}"]
-            for name, each in zip(WORLDS, costs, strict=True)
-        ),
-    )
 
 
 def measured_look(case: tuple[str, int]) -> tuple[bool, float]:

@@ -30,10 +30,11 @@ def run_explore(arguments: argparse.Namespace, show: Show) -> None:
     trial = fit.explore(max_cost=arguments.max_cost)
     rows, warnings = (None, []) if arguments.rows is None else _assigned(arguments, fit, trial)
     if arguments.json:
-        fields = {"cost": trial.cost, "episodes_needed": trial.episodes_needed(arguments.power), "table": trial.table()}
+        needed = trial.episodes_needed(arguments.power, arguments.gain)
+        fields = {"cost": trial.cost, "episodes_needed": needed, "table": trial.table()}
         printout = as_json(fields | {"assignments": rows, "warnings": [*trial.warnings, *warnings]})
     elif rows is None or arguments.out is not None:
-        printout = trial._printout(arguments.power)
+        printout = trial._printout(arguments.power, arguments.gain)
     else:
         printout = as_csv(rows)
         warnings += trial.warnings

@@ -54,6 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = command.add_argument
     add("--max-cost", type=float, help="a cap on the expected loss of value against the baseline")
     add("--power", type=float, default=0.8, help="the chance of a verdict that the length is for (default %(default)s)")
+    add("--gain", type=float, help="the gain in value that the length is for (default: the fit's estimate)")
     add("--seed", type=int, help="repeats the same draws; for a real trial leave it out")
     add("--out", metavar="DIR", help="a folder for this trial: table.csv, trial.csv and with ROWS assignments.csv")
     add("--json", action="store_true", help="print one JSON object in place of the summary or the CSV")

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pbppl.core.arrays import Floats, Ints, sum_by
-from pbppl.data.column import objects
+from pbppl.core.arrays import Floats, Ints
 from pbppl.features.acting import measured_rows
 from pbppl.features.beliefs import FeatureBeliefs
 from pbppl.features.bellman import Bellman
@@ -16,10 +16,9 @@ from pbppl.features.policies import choosing
 from pbppl.features.rules import Tree
 from pbppl.features.steps import Steps
 from pbppl.features.trust import prior_columns
-from pbppl.study.design import DRAWS, Design, Shares
-from pbppl.study.outlook import Outlook
+from pbppl.study.design import DRAWS, Cost, Design, Pairs, Shares
 
-#: The baseline is evaluated on at most this many logged steps, and costs and forecasts are summed over this many.
+#: The baseline is evaluated on at most this many logged steps, and the cost and the length are summed over this many.
 _SAMPLE = 10_000
 _SOME = 1000
 #: This many draws of Q-values are held at a time, to bound the memory.
@@ -27,11 +26,14 @@ _CHUNK = 1 << 22
 #: A tree that mimics a baseline has at most this many leaves. Logged actions are noisy, so a leaf needs many of those.
 _LEAVES = 64
 _LOGGED_LEAF = 50
+#: The cost's bound lets every row be this many posterior standard deviations worse than expected. With 2, the
+#: benchmark's worlds broke the cap in a tenth of the logs.
+_PESSIMISM = 3
 
 
 @dataclass(frozen=True, eq=False)
 class MeasuredDesign(Design):
-    """Its policies are (n, A) for n rows, each with its stage."""
+    """The design of a trial on measurements. Its policies are (n, A) for n rows, each with its stage."""
 
     beliefs: FeatureBeliefs
 
@@ -52,7 +54,7 @@ class MeasuredDesign(Design):
         return errors
 
     def _q_draws(self, rows: pd.DataFrame, prior: Floats, stage: Ints) -> Floats:
-        """(draws, n, A), given the fit's Bellman targets."""
+        """Posterior draws of Q at some rows, (draws, n, A), given the fit's Bellman targets."""
         policy = self.beliefs.plan.policy
         noise = np.array([posterior.noise for posterior in policy.posteriors])[stage]
         features = policy.kernel.own.features(policy.encoding.inputs(rows)) * noise[:, None]
@@ -65,30 +67,19 @@ class MeasuredDesign(Design):
     def _inputs(self, rows: pd.DataFrame, stage: Ints) -> Floats:
         return np.column_stack([self.beliefs.plan.policy.encoding.inputs(rows), stage])
 
-    def _mimic(self, chances: Floats, leaf: int) -> Any:
-        """A regression tree from the logged rows to these (N, A) chances at each."""
-        from sklearn.tree import DecisionTreeRegressor
-
-        steps = self.beliefs.steps
-        some = slice(None, None, 1 + len(steps) // 20_000)
-        inputs = self._inputs(steps.frame.iloc[steps.state[some]], steps.stage[some])
-        tree = DecisionTreeRegressor(max_leaf_nodes=_LEAVES, min_samples_leaf=leaf, random_state=0)
-        return tree.fit(inputs, chances[some])
-
-    @cached_property
-    def _logger_tree(self) -> Any:
-        steps = self.beliefs.steps
-        return self._mimic(choosing(steps.action, steps.n_actions), _LOGGED_LEAF)
-
     @cached_property
     def _baseline_tree(self) -> Any:
+        """A regression tree that mimics the baseline at the logged rows, for where it can't be asked."""
+        from sklearn.tree import DecisionTreeRegressor
+
         assert self.beliefs.baseline is not None
         steps = self.beliefs.steps
+        some = slice(None, None, 1 + len(steps) // (2 * _SAMPLE))
         known = self.beliefs.baseline.policy
-        return self._logger_tree if known is None else self._mimic(known[steps.stage, steps.state], 1)
-
-    def _learned(self, rows: pd.DataFrame, prior: Floats, stage: Ints) -> Floats:
-        return np.eye(prior.shape[1])[self.beliefs.plan.policy.scores(rows, prior, stage).argmax(axis=1)]
+        chances = choosing(steps.action, steps.n_actions) if known is None else known[steps.stage, steps.state]
+        leaf = _LOGGED_LEAF if known is None else 1
+        tree = DecisionTreeRegressor(max_leaf_nodes=_LEAVES, min_samples_leaf=leaf, random_state=0)
+        return tree.fit(self._inputs(steps.frame.iloc[steps.state[some]], steps.stage[some]), chances[some])
 
     def _baseline(self, rows: pd.DataFrame, prior: Floats, stage: Ints) -> Floats:
         if self.beliefs.baseline is None:
@@ -97,12 +88,14 @@ class MeasuredDesign(Design):
             return exact
         return self._baseline_tree.predict(self._inputs(rows, stage)).reshape(len(rows), -1)
 
+    def _learned(self, rows: pd.DataFrame, prior: Floats, stage: Ints) -> Floats:
+        return np.eye(prior.shape[1])[self.beliefs.plan.policy.scores(rows, prior, stage).argmax(axis=1)]
+
     @property
     def warnings(self) -> tuple[str, ...]:
         baseline = self.beliefs.baseline
         rows, _, stage = self._some
-        exact = baseline is None or self.beliefs.baseline_at(rows, stage) is not None
-        if baseline is None or exact or self._baseline_tree.get_n_leaves() == 1:
+        if not baseline or self.beliefs.baseline_at(rows, stage) is not None or self._baseline_tree.get_n_leaves() == 1:
             return ()
         if baseline.policy is None:
             cause = "The baseline is known only by its logged actions"
@@ -157,10 +150,6 @@ class MeasuredDesign(Design):
         return sample.frame.iloc[state], sample.prior[state], sample.stage[self._picked]
 
     @cached_property
-    def _some_q(self) -> Floats:
-        return self._q_draws(*self._some)
-
-    @cached_property
     def _some_parts(self) -> tuple[Floats, Floats, Floats]:
         return self._parts(*self._some)
 
@@ -175,7 +164,7 @@ class MeasuredDesign(Design):
 
     @cached_property
     def _advantages(self) -> Floats:
-        """(draws, n, A) of what each action is worth at those rows if the baseline follows it.
+        """Draws, (draws, n, A), of what each action is worth at those rows if the baseline follows it.
 
         The process is fitted again, and the log decides how much the baseline's choice and the prior say of that.
         """
@@ -183,13 +172,13 @@ class MeasuredDesign(Design):
         sample = self._sample
         stages = [np.full(len(sample.frame), stage) for stage in range(sample.stages)]
         baseline = np.stack([self._baseline(sample.frame, sample.prior, stage) for stage in stages])
-        scale = np.hypot(policy.posteriors[0].noise, self._some_q.mean(axis=0).std(axis=1).mean())
+        scale = np.hypot(policy.posteriors[0].noise, policy.scores(*self._some, cautious=False).std(axis=1).mean())
         level, advantage = np.moveaxis(prior_columns(sample.prior)[..., :2], 2, 0)
-        uncertain = np.stack([0 * level, scale * baseline.mean(axis=0), level, advantage / 2], axis=2)
+        uncertain = np.stack([np.zeros_like(level), scale * baseline.mean(axis=0), level, advantage / 2], axis=2)
         inputs = policy.encoding.inputs(sample.frame)
         bellman = Bellman(replace(sample, prior=uncertain), policy.kernel, policy.kernel.features(inputs), lam=1.0)
         rng = np.random.default_rng([self.beliefs.options.seed, 16])
-        q = np.empty(self._some_q.shape)
+        q = np.empty((DRAWS, len(self._picked), sample.n_actions))
         for stage, backup in enumerate(bellman.evaluate(baseline).backups):
             which = self._some[2] == stage
             state = sample.state[self._picked[which]]
@@ -200,63 +189,48 @@ class MeasuredDesign(Design):
                 q[:, which] = [draw.values(features, trust.columns[state]) for draw in draws]
         return q - q.mean(axis=2, keepdims=True)
 
-    def losses(self, shares: Shares) -> Floats:
-        """By the performance-difference lemma."""
+    def cost(self, shares: Shares) -> Cost:
+        """The cost, with a bound that is pessimistic row by row and counts no expected gain.
+
+        The trial takes the actions that the regression overrates, most of all where the log seldom tried them. So the
+        rows' errors are added up, as if none cancelled another.
+        """
         change = shares.mix(*self._some_parts) - Shares.of(0).mix(*self._some_parts)
-        return -self._weight * np.einsum("dna,na->dn", self._advantages, change)
+        losses = -self._weight * np.einsum("dna,na->dn", self._advantages, change)
+        expected = losses.mean(axis=0)
+        return Cost(float(expected.sum()), float(np.sum(np.maximum(expected, 0) + _PESSIMISM * losses.std(axis=0))))
 
-    def outlook(self, shares: Shares) -> Outlook:
-        beliefs = self.beliefs
-        steps = beliefs.steps
-        policy = beliefs.plan.policy
-        rows, _, stage = self._some
-        draws, count, n_actions = self._some_q.shape
+    def pairs(self, shares: Shares) -> Pairs:
+        steps = self.beliefs.steps
+        q = self._q_draws(*self._some)
+        draws, count, n_actions = q.shape
+        _, learned, baseline = self._some_parts
         trial = shares.mix(*self._some_parts).ravel()
-        logged = self._logger_tree.predict(self._inputs(rows, stage)).ravel()
         length = len(steps) / len(np.unique(steps.episode))
-        fitted = len(beliefs.study.fitted_log) / len(steps)
-        judging = 1 - fitted or 1
-        noise = np.array([posterior.noise for posterior in policy.posteriors])[stage].repeat(n_actions) ** 2 + 1e-30
-        # The process has about as many free values for each action as a table of this many states.
-        variance = (self._some_q - self._some_q.mean(axis=2, keepdims=True)).var(axis=0).ravel()
-        states = max(
-            len(beliefs.study.fitted_log) * (logged * variance / noise).sum() / count / max(n_actions - 1, 1), 1
-        )
-        return Outlook(
+        noise = np.array([posterior.noise for posterior in self.beliefs.plan.policy.posteriors])[self._some[2]]
+        return Pairs(
             state=np.arange(count).repeat(n_actions),
-            q=self._some_q.reshape(draws, -1),
-            policy=self._some_parts[1].ravel(),
-            baseline=self._some_parts[2].ravel(),
+            advantages=(q - q.mean(axis=2, keepdims=True)).reshape(draws, -1),
+            policy=learned.ravel(),
             trial=trial,
-            ours=np.full(count, self._weight),
-            theirs=np.full(count, self._weight),
-            visits=judging * len(steps) * logged / count,
-            rate=judging * length * trial / count,
-            informing=fitted * length * trial / states,
-            noise=noise,
-            thinness=8,  # Less than a table's, since like rows share their steps.
+            occupancy=np.full(len(trial), self._weight),
+            change=self._weight * (learned - baseline).ravel(),
+            rate=length * trial / count,
+            noise=noise.repeat(n_actions) ** 2,
             length=length,
-            drifts=beliefs.baseline is not None and beliefs.baseline.source == "logged",
-            weighted=True,
         )
 
-    def options(self, outlook: Outlook) -> tuple[pd.DataFrame, Ints]:
+    def listing(self) -> tuple[pd.DataFrame, Ints]:
         """The rows are grouped by the rules that mimic the policy."""
-        beliefs = self.beliefs
-        steps = beliefs.steps
-        n_actions = steps.n_actions
+        steps = self.beliefs.steps
+        policy = self.beliefs.plan.policy
         logged = steps.frame.iloc[steps.state]
-        tree = Tree.of(beliefs.plan.policy.encoding, logged, steps.stage, beliefs.decisions, 3)
+        tree = Tree.of(policy.encoding, logged, steps.stage, self.beliefs.decisions, 3)
         conditions = [" and ".join(conditions) or "always" for conditions, _ in tree.leaves()]
-        cells = tree.leaf(logged, steps.stage) * n_actions + steps.action
-        visits = sum_by(cells, np.ones(len(steps)), len(conditions) * n_actions).astype(int)
-        table = pd.DataFrame(
-            {
-                "condition": np.repeat(conditions, n_actions),
-                "action": np.tile(objects(steps.task.actions or ()), len(conditions)),
-                "visits": visits,
-                "basis": np.where(visits > 0, "data", "prior" if beliefs.plan.policy.uses_prior else "none"),
-            }
-        )
+        listed = product(conditions, steps.task.actions or ())
+        table = pd.DataFrame(listed, columns=["condition", "action"], dtype=object)
+        cells = tree.leaf(logged, steps.stage) * steps.n_actions + steps.action
+        table["visits"] = np.bincount(cells, minlength=len(table))
+        table["basis"] = np.where(table["visits"] > 0, "data", "prior" if policy.uses_prior else "none")
         rows, _, stage = self._some
-        return table, (tree.leaf(rows, stage)[:, None] * n_actions + np.arange(n_actions)).ravel()
+        return table, (tree.leaf(rows, stage)[:, None] * steps.n_actions + np.arange(steps.n_actions)).ravel()

@@ -1,26 +1,16 @@
-"""A trial's shares of the decisions, its cost, and the cap on that cost, for either state space."""
+"""`Design`: what a state space must supply for a trial to be planned."""
 
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import WrongSpace
-from pbppl.study.outlook import Outlook
 
 #: The most draws from the posterior that a trial rests on.
 DRAWS = 200
-#: The confidence with which the cost must be within its cap.
-_CONFIDENCE = 0.95
-#: The draws take the values of next states as known, though a trial steers towards those that only look good. So this
-#: share of its expected gains counts as one more standard error. It was tuned for all of the benchmark's domains.
-_GAINS_ERROR = 0.5
-#: The search for the boldest trial within a cap ends once it knows the boldness to this share, or after so many steps.
-_CLOSE = 0.03
-_HALVINGS = 14
 
 
 class Shares(NamedTuple):
@@ -31,24 +21,45 @@ class Shares(NamedTuple):
     baseline: float
 
     @classmethod
-    def of(cls, boldness: float) -> "Shares":
-        """At a boldness of 1 the baseline still has a tenth, since a verdict needs both sides. At 0 it has all."""
-        return cls(0.75 * boldness, 0.15 * boldness, 1 - 0.9 * boldness)
+    def of(cls, exposure: float) -> "Shares":
+        """The shares when `exposure` of the decisions enter the trial, which keeps a tenth as its control arm."""
+        return cls(0.75 * exposure, 0.15 * exposure, 1 - 0.9 * exposure)
 
     def mix(self, draws: Floats, policy: Floats, baseline: Floats) -> Floats:
-        """Without the rounding errors, which would clutter a log."""
+        """Each action's chance in the trial, without the rounding errors that would clutter a log."""
         return (self.draws * draws + self.policy * policy + self.baseline * baseline).round(12)
 
 
 class Cost(NamedTuple):
-    """The baseline's value less the trial's."""
+    """The baseline's value less the trial's: its expected size, and an upper bound that it is unlikely to pass."""
 
     mean: float
-    sd: float
+    upper: float
 
-    @property
-    def upper(self) -> float:
-        return self.mean + float(ndtri(_CONFIDENCE)) * self.sd
+
+class Pairs(NamedTuple):
+    """P pairs of a state and an action, under one trial. For measurements, the states are some of the logged rows.
+
+    Attributes:
+        state: (P,) each pair's state, numbered from 0 and sorted.
+        advantages: (n, P) posterior draws of the optimal Q-values, less a level for each state.
+        policy, trial: (P,) the chance of each pair in its state.
+        occupancy: (P,) the learned policy's discounted visits to each pair's state.
+        change: (P,) its discounted visits to each pair, less the baseline's.
+        rate: (P,) how many steps of one episode of the trial inform each pair's value.
+        noise: (P,) the variance of what one step shows of that value.
+        length: The steps in one episode.
+    """
+
+    state: Ints
+    advantages: Floats
+    policy: Floats
+    trial: Floats
+    occupancy: Floats
+    change: Floats
+    rate: Floats
+    noise: Floats
+    length: float
 
 
 class Design(ABC):
@@ -63,37 +74,16 @@ class Design(ABC):
         raise WrongSpace("`policy` is about a table of states, and this trial is on measurements. Use `assign`.")
 
     @abstractmethod
-    def losses(self, shares: Shares) -> Floats:
-        """(n, K) each state's part of the baseline's value less the trial's, in each posterior draw."""
+    def cost(self, shares: Shares) -> Cost:
+        """The baseline's advantages over the trial, summed over its visits (the performance-difference lemma)."""
 
     @abstractmethod
-    def outlook(self, shares: Shares) -> Outlook: ...
+    def pairs(self, shares: Shares) -> Pairs: ...
 
     @abstractmethod
-    def options(self, outlook: Outlook) -> tuple[pd.DataFrame, Ints]:
+    def listing(self) -> tuple[pd.DataFrame, Ints]:
         """What users see of the pairs: a row for each, or for each group that is shown as one; and each pair's row."""
 
     @property
     def warnings(self) -> tuple[str, ...]:
         return ()
-
-    def cost(self, shares: Shares) -> Cost:
-        losses = self.losses(shares)
-        gains = np.maximum(-losses.mean(axis=0), 0).sum()
-        return Cost(float(losses.sum(axis=1).mean()), float(np.hypot(losses.sum(axis=1).std(), _GAINS_ERROR * gains)))
-
-    def shares(self, max_cost: float | None) -> Shares:
-        """The boldest whose cost is within the cap, by bisection. The baseline alone costs nothing."""
-        if max_cost is None or self.cost(Shares.of(1)).upper <= max_cost:
-            return Shares.of(1)
-        within = 0.0
-        beyond = 1.0
-        for _ in range(_HALVINGS):
-            middle = (within + beyond) / 2
-            if self.cost(Shares.of(middle)).upper <= max_cost:
-                within = middle
-            else:
-                beyond = middle
-            if beyond - within < _CLOSE * beyond:
-                break
-        return Shares.of(within)

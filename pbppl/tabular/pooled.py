@@ -5,8 +5,6 @@
 A trial goes where the log is thin. There the fit's own posterior knows nothing of how the other rare actions fared.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.special import softmax
 
@@ -19,44 +17,29 @@ _GRID = np.geomspace(1e-4, 4, 20)
 _VAGUE = 1e6
 
 
-@dataclass(frozen=True, eq=False)
-class Pooled:
-    """A Bayesian regression on P pairs.
+def pooled_draws(
+    state: Ints, means: Floats, precision: Floats, features: Floats, scale: float, count: int, rng: np.random.Generator
+) -> Floats:
+    """Posterior draws, (count, P), of the pairs' true means less their states' levels. Each β is standard Normal.
 
-    Attributes:
-        state, shown, precision: (P,) each pair's state, logged mean, and that mean's precision, 0 if it has no visit.
-        features: (P, F), in the units of `shown`.
-        prior: (F,) the mean of β. Each has a standard deviation of 1.
-        scale: About the largest difference between two actions that would be no surprise.
+    A pair with no visit has a `precision` of 0. `scale` is about the largest likely difference between two actions.
     """
 
-    state: Ints
-    shown: Floats
-    precision: Floats
-    features: Floats
-    prior: Floats
-    scale: float
+    def centred(values: Floats) -> Floats:
+        return values - (sum_by(state, precision * values, 0) / (sum_by(state, precision, 0) + 1e-300))[state]
 
-    def _centred(self, values: Floats) -> Floats:
-        """(P,) values, less the weighted mean of each one's state."""
-        level = sum_by(self.state, self.precision * values, 0) / (sum_by(self.state, self.precision, 0) + 1e-300)
-        return values - level[self.state]
-
-    def draws(self, count: int, rng: np.random.Generator) -> Floats:
-        """(count, P) draws of the pairs' true means, less their states' levels."""
-        expected = self.features @ self.prior
-        y = self._centred(self.shown - expected)
-        X = np.stack([self._centred(column) for column in self.features.T])
-        noise = np.divide(1, self.precision, out=np.full(len(y), np.inf), where=self.precision > 0)
-        model = MixedModel(y, noise, self.state, self.state.max() + 1, np.indices(X.shape)[0], X, len(X))
-        variances = self.scale**2 * _GRID
-        fits = [Effects(model, _VAGUE * self.scale**2, np.eye(len(self.prior)), variance) for variance in variances]
-        chances = softmax([fit.log_evidence for fit in fits] + np.log(_GRID) / 2)
-        draws = []
-        for fit, variance, n in zip(fits, variances, rng.multinomial(count, chances), strict=True):
-            levels, beta = fit.errors(n, rng)
-            reliability = np.minimum(variance * fit.weight, 1)
-            residual = y - fit.fitted - levels[:, self.state] - beta @ X
-            doubt = np.sqrt(variance * (1 - reliability)) * rng.standard_normal(residual.shape)
-            draws.append(expected + (fit.beta + beta) @ self.features.T + reliability * residual + doubt)
-        return rng.permutation(np.concatenate(draws))
+    y = centred(means)
+    X = np.stack([centred(column) for column in features.T])
+    noise = np.divide(1, precision, out=np.full(len(y), np.inf), where=precision > 0)
+    model = MixedModel(y, noise, state, state.max() + 1, np.indices(X.shape)[0], X, len(X))
+    variances = scale**2 * _GRID
+    fits = [Effects(model, _VAGUE * scale**2, np.eye(len(X)), variance) for variance in variances]
+    chances = softmax([fit.log_evidence for fit in fits] + np.log(_GRID) / 2)
+    draws = []
+    for fit, variance, n in zip(fits, variances, rng.multinomial(count, chances), strict=True):
+        levels, beta = fit.errors(n, rng)
+        reliability = np.minimum(variance * fit.weight, 1)
+        residual = y - fit.fitted - levels[:, state] - beta @ X
+        error = np.sqrt(variance * (1 - reliability)) * rng.standard_normal(residual.shape)
+        draws.append((fit.beta + beta) @ features.T + reliability * residual + error)
+    return rng.permutation(np.concatenate(draws))

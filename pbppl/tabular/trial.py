@@ -7,30 +7,32 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from pbppl.core.arrays import Floats, Ints, sum_by
 from pbppl.core.pooling import Moments
-from pbppl.study.design import DRAWS, Design, Shares
-from pbppl.study.outlook import Outlook
+from pbppl.study.design import DRAWS, Cost, Design, Pairs, Shares
 from pbppl.tabular.acting import drawn, table_rows
 from pbppl.tabular.beliefs import TableBeliefs
 from pbppl.tabular.nuisance import Shrinkage, nuisance_model
 from pbppl.tabular.planning import MDP
 from pbppl.tabular.planning.chain import next_values, occupancy, step_values
-from pbppl.tabular.pooled import Pooled
+from pbppl.tabular.pooled import pooled_draws
 from pbppl.tabular.problem import Layout, action_indices
-from pbppl.tabular.problem.layout import rewards_only
 from pbppl.tabular.problem.steps import Steps
 
 #: Q-values closer than this, relative to their size, are tied.
 _TIE = 1e-13
 #: Every draw has at least this say in a state, so that one which none reaches gets the plain share of the draws.
 _UNREACHED = 1e-9
+#: The draws take the values of next states as known, though a trial steers towards those that only look good. So this
+#: share of its expected gains counts as one more standard error. It was tuned for all of the benchmark's domains.
+_GAINS_ERROR = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class TableDesign(Design):
-    """Its policies are (H, P). With no horizon, H is 1."""
+    """The design of a trial on a table of states. Its policies are (H, P). With no horizon, H is 1."""
 
     beliefs: TableBeliefs
 
@@ -42,28 +44,26 @@ class TableDesign(Design):
     def _draws(self) -> int:
         return min(self.beliefs.belief.default_draws(), DRAWS)
 
-    def _by_step(self, policy: Floats) -> Floats:
-        return np.broadcast_to(policy, (self.layout.horizon or 1, self.layout.n_pairs))
-
     @property
     def _learned(self) -> Floats:
         """A safe fit's trial tries the changes that were left for more data, too."""
-        return self._by_step(self.beliefs.proposed)
+        return np.broadcast_to(self.beliefs.proposed, (self.layout.horizon or 1, self.layout.n_pairs))
 
     @property
     def _baseline(self) -> Floats:
-        baseline = self.beliefs.baseline
-        return self._learned if baseline is None else self._by_step(self.beliefs.baseline_policy)
+        if self.beliefs.baseline is None:
+            return self._learned
+        return np.broadcast_to(self.beliefs.baseline_policy, self._learned.shape)
 
     @cached_property
     def _model(self) -> MDP:
-        """The log's own, as the verdict has it. Neither a prior nor a leap into the unknown can flatter a policy."""
+        """The log's own, as the verdict has it. Neither a prior nor an untried action can flatter a policy."""
         steps = Steps.of(self.beliefs.study.fitted_log, self.layout)
         return nuisance_model(steps, self.beliefs.problem.rewards, Shrinkage(1, 1))
 
     @cached_property
     def _sampled(self) -> tuple[Floats, Floats]:
-        """The policy that follows the draws, and their (n, P) Q-values, averaged over the steps by occupancy.
+        """The policy that follows the draws, and their (n, P) advantages, averaged over the steps by occupancy.
 
         Each draw votes for its best actions, by how often its own policy comes to the state. That steers towards the
         states which may prove good, as following one draw for a whole episode would.
@@ -79,12 +79,12 @@ class TableDesign(Design):
         for _, models in belief.transitions.models(self._draws, seed, "Planning the trial"):
             q = np.stack(list(islice(q_draws, models.copies))).reshape(models.copies, *steps.shape)
             highest = layout.best(q)[..., layout.state]
-            best = _normalised(layout, 1.0 * (q >= highest - _TIE * np.abs(highest)))
+            best = _normalised(layout, (q >= highest - _TIE * np.abs(highest)).astype(float))
             start = np.tile(layout.task.start, models.copies)
             taken = models.by_copy(_occupancy(models, np.hstack(list(best)), start))
             votes += (taken / (taken.sum(axis=(1, 2), keepdims=True) + _UNREACHED) + _UNREACHED * best).sum(axis=0)
             averaged.append((q * steps).sum(axis=1))
-        return _normalised(layout, votes), np.concatenate(averaged)
+        return _normalised(layout, votes), self._centred(np.concatenate(averaged))
 
     def _state_visits(self, policy: Floats) -> Floats:
         """(H, S) discounted, in the log's model."""
@@ -105,11 +105,19 @@ class TableDesign(Design):
         propensity = np.where(pair >= 0, policy[rows.step, pair], np.nan)
         return rows.answer(layout.actions, action_indices(layout, pair), propensity=propensity)
 
-    def losses(self, shares: Shares) -> Floats:
-        """By the performance-difference lemma."""
+    def cost(self, shares: Shares) -> Cost:
+        """The cost, with a bound at about 95% confidence."""
         policy = self.policy(shares)
         change = self._state_visits(policy)[:, self.layout.state] * (policy - self.policy(Shares.of(0)))
-        return -_state_totals(self.layout, self._advantages * change.sum(axis=0))
+        losses = -_state_totals(self.layout, self._advantages * change.sum(axis=0))
+        mean = float(losses.sum(axis=1).mean())
+        gains = np.maximum(-losses.mean(axis=0), 0).sum()
+        return Cost(mean, mean + float(ndtri(0.95) * np.hypot(losses.sum(axis=1).std(), _GAINS_ERROR * gains)))
+
+    def _centred(self, values: Floats) -> Floats:
+        """(..., P) values, less their mean over each state's logged actions, which is the best known level."""
+        logged = _normalised(self.layout, self.beliefs.problem.pooled_visits + _UNREACHED)
+        return values - _state_totals(self.layout, logged * values)[..., self.layout.state]
 
     @cached_property
     def _advantages(self) -> Floats:
@@ -117,54 +125,38 @@ class TableDesign(Design):
 
         The log decides how much three things say of that: the baseline's choice, a declared reward and the prior.
         """
-        beliefs = self.beliefs
-        layout = self.layout
-        rewards = beliefs.problem.rewards
-        n = beliefs.problem.pooled_visits
-        shown, noise = self._shown
-        logged = _normalised(layout, n + _UNREACHED)
-
-        def centred(values: Floats) -> Floats:
-            return values - _state_totals(layout, logged * values)[layout.state]
-
-        overall = n @ shown / max(n.sum(), 1)
+        rewards = self.beliefs.problem.rewards
+        n = self.beliefs.problem.pooled_visits
+        means, noise = self._returns
+        advantages = self._centred(means)
+        overall = n @ means / max(n.sum(), 1)
         # Where the log has one action a state and no noise, only the differences between states give a scale.
-        variance = np.average(noise + centred(shown) ** 2 + 0.01 * (shown - overall) ** 2, weights=n + _UNREACHED)
+        variance = np.average(noise + advantages**2 + 0.01 * (means - overall) ** 2, weights=n + _UNREACHED)
         scale = float(np.sqrt(variance)) or 1.0
-        share = beliefs.belief.prior_share
-        from_prior = share * (centred(self._sampled[1].mean(axis=0)) - (1 - share) * centred(shown) * (n > 0))
-        declared = rewards.values if rewards.by == "pair" and not rewards.logged else 0 * n
-        features = np.column_stack([scale * self._overall(self._baseline), centred(declared), from_prior / 2])
+        share = self.beliefs.belief.prior_share
+        from_prior = share * (self._sampled[1].mean(axis=0) - (1 - share) * np.where(n > 0, advantages, 0))
+        declared = self._centred(rewards.values) if rewards.by == "pair" and not rewards.logged else np.zeros(len(n))
+        features = np.column_stack([scale * self._overall(self._baseline), declared, from_prior / 2])
         precision = n / (noise + _UNREACHED * scale**2)
-        pooled = Pooled(layout.state, shown, precision, features, np.array([0, 1, 0]), scale)
-        return pooled.draws(self._draws, np.random.default_rng([beliefs.options.seed, 13]))
+        rng = np.random.default_rng([self.beliefs.options.seed, 13])
+        draws = pooled_draws(self.layout.state, means - declared, precision, features, scale, self._draws, rng)
+        return declared + draws
 
-    def outlook(self, shares: Shares) -> Outlook:
-        beliefs = self.beliefs
-        problem = beliefs.problem
+    def pairs(self, shares: Shares) -> Pairs:
         layout = self.layout
-        live, state = np.unique(layout.state, return_inverse=True)
         trial = self.policy(shares)
-        own = self._episode(trial)
-        rate = sum_by(layout.group, own, 0)[layout.group]
-        fitted = len(beliefs.study.fitted_log) / len(beliefs.study.log)
-        judging = 1 - fitted or 1
-        return Outlook(
-            state=state,
-            q=self._sampled[1],
+        episode = self._episode(trial)
+        ours = _occupancy(self._model, self._learned, layout.task.start).sum(axis=0)
+        return Pairs(
+            state=np.unique(layout.state, return_inverse=True)[1],
+            advantages=self._sampled[1],
             policy=self._overall(self._learned),
-            baseline=self._overall(self._baseline),
             trial=self._overall(trial),
-            ours=self._state_visits(self._learned).sum(axis=0)[live],
-            theirs=self._state_visits(self._baseline).sum(axis=0)[live],
-            visits=problem.pooled_visits * judging / fitted,
-            rate=rate * judging,
-            informing=rate * fitted,
-            noise=self._shown[1],
-            thinness=100,
-            length=float(own.sum()),
-            drifts=beliefs.baseline is not None and beliefs.baseline.source == "logged",
-            weighted=rewards_only(layout.task) and beliefs.study.fitted_log.propensity is not None,
+            occupancy=_state_totals(layout, ours)[layout.state],
+            change=ours - _occupancy(self._model, self._baseline, layout.task.start).sum(axis=0),
+            rate=sum_by(layout.group, episode, 0)[layout.group],
+            noise=self._returns[1],
+            length=float(episode.sum()),
         )
 
     def _overall(self, policy: Floats) -> Floats:
@@ -189,7 +181,7 @@ class TableDesign(Design):
         return _occupancy(model, policy, layout.task.start).sum(axis=0)
 
     @cached_property
-    def _shown(self) -> tuple[Floats, Floats]:
+    def _returns(self) -> tuple[Floats, Floats]:
         """(P,) the mean of r + γV(s′) in each pair's logged steps, with the baseline's V; and the variance of one such
         step, drawn towards that of all pairs.
         """
@@ -201,22 +193,16 @@ class TableDesign(Design):
         seen = problem.counts[layout.group].tocoo()
         after = np.append(values.mean(axis=0), 0)[layout.next_state(seen.row, seen.col)]
         paid = problem.rewards if problem.task.tied is not None else rewards
-        shown = paid.at(seen.row, seen.col) + model.gamma * after
-        moments = Moments.of(seen.row, shown, seen.data, layout.n_pairs)
+        returns = paid.at(seen.row, seen.col) + model.gamma * after
+        moments = Moments.of(seen.row, returns, seen.data, layout.n_pairs)
         noise = moments.shrunk_variance(4)
         return moments.mean, noise if rewards.se is None else noise + rewards.se**2 * np.maximum(problem.visits, 1)
 
-    def options(self, outlook: Outlook) -> tuple[pd.DataFrame, Ints]:
+    def listing(self) -> tuple[pd.DataFrame, Ints]:
         layout = self.layout
-        table = pd.DataFrame(
-            {
-                "state": layout.states.take(layout.state),
-                "action": layout.actions.take(layout.action),
-                "visits": self.beliefs.problem.pooled_visits.astype(int),
-                "basis": self.beliefs.basis,
-            }
-        )
-        return table, np.arange(layout.n_pairs)
+        table = pd.DataFrame({"state": layout.states.take(layout.state), "action": layout.actions.take(layout.action)})
+        visits = self.beliefs.problem.pooled_visits.astype(int)
+        return table.assign(visits=visits, basis=self.beliefs.basis), np.arange(layout.n_pairs)
 
 
 def _occupancy(mdp: MDP, policy: Floats, start: Floats) -> Floats:

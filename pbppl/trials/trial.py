@@ -14,8 +14,8 @@ from pbppl.core.arrays import Floats, sum_by
 from pbppl.core.formatting import amounts, laid_out, printable
 from pbppl.core.labels import percent, plural, text
 from pbppl.study.acting import FIRST_STEP, generator
-from pbppl.study.design import Cost
-from pbppl.study.outlook import Outlook
+from pbppl.study.design import Cost, Pairs, Shares
+from pbppl.trials.planning import exposure_within, sample_size, value_of_information
 
 _POWER = 0.8
 #: The printout and the report list this many pairs.
@@ -48,7 +48,7 @@ class Trial:
         self._assessment = assessment
         self._design = assessment.learned.design()
         self._max_cost = max_cost
-        self._shares = self._design.shares(max_cost)
+        self._shares = Shares.of(1 if max_cost is None else exposure_within(self._design, max_cost))
 
     @property
     def policy(self) -> Floats:
@@ -67,7 +67,7 @@ class Trial:
     def warnings(self) -> list[str]:
         """What to know before running it. Each names its mend."""
         stopped = "No trial fits within max_cost, so this is the baseline and tries nothing new. Raise max_cost."
-        return [*[stopped] * (not self._shares.draws), *self._design.warnings]
+        return list(self._design.warnings) if self._shares.draws else [stopped, *self._design.warnings]
 
     def table(self) -> pd.DataFrame:
         """The pairs that the trial tries and that could change the decision, the most worth trying first.
@@ -76,16 +76,11 @@ class Trial:
         all steps of a horizon; the `visits` that inform it; its `worth`, the gain in value that is expected from
         knowing it exactly; and the `reason`.
         """
-        outlook = self._outlook
-        table, row = self._design.options(outlook)
-
-        def by_row(values: Floats) -> Floats:
-            return sum_by(row, values, len(table))
-
-        pairs = np.maximum(by_row(np.ones(len(row))), 1)
-        recommended = (by_row(outlook.policy) / pairs >= 0.5).tolist()
-        table.insert(2, "probability", by_row(outlook.trial) / pairs)
-        table["worth"] = by_row(outlook.worth)
+        table, row = self._design.listing()
+        count = np.maximum(np.bincount(row, minlength=len(table)), 1)
+        recommended = (sum_by(row, self._pairs.policy, len(table)) / count >= 0.5).tolist()
+        table.insert(2, "probability", sum_by(row, self._pairs.trial, len(table)) / count)
+        table["worth"] = sum_by(row, value_of_information(self._pairs), len(table))
         table["reason"] = [_REASONS[case] for case in zip(recommended, table.pop("basis"), strict=True)]
         table = table[(table["worth"] > 0) & (table["probability"] > 0)]
         return table.sort_values("worth", ascending=False, kind="stable", ignore_index=True)
@@ -110,14 +105,25 @@ class Trial:
         """
         return self._design.assign(self._shares, generator(seed), frame, step, columns, encoding)
 
-    def episodes_needed(self, power: float = _POWER) -> int | None:
-        """About how many episodes of this trial would give a verdict of "better", with the chance `power`.
+    def episodes_needed(self, power: float = _POWER, gain: float | None = None) -> int | None:
+        """How many episodes of this trial would show that the fit's present policy gains `gain` over the baseline.
 
-        It is rough. It supposes that the gain which the model expects is real, that episodes are as long as the logged
-        ones, and that the joined log is fitted as this one was. It is 0 if the verdict is "better" already, and `None`
-        if no gain is expected or there is no baseline.
+        It is a power calculation for the trial's own rows, in episodes as long as the logged ones. It is `None` if
+        there is no baseline, no gain to show, or no difference between the two that this trial could test.
+
+        Args:
+            power: The chance of a verdict of "better", if the gain is real.
+            gain: The smallest gain worth finding, in the units of `fit.value`. The default is the fit's held-out
+                estimate, if that is positive. With that default the answer is 0 if the verdict is "better" already.
         """
-        episodes = self._episodes(power)
+        power = checks.number(power, "power", "a number between 0 and 1", lambda chance: 0 < chance < 1)
+        if gain is not None:
+            gain = checks.number(gain, "gain", "a gain in value above 0, or None", lambda size: size > 0)
+        if (improvement := self._assessment.improvement) is None:
+            return None
+        if gain is None and improvement.method != "posterior" and improvement.verdict.endswith("better"):
+            return 0
+        episodes = self._episodes(power, gain)
         return None if episodes is None else _roughly(episodes)
 
     @cached_property
@@ -125,22 +131,26 @@ class Trial:
         return self._design.cost(self._shares)
 
     @cached_property
-    def _outlook(self) -> Outlook:
-        return self._design.outlook(self._shares)
+    def _pairs(self) -> Pairs:
+        return self._design.pairs(self._shares)
 
-    def _episodes(self, power: float) -> float | None:
-        power = checks.number(power, "power", "a number between 0 and 1", lambda chance: 0 < chance < 1)
+    @cached_property
+    def _estimated_gain(self) -> float | None:
+        """The held-out gain, if the log can tell and it is positive. For a safe fit, that of the proposed policy."""
         assessment = self._assessment
-        if assessment.improvement is None:
-            return None
-        if assessment.improvement.method != "posterior" and assessment.improvement.verdict.endswith("better"):
-            return 0.0
-        gain = assessment.held_out.gain
-        delta = assessment.options.delta / assessment.rivals
-        return self._outlook.episodes_needed(None if gain is None or gain.reason else gain, delta, power)
+        held_out = assessment.held_out
+        if assessment.safe is not None and assessment.proposed is not None:
+            held_out = assessment.estimates([assessment.proposed] * assessment.space.n_folds)
+        gain = held_out.gain
+        return gain.mean if gain is not None and gain.reason is None and gain.mean > 0 else None
 
-    def _lines(self, power: float = _POWER) -> list[tuple[str, str]]:
-        return [("Trial", self._shares_text()), ("Cost", self._cost_text()), ("Length", self._length_text(power))]
+    def _episodes(self, power: float, gain: float | None) -> float | None:
+        gain = gain or self._estimated_gain
+        return None if gain is None else sample_size(self._pairs, gain, self._assessment.options.delta, power)
+
+    def _lines(self, power: float = _POWER, gain: float | None = None) -> list[tuple[str, str]]:
+        length = self._length_text(power, gain)
+        return [("Trial", self._shares_text()), ("Cost", self._cost_text()), ("Length", length)]
 
     def _shares_text(self) -> str:
         shares = self._shares
@@ -152,26 +162,27 @@ class Trial:
     def _cost_text(self) -> str:
         cost = self._cost
         against = "the policy, as there is no baseline" if self._assessment.baseline is None else "the baseline"
-        mean, upper = amounts([abs(cost.mean), cost.upper], 2 * cost.sd)
+        mean, upper = amounts([abs(cost.mean), cost.upper], cost.upper - cost.mean)
         change = "an expected loss" if cost.mean >= 0 else "none on average, but an expected gain"
-        expected = f"{change} of {mean} in value against {against}"
-        worst = f"; a loss above {upper} is unlikely" * (cost.upper > 0)
-        cap = "" if self._max_cost is None else f" (max_cost is {self._max_cost:g})"
-        return expected + worst + cap
+        words = f"{change} of {mean} in value against {against}"
+        if cost.upper > 0:
+            words += f"; a loss above {upper} is unlikely"
+        return words if self._max_cost is None else f"{words} (max_cost is {self._max_cost:g})"
 
-    def _length_text(self, power: float) -> str:
-        episodes = self._episodes(power)
+    def _length_text(self, power: float, gain: float | None) -> str:
+        if self.episodes_needed(power, gain) == 0:
+            return "the verdict is settled; a trial can only improve the policy further"
         if self._assessment.baseline is None:
             return "there is no baseline, and so no verdict to wait for"
-        if episodes is None:
-            return "no gain is expected that a trial like this could show"
-        if not episodes:
-            return "the verdict is settled; a trial can only improve the policy further"
-        steps = _roughly(episodes * self._outlook.length)
-        size = plural(steps, "more decision")
-        if episodes > 1 and self._outlook.length > 1.01:
-            size = f"{plural(_roughly(episodes), 'more episode')} ({plural(steps, 'decision')})"
-        return f"if the gain that the model expects is real, roughly {size} would show it ({percent(power)} power)"
+        if gain is None and self._estimated_gain is None:
+            return "the log points to no gain; for a length, state the `gain` that would be worth finding"
+        if (episodes := self._episodes(power, gain)) is None:
+            return "this trial can't tell the policy from the baseline"
+        size = plural(_roughly(episodes * self._pairs.length), "decision")
+        if episodes > 1 and self._pairs.length > 1.01:
+            size = f"{plural(_roughly(episodes), 'episode')} ({size})"
+        target = f"the estimated gain of {self._estimated_gain:.3g}" if gain is None else f"a gain of {gain:g}"
+        return f"{size} would show {target}, if it is real ({percent(power)} power)"
 
     def _rows(self) -> list[dict[str, str]]:
         """The start of the table, as people read it."""
@@ -189,17 +200,18 @@ class Trial:
             for (where, action, probability, visits, _, reason), worth in zip(table.to_numpy(), worths, strict=True)
         ]
 
-    def _printout(self, power: float) -> str:
-        lines = laid_out([*self._lines(power), *(("Warning", warning) for warning in self.warnings)])
+    def _printout(self, power: float = _POWER, gain: float | None = None) -> str:
+        lines = laid_out([*self._lines(power, gain), *(("Warning", warning) for warning in self.warnings)])
         if not (rows := self._rows()):
             return lines
         return f"{lines}\n\n{pd.DataFrame(rows).map(printable, most=70).to_string(index=False)}"
 
     def __repr__(self) -> str:
-        return self._printout(_POWER)
+        return self._printout()
 
 
 def _roughly(count: float) -> int:
-    """Rounded up to two digits."""
+    """A count rounded up to two digits, and at most 10¹⁸."""
+    count = min(count, 1e18)
     unit = 10 ** max(len(str(int(count))) - 2, 0)
     return math.ceil(count / unit) * unit

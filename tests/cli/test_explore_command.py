@@ -50,10 +50,10 @@ def test_rows_come_back_as_they_were_and_text_stays_text(saved, today, capsys):
 
 def test_the_folder_and_the_json_hold_the_same_draws(saved, today, tmp_path, capsys):
     out = tmp_path / "out"
-    assert main(["explore", saved, today, "--json", "--power", "0.5", "--out", str(out)]) == 0
+    assert main(["explore", saved, today, "--json", "--power", "0.5", "--gain", "0.3", "--out", str(out)]) == 0
     printed = json.loads(capsys.readouterr().out)
     trial = pbppl.load(saved).explore()
-    assert (printed["cost"], printed["episodes_needed"]) == (trial.cost, trial.episodes_needed(0.5))
+    assert (printed["cost"], printed["episodes_needed"]) == (trial.cost, trial.episodes_needed(0.5, 0.3))
     written = pd.read_csv(out / "assignments.csv")["propensity"]
     assert [row["propensity"] for row in printed["assignments"]] == [*written[:2], None]
     assert len(pd.read_csv(out / "table.csv")) == len(printed["table"]) > 0

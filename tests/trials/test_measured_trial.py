@@ -19,9 +19,9 @@ def mean_reward(frame):
     return np.where(frame["action"] == "right", 0.5, -0.5) * frame["x"]
 
 
-def logged(frame, seed, **columns):
+def logged(frame, seed):
     frame = frame.assign(reward=mean_reward(frame) + np.random.default_rng([seed, 1]).normal(size=len(frame)))
-    return pbppl.read_log(frame, columns={"features": ["x"], **columns})
+    return pbppl.read_log(frame, columns={"features": ["x"]})
 
 
 def best(frame):
@@ -67,7 +67,23 @@ def test_the_cap_holds_against_the_best_baseline():
 
     cap = true_cost(fit.explore()) / 4
     assert fit.explore(max_cost=cap).cost <= cap
-    assert 0 < true_cost(fit.explore(max_cost=cap)) < 1.25 * cap
+    assert 0 < true_cost(fit.explore(max_cost=cap)) < cap
+
+
+def test_an_action_that_the_log_never_tried_is_risky():
+    """The regression has no reason to think ill of "right", but it loses one standard deviation of the noise."""
+    past = rows(300, 7).assign(action="left")
+    past["reward"] = np.random.default_rng(8).normal(size=300)
+    fit = pbppl.select(pbppl.read_log(past, columns={"features": ["x"]}), TASK, baseline="left")
+    tried = (fit.explore(max_cost=0.05).assign(rows(20_000, 9), 0)["action"] == "right").mean()
+    assert 0 < tried < 0.05
+
+
+def test_the_length_is_that_of_a_two_sample_test_at_each_row(log):
+    """The policy leaves the baseline above 0, where the trial gives "left" a tenth. The gain's spread adds 5/12."""
+    trial = pbppl.select(log, TASK, baseline="left").explore()
+    variance = 0.5 * (1 / 0.1 + 1 / 0.9) + 5 / 12
+    assert trial.episodes_needed(gain=0.2) == pytest.approx(2.8**2 * variance / 0.2**2, rel=0.25)
 
 
 def test_a_loaded_fit_mimics_the_baseline_and_says_so(fit, tmp_path):
@@ -79,10 +95,18 @@ def test_a_loaded_fit_mimics_the_baseline_and_says_so(fit, tmp_path):
     assert not fit.explore().warnings
 
 
-def test_the_loop_ends_in_a_guarantee_by_the_propensities(log):
+def test_the_loop_ends_in_a_guarantee_by_the_propensities():
+    rng = np.random.default_rng(6)
+    task = Task(horizon=1, actions=["left", "right"], reward_range=(-1.5, 1.5))
+
+    def bounded(frame):
+        frame = frame.assign(reward=mean_reward(frame) + rng.uniform(-0.5, 0.5, len(frame)))
+        return pbppl.read_log(frame, columns={"features": ["x"]})
+
+    log = bounded(rows(300, 0).assign(action=rng.choice(["left", "right"], 300)))
     today = rows(2500, 6)
-    today = today.join(pbppl.select(log, TASK, baseline="left").explore().assign(today, 0))
-    later = pbppl.select(log + logged(today, 6, propensity="propensity"), TASK, baseline="left", holdout=0.8)
+    today = today.join(pbppl.select(log, task, baseline="left").explore().assign(today, 0))
+    later = pbppl.select(log + bounded(today), task, baseline="left", holdout=0.8)
     assert later.guarantee.method == "weighting"
     assert 0 < later.improvement.lower < 0.5
 

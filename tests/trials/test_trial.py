@@ -11,7 +11,7 @@ from scipy import stats
 import pbppl
 from exploring import Practice, looks
 from pbppl import InputError, Task, priors
-from pbppl.tabular.pooled import _GRID, Pooled
+from pbppl.tabular.pooled import _GRID, pooled_draws
 from support import ROOT, load
 
 ONE_STEP = Task(horizon=1)
@@ -123,23 +123,51 @@ def test_what_rests_on_the_prior_alone_is_tried(prior):
     assert fit.explore(max_cost=0.1).policy[0, 1] < 0.2
 
 
-def test_the_length_is_near_that_of_a_two_sample_test():
-    """A gain of 0.2 at a deviation of 1 needs a variance of (0.2/2.8)², which cross-fitting doubles."""
-    fit = pbppl.select(arms({"a": 0, "b": 0.2}, 100), ONE_STEP, baseline="a", draws=8)
+@pytest.mark.parametrize(("power", "gain"), [(0.8, 0.1), (0.95, 0.3), (0.5, None)])
+def test_the_length_is_that_of_a_two_sample_test(power, gain):
+    fit = pbppl.select(arms({"a": 0, "b": 0.4}, 100, sd=2), ONE_STEP, baseline="a", draws=8)
     trial = fit.explore()
-    sizes = np.arange(1, 20_000)
-    variance = 2 * (1 / (100 + sizes[:, None] * trial.policy[0])).sum(axis=1)
-    expected = sizes[np.argmax(variance < (0.2 / 2.8) ** 2)]
-    assert expected / 1.5 < trial.episodes_needed() < expected * 1.5
-    assert trial.episodes_needed(0.5) < trial.episodes_needed() < trial.episodes_needed(0.95)
+    size = gain or fit.improvement.mean
+    expected = (stats.norm.ppf(0.975) + stats.norm.ppf(power)) ** 2 * 2**2 * (1 / trial.policy).sum() / size**2
+    assert expected * 0.98 < trial.episodes_needed(power, gain) < expected * 1.1  # It is rounded up to two digits.
+    assert f"gain of {size:.3g}," in trial._length_text(power, gain)
+
+
+@pytest.mark.slow
+def test_a_trial_of_that_length_has_that_power():
+    """The gain differs between the states, by more than the noise."""
+    rng = np.random.default_rng(0)
+    means = np.array([[0, 0.1], [0, 2.9]])
+
+    def logged(n, policy):
+        state = (rng.random(n) < 0.05).astype(int)
+        action = (rng.random(n) < policy[state, 1]).astype(int)
+        frame = pd.DataFrame({"state": state, "action": action, "propensity": policy[state, action]})
+        return pbppl.read_log(frame.assign(reward=rng.normal(means[state, action])))
+
+    task = Task(horizon=1, states=2, actions=2, reward_range=(-9, 9))
+    fit = pbppl.select(logged(3000, np.full((2, 2), 0.5)), task, baseline=[0, 0], draws=8)
+    trial = fit.explore()
+    n = trial.episodes_needed(0.6, gain=0.95 * 0.1 + 0.05 * 2.9)
+    gains = [pbppl.certify(logged(n, trial.policy), task, fit.policy, [0, 0]).improvement for _ in range(100)]
+    assert np.mean([gain.interval[0] > 0 for gain in gains]) == pytest.approx(0.6, abs=0.15)
 
 
 def test_one_long_run_is_answered_in_decisions():
     log = arms({"a": 0, "b": 0.3}, 100)
     run = pbppl.Log.from_arrays(log.state, log.action, log.state, reward=log.reward)
     trial = pbppl.select(run, Task(0.5), baseline=0, draws=8).explore()
-    assert trial.episodes_needed(0.35) == 1
-    assert "more decisions" in trial._length_text(0.35)
+    assert trial.episodes_needed(gain=2) == 1
+    assert trial._length_text(0.8, 2).split()[1] == "decisions"
+
+
+def test_a_stated_gain_has_a_length_only_if_the_trial_can_test_it():
+    log = arms({"a": 0, "b": 1}, 100)
+    fit = pbppl.select(log, ONE_STEP, baseline="a", draws=8)
+    assert fit.explore().episodes_needed(gain=0.1) > 1000
+    assert pbppl.select(log, ONE_STEP, baseline="b", draws=8).explore().episodes_needed(gain=0.1) is None
+    open_question = pbppl.select(arms({"a": 0, "b": 0.1}, 100), ONE_STEP, baseline="a", draws=8)
+    assert open_question.explore(max_cost=0).episodes_needed(gain=0.1) is None
 
 
 def test_a_log_whose_steps_add_no_counts():
@@ -180,6 +208,8 @@ def test_bad_numbers(clinic, bad):
         clinic[1].explore(max_cost=bad)
     with pytest.raises(InputError, match="power must be"):
         clinic[1].explore().episodes_needed(bad)
+    with pytest.raises(InputError, match="gain must be"):
+        clinic[1].explore().episodes_needed(gain=bad)
 
 
 def test_a_loaded_fit_gives_the_same_trial(tmp_path):
@@ -207,10 +237,10 @@ def test_the_loop_through_a_file_ends_in_a_guarantee_by_the_propensities(tmp_pat
     rng = np.random.default_rng(0)
     rates = pd.Series({("new", "call"): 0.2, ("new", "mail"): 0.4, ("old", "call"): 0.3, ("old", "mail"): 0.25})
 
-    def logged(rows, name, **columns):
+    def logged(rows, name):
         chance = rates[list(zip(rows["segment"], rows["action"], strict=True))].to_numpy()
         rows.assign(reward=1 * (rng.random(len(rows)) < chance)).to_csv(tmp_path / name, index=False)
-        return pbppl.read_log(tmp_path / name, columns={"state": "segment", **columns})
+        return pbppl.read_log(tmp_path / name, columns={"state": "segment"})
 
     def customers(n):
         return pd.DataFrame({"segment": rng.choice(["new", "old"], n)})
@@ -221,11 +251,12 @@ def test_the_loop_through_a_file_ends_in_a_guarantee_by_the_propensities(tmp_pat
     assert fit.improvement.verdict == "not shown"
     today = customers(6000)
     today = today.join(fit.explore().assign(today, 0))
-    later = pbppl.select(log + logged(today, "new.csv", propensity="propensity"), task, baseline="call", holdout=0.7)
+    later = pbppl.select(log + logged(today, "new.csv"), task, baseline="call", holdout=0.7)
     assert later.guarantee.method == "weighting"
     assert not later.warnings
     assert 0 < later.improvement.lower < 0.1
-    without = pbppl.select(log + logged(today, "new.csv"), task, baseline="call", holdout=0.7, draws=8)
+    bare = logged(today.drop(columns="propensity"), "new.csv")
+    without = pbppl.select(log + bare, task, baseline="call", holdout=0.7, draws=8)
     assert without.guarantee.method != "weighting"
 
 
@@ -235,7 +266,6 @@ def test_the_pooled_advantages_against_a_dense_normal_model():
     precision = rng.choice([1.0, 4, 20], 12) * (np.arange(12) != 4)
     features = rng.normal(size=(12, 2))
     shown = rng.normal(size=12) + state
-    prior = np.array([0.0, 1])
     seen = precision > 0
     means = []
     covariances = []
@@ -244,13 +274,13 @@ def test_the_pooled_advantages_against_a_dense_normal_model():
         own = features @ features.T + variance * np.eye(12)
         whole = (own + 1e6 * (state[:, None] == state))[np.ix_(seen, seen)] + np.diag(1 / precision[seen])
         gain = own[:, seen] @ np.linalg.inv(whole)
-        means.append(features @ prior + gain @ (shown - features @ prior)[seen])
+        means.append(gain @ shown[seen])
         covariances.append(np.diag(own - gain @ own[seen]))
-        evidence.append(stats.multivariate_normal.logpdf(shown[seen], (features @ prior)[seen], whole))
+        evidence.append(stats.multivariate_normal.logpdf(shown[seen], None, whole))
     weights = np.exp(evidence - np.max(evidence)) * np.sqrt(_GRID)
     mean = np.average(means, axis=0, weights=weights)
     variance = np.average(np.array(covariances) + (means - mean) ** 2, axis=0, weights=weights)
-    draws = Pooled(state, shown, precision, features, prior, 1.0).draws(3000, rng)
+    draws = pooled_draws(state, shown, precision, features, 1.0, 3000, rng)
     np.testing.assert_allclose(draws.mean(axis=0), mean, atol=0.08)
     np.testing.assert_allclose(draws.var(axis=0), variance, rtol=0.2)
 
