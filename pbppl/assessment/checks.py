@@ -78,7 +78,7 @@ def _drift(scorer: Scorer, time: Floats) -> float | None:
         return None
     residual = scorer.residual[judging]
     cell = cells(folds.log)
-    cluster = pd.factorize(folds.clusters.for_tests[judging])[0]
+    cluster = pd.factorize(folds.clusters.label[judging])[0]
     return bunching(groupings, [centred(residual, cell[judging])], cluster)
 
 

@@ -103,7 +103,9 @@ class LaterSteps:
         if p is None or p >= LEVEL:
             return None
         group = pd.factorize(strata(log).astype(np.int64) * (len(log.actions) + 1) + last)[0]
-        return group, (pd.Series(log.action == last).groupby(group).transform("mean") > _FIXED).to_numpy()
+        repeated = log.action == last
+        fixed = pd.Series(repeated).groupby(group).transform("mean").to_numpy() > _FIXED
+        return group, fixed | (repeated[known].mean() > _FIXED)
 
     def _tilt(self, scores: Scores) -> Floats:
         """The part of the tilt that was a fresh draw. Someone who keeps to one arm is not randomised again."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr
 
 from pbppl.assessment.corrections import Context, LaterSteps, worst_cases
@@ -152,6 +153,8 @@ class Estimator:
         judging = self.folds.judging
         if time is None or self.folds.forward:
             return [], []
+        if (self.space.task.horizon or 1) > 1:  # Later steps of a horizon differ by nature, so whole episodes count.
+            time = pd.Series(time).groupby(self.folds.log.episode).transform("min").to_numpy()
         late = judging & (time > np.quantile(time[judging], 2 / 3))
         # Steps count by their weights, which need not be spread evenly in time.
         share = float(np.abs(scores.weight[late]).sum() / (np.abs(scores.weight).sum() or 1))
@@ -163,7 +166,7 @@ class Estimator:
         p = float(2 * ndtr(-abs(z)))
         if abs(z) <= _CHANGED:
             return [], [Check(name, p)]
-        recent = replace(gain, mean=gain.mean + float(contrast.sum()) / share, se=gain.se / np.sqrt(share))
+        recent = replace(gain, mean=gain.mean + float(contrast.sum()) / share, se=gain.se / share**0.5)
         warning = (
             f"The gain is {'larger' if z > 0 else 'smaller'} in the log's last third than before, so its interval "
             "spans that part's too. Fit the recent part only, or add what changed to the state."

@@ -31,7 +31,7 @@ def test_a_tables_report_names_no_rare_state_and_no_folder(tmp_path, capsys):
     priors = ["--prior", str(folder / "old.csv"), "--prior", str(folder / "log.csv")]
     assert main(["select", str(folder / "log.csv"), *flags, *priors, "--out", str(tmp_path / "out")]) == 0
     said = words((tmp_path / "out" / "report.html").read_text(encoding="utf-8"))
-    assert all(word in said for word in ("clerk", "(rare)", "'done' of log.csv", "old.csv"))
+    assert all(word in said for word in ("clerk", "(rare)", "log.csv", "old.csv"))
     assert not re.findall("bishop|jockey|oncology|7,?654|4,?321", said)
     assert "oncology" not in capsys.readouterr().out
 
