@@ -33,6 +33,9 @@ from pbppl.study.space import Outcomes, Space
 from pbppl.study.study import Study
 
 _OPTIONS = ("lam", "caution", "baseline", "logger", "safe", "delta", "holdout", "split", "draws", "seed")
+#: The checks' regions are found from at most this many steps, and a split must have this χ².
+_MOST_ROWS = 100_000
+_CLEAR = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,11 +127,22 @@ class FeatureSpace(Space):
         return FeatureScorer(folds, self.balance, self.steps, self._plain_policy, self._believed_logger)
 
     def outcomes(self, scorer: Scorer) -> tuple[list[Outcomes], Ints, Callable[[int], str]]:
-        """Whether a step turned out better than the model of the other folds expected."""
-        action = self.steps.action
+        """Whether a step turned out better than the model of the other folds expected.
+
+        How often that happens depends on the features, as it does for any rare sale. So a cell is an action in a
+        region where it does not.
+        """
+        steps = self.steps
         record = np.flatnonzero(scorer.residual)
-        outcomes = Outcomes(record, action[record], 1 * (scorer.residual[record] > 0))
-        return [outcomes], action, lambda cell: f"action {self.actions[cell]!r}"
+        better = 1 * (scorer.residual[record] > 0)
+        action = steps.action[record]
+        inputs = Encoding.of(steps.frame).inputs(steps.frame)
+        region = np.zeros(len(record), dtype=int)
+        for each in np.unique(action):
+            own = action == each
+            region[own] = _regions(inputs[steps.state[record[own]]], better[own])
+        outcomes = Outcomes(record, region * steps.n_actions + action, better)
+        return [outcomes], steps.action, lambda cell: f"action {self.actions[cell % steps.n_actions]!r}"
 
     def candidates(self, learned: LearnedFeatures, baseline: Floats | None) -> list[tuple[Floats, float]]:
         """The learned policy alone, whose gain is for the holdout to find."""
@@ -157,6 +171,16 @@ class FeatureSpace(Space):
         learned = LearnedFeatures(self.study, options, steps, tree["copies"], prior, storage.plan_from(tree), **beside)
         vars(learned).update(choices=tree["choices"], shares=tree["relevance"])
         return learned
+
+
+def _regions(inputs: Floats, flag: Ints) -> Ints:
+    """(N,) the leaves of a tree that splits the rows only where a flag's rate clearly differs."""
+    from sklearn.tree import DecisionTreeRegressor
+
+    some = slice(None, None, len(flag) // _MOST_ROWS + 1)
+    least = _CLEAR * flag.var() / len(flag[some])
+    tree = DecisionTreeRegressor(min_samples_leaf=25, max_leaf_nodes=64, min_impurity_decrease=least, random_state=0)
+    return tree.fit(inputs[some], flag[some]).apply(inputs)
 
 
 def _check(log: Log, task: Task, options: Options) -> None:
