@@ -118,7 +118,12 @@ class Balance:
         if self.known == "logger":
             return [1.0] * len(self._times)
         units = self._clusters.for_tests
-        p_values = [bunching(each, action_surprises(self._all), units) for each in self._periods]
+        groupings = self._periods
+        if self.log.features is None:
+            # A logger that improves takes an action more in some states, and less in others.
+            states = self._all.state.astype(np.int64)
+            groupings = [[*each, *(pd.factorize(2 * states + half)[0] for half in each[:1])] for each in groupings]
+        p_values = [bunching(each, action_surprises(self._all), units) for each in groupings]
         if self.log.features is None or min(p_values, default=1) >= _DRIFT_LEVEL:
             return p_values
         # It may be the features that moved. Their model is slow, so it is asked only now.

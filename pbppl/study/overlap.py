@@ -78,14 +78,20 @@ def _shared_rows(log: Log, other: Log) -> str | None:
         return "the two are the same"
     short = min(len(first), len(then))
     luck = (ours[shared] * theirs[shared]).sum() / (len(first) * len(then))
-    if luck and -short * np.log(luck) > _SURPRISE and np.array_equal(first[:short], then[:short]):
-        return "one begins with the other's rows"
+    if luck and -short * np.log(luck) > _SURPRISE and _is_stretch(first, then):
+        return "one is a stretch of the other's rows"
     # Independent logs share rows about as often as each repeats its own.
     repeats = sum(int((each * (each - 1)).sum()) for each in (ours, theirs))
     pairs = sum(n * (n - 1) for n in (len(first), len(then)))
     expected = len(first) * len(then) * repeats / max(pairs, 1)
     copies = int(ours[shared].sum())
     return f"{plural(copies, 'row')} of one are in the other" if copies > 5 + 3 * expected else None
+
+
+def _is_stretch(one: Ints, other: Ints) -> bool:
+    """Whether the shorter of two arrays stands unbroken within the longer."""
+    shorter, longer = sorted((one.tobytes(), other.tobytes()), key=len)
+    return shorter in longer
 
 
 def _rows(log: Log) -> Ints:
@@ -111,6 +117,8 @@ def _surprise_of_copies(pair: Ints, step: Ints, episode: Ints, n: int) -> float:
     seen = steps.groupby("step")["step"].transform("size") / steps.groupby("pair")["pair"].transform("size")
     steps["position"] = steps.groupby("episode").cumcount()
     steps["hash"] = pd.util.hash_pandas_object(steps[["step", "position"]], index=False)
+    if _is_stretch(step[:n], step[n:]):  # Its episodes may be too short to be surprising one by one.
+        return float(min(-np.log(part).sum() for part in np.split(seen.to_numpy(), [n])) - np.log(len(step)))
     episodes = steps.assign(surprise=-np.log(seen)).groupby("episode")[["hash", "surprise"]].sum()
     ours = episodes.index <= episode[:n].max()
     copies = episodes[ours & episodes["hash"].isin(episodes["hash"][~ours])].drop_duplicates("hash")
