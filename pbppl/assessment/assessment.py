@@ -1,7 +1,7 @@
 """`Assessment`: what a log says of a policy. Each part is computed when first asked for, and then kept."""
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from pbppl.assessment.estimates import StudentT
 from pbppl.assessment.guarantees import Guarantees, failed
 from pbppl.assessment.held_out import Estimator, HeldOut, Policies
 from pbppl.assessment.safe import safe_choice
-from pbppl.core.arrays import Floats, Ints
+from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.errors import InputError
 from pbppl.core.parallel import one_job, run_folds
 from pbppl.data import Log
@@ -181,15 +181,23 @@ class Assessment:
 
     @cached_property
     def held_out(self) -> HeldOut:
-        """The estimates from steps that did not choose the policy.
+        """The estimates from steps that did not choose the policy."""
+        if self.method != "cross-fitted":
+            return self.estimates(self.fold_policies)
+        return self.cross_fitted(lambda choices, seen: choices)
+
+    def cross_fitted(self, derived: Callable[[Ints, Bools], Ints]) -> HeldOut:
+        """The estimates of the choices that are `derived` from each fold's, and from the records that those saw.
 
         A logger that returns to what was lucky carries one fold's luck into the others, so cross-fitting leans high.
         Forward folds are free of that, but lean low, since their policies learn from less. So both are spanned.
         """
-        held_out = self.estimates(self.fold_policies)
-        if self.method != "cross-fitted":
-            return held_out
-        _, reason, forward = self.fold_fits
+
+        def policies(fits: list[Ints], folds: Folds) -> Policies:
+            return [self.space.choosing(derived(choices, folds.without(k))) for k, choices in enumerate(fits)]
+
+        dealt, reason, forward = self.fold_fits
+        held_out = self.estimates(policies(dealt, self.estimator.folds))
         if reason is not None:
             return held_out._replace(
                 value=replace(held_out.value, reason=reason),
@@ -199,7 +207,7 @@ class Assessment:
             return held_out
         if forward is not None:
             estimator = Estimator(self.space, self.estimator.folds.in_time_order())
-            later = self.estimates([self.space.choosing(each) for each in forward], estimator, "forward")
+            later = self.estimates(policies(forward, estimator.folds), estimator, "forward")
             if (later.gain or later.value).reason is None:
                 return held_out.spanning(later)
         gain = held_out.gain

@@ -41,11 +41,10 @@ class Rules:
         learned = assessment.learned
         mimic = learned.own("rules")
         whole = mimic(depth, learned.choices, np.arange(len(space.study.log)) < len(space.study.fitted_log))
-        trees = [whole] * space.n_folds
         if space.study.cut is None:
-            folds = assessment.estimator.folds
-            trees = [mimic(depth, choices, folds.without(k)) for k, choices in enumerate(assessment.fold_fits.choices)]
-        held_out = assessment.estimates([space.choosing(tree.choices) for tree in trees])
+            held_out = assessment.cross_fitted(lambda choices, seen: mimic(depth, choices, seen).choices)
+        else:
+            held_out = assessment.estimates([space.choosing(whole.choices)] * space.n_folds)
         agreement = float((whole.decisions == learned.decisions).mean())
         return cls(
             assessment, whole, agreement, assessment.as_value(held_out.value), assessment.as_gain(held_out, None)
