@@ -9,9 +9,9 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from pbppl.bounds.evidence import Score
-from pbppl.core.arrays import Bools, Ints
+from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.drawing import bound_curve
-from pbppl.core.errors import PriorError, WrongSpace
+from pbppl.core.errors import PolicyError, PriorError, WrongSpace
 from pbppl.data.column import objects
 from pbppl.data.rows import beside
 from pbppl.data.task import Task
@@ -110,10 +110,13 @@ class LearnedFeatures(FeatureBeliefs):
         margin = np.ptp(np.sort(scores)[:, -2:], axis=1)
         if not self.is_proposed:
             chances = self.baseline_at(rows.state, rows.step)
+            if chances is None and self.baseline and self.baseline.policy is not None:
+                raise PolicyError(
+                    "This safe fit keeps the baseline, whose function can't be saved. Go on deciding by that function, "
+                    "or act with the fit that `select` returns."
+                )
             margin = np.full(len(chosen), np.nan)
-            chosen = np.full(len(chosen), -1)
-            if chances is not None:
-                chosen = generator(seed).multinomial(1, chances / chances.sum(axis=1, keepdims=True)).argmax(axis=1)
+            chosen = np.full(len(chosen), -1) if chances is None else _drawn(chances, seed)
         more = {"margin": margin, "far": policy.far(rows.state)} if details else {}
         return rows.answer(self.task.actions or (), chosen, **more)
 
@@ -123,9 +126,12 @@ class LearnedFeatures(FeatureBeliefs):
         rows = steps.frame.iloc[steps.state].reset_index(drop=True)
         added = {"step": steps.stage} if steps.stages > 1 else {}
         added["logged_action"] = actions[steps.action]
-        added["action"] = (
-            actions[self.decisions] if self.is_proposed else self.act((rows, 0, None, None), 0, False)["action"]
-        )
+        if self.is_proposed:
+            added["action"] = actions[self.decisions]
+        elif self.baseline and self.baseline.policy is not None:
+            added["action"] = actions[_drawn(self.baseline.policy[steps.stage, steps.state], 0)]
+        else:
+            added["action"] = added["logged_action"]
         return rows.assign(**{beside(name, steps.frame.columns): values for name, values in added.items()})
 
     def rules(self, depth: int, choices: Ints, seen: Bools) -> Mimic:
@@ -171,10 +177,10 @@ class LearnedFeatures(FeatureBeliefs):
         return (changed, 0) if self.is_proposed else (0, changed)
 
     def sections(self, lines: dict[str, str]) -> list[Section]:
-        words = f"The recommended policy takes {lines['Policy']}. Of the measurements, {lines['Columns']}."
-        return [
-            Section("The policy in short", words if self.is_proposed else "The recommended policy is the baseline.")
-        ]
+        words = "The recommended policy is the baseline."
+        if self.is_proposed:
+            words = f"The recommended policy takes {lines['Policy']}. Of the measurements, {lines['Columns']}."
+        return [Section("The policy in short", words)]
 
     def figures(self) -> list[Figure]:
         whose = "recommended" if self.is_proposed else "proposed, but not recommended,"
@@ -201,3 +207,9 @@ class LearnedFeatures(FeatureBeliefs):
 
     def tree(self) -> dict[str, Any]:
         return storage.beliefs_tree(self)
+
+
+def _drawn(chances: Floats, seed: int | None) -> Ints:
+    """(n,) an action for each row of (n, A) chances."""
+    chances = chances.astype(float)
+    return generator(seed).multinomial(1, chances / chances.sum(axis=1, keepdims=True)).argmax(axis=1)

@@ -14,12 +14,13 @@ _NEGLIGIBLE = 0.02
 def lines(beliefs: FeatureBeliefs, value: Estimate) -> dict[str, str]:
     """Each line, by its title."""
     found = {
-        "Policy": _policy(beliefs) if beliefs.is_proposed else "the baseline",
-        "Columns": _columns(beliefs),
-        "Belief": f"the model expects a value of {amounts([beliefs.believed_value.mean], width(value))[0]}",
+        "Policy": _policy(beliefs),
         "Task": f"{plural(beliefs.steps.frame.shape[1], 'feature')}; starts as in the log",
         "Prior": printable(beliefs.prior_name or "none", 70),
     }
+    if beliefs.is_proposed:  # Otherwise these would be about a policy that is not returned.
+        found["Columns"] = _columns(beliefs)
+        found["Belief"] = f"the model expects a value of {amounts([beliefs.believed_value.mean], width(value))[0]}"
     if beliefs.prior is not None:
         found["Trust"] = _trust(beliefs)
     return found
@@ -31,6 +32,10 @@ def action_names(beliefs: FeatureBeliefs) -> list[str]:
 
 
 def _policy(beliefs: FeatureBeliefs) -> str:
+    if not beliefs.is_proposed:
+        if beliefs.baseline and beliefs.baseline.policy is not None:
+            return "the baseline"
+        return "the baseline. Only its logged actions are known, so `act` gives none: decide as before"
     names = action_names(beliefs)
     shares = np.bincount(beliefs.decisions) / len(beliefs.steps)
     taken = [a for a in np.argsort(-shares, kind="stable") if shares[a]]
@@ -46,7 +51,7 @@ def _columns(beliefs: FeatureBeliefs) -> str:
         return "none changes the choice"
     listed = listing(f"{printable(name)} ({percent(share)})" for name, share in named.items())
     rest = len(shares) - len(named)
-    return f"the choice rests on {listed}" + f", and hardly on the other {rest:,}" * (rest > 0)
+    return f"the choice rests on {listed}" + (f", and hardly on {plural(rest, 'other')}" if rest else "")
 
 
 def _trust(beliefs: FeatureBeliefs) -> str:

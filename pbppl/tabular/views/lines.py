@@ -36,7 +36,7 @@ def _belief(beliefs: TableBeliefs, checked_value: Estimate, checked: Improvement
     value = beliefs.expected_value
     compared: list[tuple[str, float, Estimate | Improvement]] = [("value", value, checked_value)]
     expected = f"a value of about {_about(value, checked_value)}"
-    if checked is not None:
+    if checked is not None and (beliefs.safe is None or beliefs.safe.passed):
         gain = float(beliefs.impact.sum())
         compared.insert(0, ("gain", gain, checked))
         expected = f"a gain of about {_about(gain, checked)} and {expected}"
