@@ -21,6 +21,8 @@ from pbppl.study.statistics import LEVEL, cells, centred, independence, previous
 _REACHES = (1, 4, 16, 64)
 #: A reach fails its test beyond this many standard errors.
 _THRESHOLD = 2.4
+#: A single lag fails beyond this many, which chance reaches at one of 16 in one log of 100.
+_LAG_THRESHOLD = 3.4
 #: An action that is repeated more often than this is no fresh decision.
 _FIXED = 0.98
 MARKOV = "No effect of an action that the next state misses"
@@ -144,23 +146,29 @@ class LaterSteps:
         return replace(scores, mean=scores.mean + float(terms.sum()), error=scores.error + terms)
 
     def test(self, scores: Scores) -> tuple[int, Check]:
-        """How many later steps the estimate needs, which is 0 if the state passes; and that test as a check."""
-        reach = 0
-        largest = 0.0
-        total = np.zeros(len(scores.tilt))
-        for before, tested, beyond in zip((0, *_REACHES), _REACHES, _REACHES[1:], strict=False):
-            added = self._weight(scores, before + 1, tested)
-            total += added
-            z = abs(self._z(total))
-            largest = max(largest, z)
-            if (abs(self._z(added)) if reach else z) > _THRESHOLD:
-                reach = beyond
-        p = float(min(2 * (len(_REACHES) - 1) * ndtr(-largest), 1))
-        return reach, Check(MARKOV, p, self._what_is_missing(scores, reach) if reach else None)
+        """How many later steps the estimate needs, which is 0 if the state passes; and that test as a check.
 
-    def _what_is_missing(self, scores: Scores, reach: int) -> str:
-        by_lag = [abs(self._z(weight)) for weight in self._earlier(self._tilt(scores), range(1, _REACHES[-2] + 1))]
-        lag = plural(int(np.argmax(by_lag)) + 1, "step")
+        An effect that comes at one lag is plainer at that lag than in a sum, so each lag is tested too.
+        """
+        farthest = _REACHES[-2]
+        by_lag = np.zeros(farthest)
+        totals = np.zeros((len(_REACHES), len(scores.tilt)))
+        for lag, weight in enumerate(self._earlier(self._tilt(scores), range(1, farthest + 1)), start=1):
+            by_lag[lag - 1] = abs(self._z(weight))
+            totals[np.searchsorted(_REACHES, lag) + 1 :] += weight
+        by_reach = [abs(self._z(total)) for total in totals[1:]]
+        reach = 0
+        for j, beyond in enumerate(_REACHES[1:]):
+            if (abs(self._z(totals[j + 1] - totals[j])) if reach else by_reach[j]) > _THRESHOLD:
+                reach = beyond
+        if (lags := np.flatnonzero(by_lag > _LAG_THRESHOLD) + 1).size:
+            reach = max(reach, _REACHES[np.searchsorted(_REACHES, lags.max(), side="right")])
+        least = min(len(by_reach) * ndtr(-max(by_reach)), farthest * ndtr(-by_lag.max()))
+        finding = self._what_is_missing(int(by_lag.argmax()) + 1, reach) if reach else None
+        return reach, Check(MARKOV, float(min(4 * least, 1)), finding)
+
+    def _what_is_missing(self, steps: int, reach: int) -> str:
+        lag = plural(steps, "step")
         mend = f"Add the action of {lag} earlier to the state"
         if self._z(sum(self._earlier(self._residual, range(2, 6)), 0 * self._residual)) > 2 * _THRESHOLD:
             mend += ", or a lasting trait, such as the mean of the episode's earlier rewards"

@@ -6,9 +6,10 @@ Q, V and the occupancy w come from the other folds, and μ is the logger. The lo
 and no ratio, so it is that of the real logger however badly μ is estimated.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,29 @@ from pbppl.study.scores import Scorer, Scores
 
 #: The logger is predicted in this many parts.
 _PARTS = 3
+
+
+class _Sums(NamedTuple):
+    """What the folds add up for each of N steps, over the stages. The last two are (N, A), and the rest (N,).
+
+    Attributes:
+        worth: The value of its row, as a start.
+        surprise, weight: Its weighted residual, and that weight.
+        guessed: What the regression made of actions that were not tried there.
+        visits: Its even share of the policy's discounted steps.
+        residual, squares: Its residual at its own stage, and the square of its target's deviation.
+        tried, untried: The policy's occupancy of the actions that were tried in such rows, and of the others.
+    """
+
+    worth: Floats
+    surprise: Floats
+    weight: Floats
+    guessed: Floats
+    visits: Floats
+    residual: Floats
+    squares: Floats
+    tried: Floats
+    untried: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,66 +140,88 @@ class FeatureScorer(Scorer):
         zeros = np.zeros(len(self.steps))
         return Scores(0.0, zeros, zeros, zeros, np.zeros((len(zeros), self.steps.n_actions)), 0.0)
 
+    @cached_property
+    def _shared_starts(self) -> bool:
+        """With a few long runs, every fold's model has its share in the value of each start."""
+        return self.folds.clusters.kind == "runs" or not (self.steps.step[self.folds.judging] == 0).any()
+
+    @cached_property
+    def _starts(self) -> Floats:
+        """(N,) each step's share of the start distribution."""
+        starts = self.balance.seen_weight * (self.steps.step == 0) * (self.folds.judging | self._shared_starts)
+        return starts / (starts.sum() or 1)
+
     def _scored(self, policies: Sequence[Floats], logged: bool) -> tuple[Scores, Floats]:
         """The scores, and each step's residual at its own stage."""
-        steps = self.steps
-        folds = self.folds
-        seen = self.balance.seen_weight
-        # With a few long runs, every fold's model has its share in the value of each start.
-        shared_starts = folds.clusters.kind == "runs" or not (steps.step[folds.judging] == 0).any()
-        starts = seen * (steps.step == 0) * (folds.judging | shared_starts)
-        starts /= starts.sum() or 1
-        worth, surprises, weight, guessed, residual, squares = np.zeros((6, len(steps)))
-        occupancy = np.zeros((len(steps), steps.n_actions))
-        total = 0.0
-        for k, (bellman, policy) in enumerate(zip(self._bellmans, policies, strict=True)):
-            held = np.flatnonzero(folds.fold == k)
-            if not len(held):
-                continue
-            share = len(held) / folds.judging.sum()
-            solution = bellman.evaluate(policy)
-            own = slice(None) if shared_starts else held
-            worth[own] += solution.values[0, steps.state[own]] * (share if shared_starts else 1)
-            others = (starts > 0) & (shared_starts | (folds.fold != k))
-
-            state = steps.state[held]
-            action = steps.action[held]
-            usual = self._usual[held]
-            following = solution.values if steps.task.horizon is None else solution.values[1:]
-            first = steps.state[others if others.any() else starts > 0]
-            for stage, (visits, weights) in enumerate(_occupancy(bellman, policy, first)):
-                density = np.einsum("na,na->n", weights[state], usual) * steps.usable(stage)[held] * seen[held]
-                density *= len(bellman.steps) / folds.judging.sum() / seen.mean()
-                after = following[stage, steps.next_state[held]] if stage < len(following) else 0
-                target = steps.reward[held] + steps.onward[held] * after
-                q = solution.backups[stage].q[state]
-                taken = q[np.arange(len(held)), action]
-                chosen = policy[stage, state]
-                ratio = 1 if logged else policy[stage, state, action] / self._propensity[held]
-                surprises[held] += density * ratio * (target - (solution.values[stage, state] if logged else taken))
-                weight[held] += density * ratio
-                occupancy[held] += density[:, None] * chosen
-                squares[held] += (
-                    target - steps.onward[held] * np.mean(after) - steps.reward.mean()
-                ) ** 2 / steps.stages
-                residual[held] += (target - taken) * (steps.stage[held] == stage) * steps.usable(stage)[held]
-                total += share * visits
-                if (
-                    not logged
-                ):  # The regression's guess at an untried action is no evidence, and the logger's value stands in.
-                    advantage = q - np.einsum("na,na->n", q, usual)[:, None]
-                    guessed[held] += density * (chosen * self._untried[held] * advantage).sum(axis=1)
-        scale = total / (occupancy.sum() or 1)
-        occupancy *= scale
-        guessed *= scale
-        # The weights should add up to the occupancy of what was tried. To make them do so lowers the variance.
-        even = occupancy.sum(axis=1) if logged else (occupancy * ~self._untried).sum(axis=1)
-        scale = even.sum() / (weight.sum() or 1)
-        terms = starts * worth + scale * surprises - guessed
+        n = len(self.steps)
+        sums = _Sums(*np.zeros((7, n)), *np.zeros((2, n, self.steps.n_actions)))
+        for k, policy in enumerate(policies):
+            if (self.folds.fold == k).any():
+                self._add_fold(sums, k, policy, logged)
+        # The regression's weights reach only what was tried. To make them add up to that lowers the variance.
+        reached = sums.visits.sum() - sums.untried.sum()
+        tried = sums.tried * reached / (sums.tried.sum() or 1)
+        scale = reached / (sums.weight.sum() or 1)
+        weight = scale * sums.weight
+        terms = self._starts * sums.worth + scale * sums.surprise - sums.guessed
         mean = float(terms.sum())
-        error = terms - starts * (starts @ worth if shared_starts else mean)
-        spread = float(squares[folds.judging].mean())
-        return Scores(mean, error, scale * weight, scale * weight - even, occupancy, spread), residual
+        error = terms - self._starts * (self._starts @ sums.worth if self._shared_starts else mean)
+        occupancy = tried * ~self._untried + sums.untried  # What the logger did needs no trying.
+        spread = float(sums.squares[self.folds.judging].mean())
+        return Scores(mean, error, weight, weight - tried.sum(axis=1), occupancy, spread), sums.residual
+
+    def _add_fold(self, sums: "_Sums", fold: int, policy: Floats, logged: bool) -> None:
+        """Add what one fold's steps say of a policy, at each stage of the horizon."""
+        steps = self.steps
+        bellman = self._bellmans[fold]
+        held = np.flatnonzero(self.folds.fold == fold)
+        state = steps.state[held]
+        action = steps.action[held]
+        usual = self._usual[held]
+        seen = self.balance.seen_weight
+        even = seen[held] / seen[self.folds.judging].sum()
+        untried = self._untried[held] & (not logged)
+
+        solution = bellman.evaluate(policy)
+        if self._shared_starts:
+            sums.worth[:] += solution.values[0, steps.state] * even.sum()
+        else:
+            sums.worth[held] = solution.values[0, state]
+        following = solution.values if steps.task.horizon is None else solution.values[1:]
+        for stage, (visits, density) in enumerate(self._densities(fold, policy, held)):
+            usable = steps.usable(stage)[held]
+            density = density * even * usable
+            after = following[stage, steps.next_state[held]] if stage < len(following) else 0
+            target = steps.reward[held] + steps.onward[held] * after
+            q = solution.backups[stage].q[state]
+            residual = target - q[np.arange(len(held)), action]
+            ratio = 1 if logged else policy[stage, state, action] / self._propensity[held]
+            sums.surprise[held] += density * ratio * (target - solution.values[stage, state] if logged else residual)
+            sums.weight[held] += density * ratio
+            sums.tried[held] += density[:, None] * policy[stage, state] * ~untried
+            sums.visits[held] += visits * even
+            sums.residual[held] += residual * usable * (steps.stage[held] == stage)
+            sums.squares[held] += (
+                target - steps.reward.mean() - steps.onward[held] * np.mean(after)
+            ) ** 2 / steps.stages
+            # The regression's guess at an untried action is no evidence, so the logger's value stands in for it.
+            blind = (visits * even)[:, None] * policy[stage, state] * untried
+            sums.untried[held] += blind
+            sums.guessed[held] += (blind * (q - np.einsum("na,na->n", q, usual)[:, None])).sum(axis=1)
+
+    def _densities(self, fold: int, policy: Floats, held: Ints) -> Iterator[tuple[float, Floats]]:
+        """For each stage, the policy's discounted number of steps, and how many of them fall at each held step's row,
+        in units of an even share. One step has the log's own rows.
+        """
+        steps = self.steps
+        if steps.task.horizon == 1:
+            yield 1.0, np.ones(len(held))
+            return
+        bellman = self._bellmans[fold]
+        starts = self._starts > 0
+        others = starts & (self._shared_starts | (self.folds.fold != fold))
+        for visits, weights in _occupancy(bellman, policy, steps.state[others if others.any() else starts]):
+            yield visits, len(bellman.steps) * np.einsum("na,na->n", weights[steps.state[held]], self._usual[held])
 
     def unchecked(self, scores: Scores) -> tuple[float, float]:
         """What was never tried may be off by as much as outcomes spread. One more step stands for what is rare."""

@@ -21,6 +21,8 @@ _RUNS = 60
 _RARER = 20
 #: and chance would have made at least this many pairs of them differ.
 _FEWEST_PAIRS = 10
+#: Equal features are put down to one person only if this share of the rows repeat another's. Fewer are mere ties.
+_LEAST_REPEATED = 0.2
 
 
 class Clusters(NamedTuple):
@@ -101,12 +103,16 @@ def _repeats(log: Log, task: Task) -> Ints | None:
     if log.features is not None and task.horizon == 1:
         # Rows with equal features that never differ in their action did not each get a decision of their own.
         expected = _pairs(alike) * (1 - _pairs(log.action) / max(_pairs(0 * log.action), 1))
-        if expected >= _FEWEST_PAIRS and _RARER * (_pairs(alike) - _pairs(decision)) < expected:
+        many = alike.max() + 1 < (1 - _LEAST_REPEATED) * len(alike)
+        if many and expected >= _FEWEST_PAIRS and _RARER * (_pairs(alike) - _pairs(decision)) < expected:
             return alike
     if log.reward is None:
         return None
     reward = pd.factorize(log.reward, use_na_sentinel=False)[0]
     row = _crossed(decision, reward)
+    if log.features is not None:  # A reward that many different rows have, such as 0, marks none of them as a copy.
+        common = np.bincount(reward[np.unique(row, return_index=True)[1]])[reward] > max(len(row) / 100, 2)
+        row = pd.factorize(np.where(common, -1 - np.arange(len(row)), row))[0]
     cell = pd.factorize(cells(log))[0]
     # A reward that follows from the state and action recurs without being a copy, and so does one of few values.
     varied = reward.max() > max(_RARER * cell.max(), len(reward) / 50)

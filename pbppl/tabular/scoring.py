@@ -51,6 +51,8 @@ class _Part(NamedTuple):
 class TableScorer(Scorer):
     """Policies are over the `fitted` problem's pairs. Where one has no action, it does as the log did.
 
+    An occupancy is (2, folds, P): how much each pair counts, and how much of that is in rows where it was not tried.
+
     Attributes:
         problem: The whole log's.
         estimated_start: Whether the start distribution is the log's own, and so adds to the error.
@@ -144,7 +146,7 @@ class TableScorer(Scorer):
 
     @cached_property
     def _logged(self) -> Scores:
-        return self._joined([fold.score(self.frequencies, self._logged_shares) for fold in self._parts])
+        return self._joined([fold.score(self.frequencies, self._logged_shares) for fold in self._parts], 0)
 
     @cached_property
     def logged(self) -> Scores:
@@ -170,7 +172,9 @@ class TableScorer(Scorer):
 
     def score(self, policies: Sequence[Floats]) -> Scores:
         each = zip(self._parts, policies, strict=True)
-        scores = self._joined([fold.score(self._on_whole_log(policy), self._balanced_shares) for fold, policy in each])
+        scores = self._joined(
+            [fold.score(self._on_whole_log(policy), self._balanced_shares) for fold, policy in each], self._rare
+        )
         return replace(scores, mean=scores.mean - self._logged.mean + self.logged.mean)
 
     def _on_whole_log(self, policy: Floats) -> Floats:
@@ -182,7 +186,7 @@ class TableScorer(Scorer):
             placed[..., pair[pair >= 0]] = policy[..., pair >= 0]
         return np.where(layout.best(placed)[..., layout.state] > 0, placed, self.frequencies)
 
-    def _joined(self, parts: Sequence[_Part]) -> Scores:
+    def _joined(self, parts: Sequence[_Part], rare: Floats | float) -> Scores:
         """A policy prefers the pairs that the other folds tried most, of which its own fold holds less than its share.
         So its steps are scaled up, to stand for all of its occupancy in the pairs that were tried.
         """
@@ -201,7 +205,7 @@ class TableScorer(Scorer):
         error[first] += share * (worth - (share * count[first]) @ worth)
         mean = float(scale * sum(part.total for part in parts))
         spread = sum(part.squares for part in parts) / max(self.judging.sum(), 1)
-        return Scores(mean, error, scale * weight, scale * tilt, occupancies, spread)
+        return Scores(mean, error, scale * weight, scale * tilt, np.stack([occupancies, occupancies * rare]), spread)
 
     @cached_property
     def _rare(self) -> Floats:
@@ -217,10 +221,11 @@ class TableScorer(Scorer):
 
     def unchecked(self, scores: Scores) -> tuple[float, float]:
         """One more visit to each pair, as uncertain as any step, stands for what is rare or was never tried there."""
-        stake = np.abs(scores.occupancy).mean(axis=0)
-        variance = (scores.occupancy**2).mean(axis=0) @ (self.visits + 1) ** -2 + (stake @ self._rare) ** 2
-        untried = stake @ np.where(self.visits == 0, 1, self._rare)
-        raised = np.maximum(scores.occupancy, 0).mean(axis=0).sum()
+        occupancies, unlike = scores.occupancy
+        blind = np.abs(unlike).mean(axis=0)
+        variance = (occupancies**2).mean(axis=0) @ (self.visits + 1) ** -2 + blind.sum() ** 2
+        untried = np.where(self.visits == 0, np.abs(occupancies).mean(axis=0), blind).sum()
+        raised = np.maximum(occupancies, 0).mean(axis=0).sum()
         return scores.spread * float(variance), float(untried / raised) if raised > 1e-9 else 0.0
 
     def always_paid_the_same(self) -> bool:
