@@ -228,24 +228,33 @@ def share(hits: np.ndarray) -> str:
     return mean_se(100.0 * np.ravel(hits), 0)
 
 
-def capped(skill: float, prior: str, case: tuple[str, int]) -> tuple[float, float, float]:
-    """The true cost and the stated one, over the cap; and the share of the decisions that leave the baseline."""
+def print_caps(results: dict[str, np.ndarray], first: str, last: str) -> None:
+    """Each result has a row for each log: its true cost over the cap, and the share that the `last` column shows."""
+    rows = []
+    for name, each in (results | {"All": np.concatenate(list(results.values()))}).items():
+        cost, size = each.T
+        rows.append([name, len(each), share(cost > 1), share(cost > 1.25), f"{np.median(cost):.2f}", share(size)])
+    print_table([first, "Logs", "Over the cap", "By a quarter", "Median true cost", last], rows)
+
+
+def capped(skill: float, prior: str, case: tuple[str, int]) -> tuple[float, float]:
+    """The true cost over the cap, and the share of the decisions that leave the baseline."""
     practice = Practice(*case, skill)
     cap = (0.02, 0.1)[practice.seed // 2 % 2] * practice.span
     trial = practice.fit(practice.first_log((1, 4)[practice.seed % 2]), prior).explore(max_cost=cap)
     cost = practice.value(practice.baseline) - practice.value(trial.policy)
     changed = np.maximum(trial.policy - practice.baseline, 0).sum(axis=1)[trial.policy.any(axis=1)]
-    return cost / cap, trial.cost / cap, changed.mean()
+    return cost / cap, changed.mean()
 
 
-def capped_river(seed: int) -> tuple[float, float, float]:
+def capped_river(seed: int) -> tuple[float, float]:
     """The same for Wet Chicken's own logger, which never comes near the best states."""
     river = pbppl.domains.wet_chicken()
     baseline = river.logging_policy
     log = river.sample(steps=(500, 1000, 3000)[seed % 3], seed=seed)
     trial = pbppl.select(log, river.task, baseline=baseline, draws=8, seed=seed).explore(max_cost=1)
     changed = np.maximum(trial.policy - baseline, 0).sum(axis=1)
-    return river.value(baseline) - river.value(trial.policy), trial.cost, changed.mean()
+    return river.value(baseline) - river.value(trial.policy), changed.mean()
 
 
 def cap(executor: Executor | None = None, count: int = 12) -> None:
@@ -259,14 +268,7 @@ def cap(executor: Executor | None = None, count: int = 12) -> None:
     logs = list(product(DOMAINS, seeds(count)))
     results = {name: np.array(mapped(partial(capped, *case), logs, executor)) for name, case in cases.items()}
     results["Wet Chicken's own logger, no prior"] = np.array(mapped(capped_river, seeds(4 * count), executor))
-    results["All"] = np.concatenate(list(results.values()))
-    print_table(
-        ["Baseline and prior", "Logs", "Over by a quarter", "Median true cost", "Median `cost`", "Decisions changed"],
-        (
-            [name, len(each), share(each[:, 0] > 1.25), *np.median(each[:, :2], axis=0).round(2), share(each[:, 2])]
-            for name, each in results.items()
-        ),
-    )
+    print_caps(results, "Baseline and prior", "Decisions changed")
 
 
 def found(case: tuple[str, int]) -> list[bool]:
@@ -283,7 +285,7 @@ def found(case: tuple[str, int]) -> list[bool]:
     return [certificate.improvement.verdict.endswith("better") for certificate in certificates]
 
 
-def length(executor: Executor | None = None, count: int = 4) -> None:
+def length(executor: Executor | None = None, count: int = 8) -> None:
     powers = {}
     for name in DOMAINS:
         powers[name] = [np.mean(each) for each in mapped(found, product([name], seeds(count)), executor) if each]
@@ -434,14 +436,7 @@ def measured_cap(executor: Executor | None = None, count: int = 12) -> None:
         results[f"{name}, the best habit"] = np.array(best)
     fair = mapped(partial(capped_measurements, 0.5), product(WORLDS, fresh[: count // 3]), executor)
     results["All three, a fair habit"] = np.array(fair)
-    results["All"] = np.concatenate(list(results.values()))
-    print_table(
-        ["World and baseline", "Logs", "Over the cap", "By a quarter", "Median true cost", "Exposure"],
-        (
-            [name, len(cost), share(cost > 1), share(cost > 1.25), f"{np.median(cost):.2f}", share(exposure)]
-            for name, (cost, exposure) in ((name, each.T) for name, each in results.items())
-        ),
-    )
+    print_caps(results, "World and baseline", "Exposure")
 
 
 def measurements(executor: Executor | None = None, count: int = 5) -> None:

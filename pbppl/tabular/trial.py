@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from pbppl.core.arrays import Floats, Ints, sum_by
 from pbppl.core.pooling import Moments
@@ -106,13 +105,13 @@ class TableDesign(Design):
         return rows.answer(layout.actions, action_indices(layout, pair), propensity=propensity)
 
     def cost(self, shares: Shares) -> Cost:
-        """The cost, with a bound at about 95% confidence."""
+        """The cost, with a bound two standard errors above it."""
         policy = self.policy(shares)
         change = self._state_visits(policy)[:, self.layout.state] * (policy - self.policy(Shares.of(0)))
         losses = -_state_totals(self.layout, self._advantages * change.sum(axis=0))
         mean = float(losses.sum(axis=1).mean())
         gains = np.maximum(-losses.mean(axis=0), 0).sum()
-        return Cost(mean, mean + float(ndtri(0.95) * np.hypot(losses.sum(axis=1).std(), _GAINS_ERROR * gains)))
+        return Cost(mean, mean + 2 * float(np.hypot(losses.sum(axis=1).std(), _GAINS_ERROR * gains)))
 
     def _centred(self, values: Floats) -> Floats:
         """(..., P) values, less their mean over each state's logged actions, which is the best known level."""

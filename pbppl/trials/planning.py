@@ -5,11 +5,14 @@ from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from pbppl.core.arrays import Floats, sum_by
+from pbppl.data.task import Task
 from pbppl.study.design import Design, Pairs, Shares
 
 #: The least exposure that is worth a trial, and the relative tolerance to which the largest within a cap is found.
 _LEAST = 1e-4
 _TOLERANCE = 0.01
+#: The verdict allows for an effect that comes up to this many steps late.
+_LATER_STEPS = 4
 
 
 def exposure_within(design: Design, max_cost: float) -> float:
@@ -39,16 +42,18 @@ def value_of_information(pairs: Pairs) -> Floats:
     return pairs.occupancy * np.maximum(surprise, 0).mean(axis=0)
 
 
-def sample_size(pairs: Pairs, gain: float, delta: float, power: float) -> float | None:
+def sample_size(pairs: Pairs, task: Task, gain: float, delta: float, power: float) -> float | None:
     """The episodes at which a two-sided test at level δ finds this gain with this power: (z + z′)²σ²/gain².
 
-    σ² is the variance of one episode's doubly robust estimate, from the noise and from the gain's spread over states.
-    The result is `None` if the policy is the baseline, or the trial never takes an action in which they differ.
+    σ² is the variance of one episode's doubly robust estimate, from the gain's spread over states, and from the
+    noise of each step and its later ones. It is `None` if the trial can't tell the policy from the baseline.
     """
     differs = np.abs(pairs.change) > 1e-9
     if not (differs.any() and pairs.rate[differs].all()):
         return None
     within = np.sum(pairs.change[differs] ** 2 * pairs.noise[differs] / pairs.rate[differs])
+    reach = min(_LATER_STEPS + 1, task.horizon or np.inf)
+    within *= np.sum(task.gamma ** (2 * np.arange(reach)))
     visits = sum_by(pairs.state, pairs.rate, 0)
     gains = sum_by(pairs.state, pairs.change * pairs.advantages.mean(axis=0), 0)
     between = np.sum(gains[visits > 0] ** 2 / visits[visits > 0]) - gains.sum() ** 2 / visits.sum()

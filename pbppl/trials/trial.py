@@ -145,8 +145,9 @@ class Trial:
         return gain.mean if gain is not None and gain.reason is None and gain.mean > 0 else None
 
     def _episodes(self, power: float, gain: float | None) -> float | None:
-        gain = gain or self._estimated_gain
-        return None if gain is None else sample_size(self._pairs, gain, self._assessment.options.delta, power)
+        if (gain := gain or self._estimated_gain) is None:
+            return None
+        return sample_size(self._pairs, self._assessment.learned.task, gain, self._assessment.options.delta, power)
 
     def _lines(self, power: float = _POWER, gain: float | None = None) -> list[tuple[str, str]]:
         length = self._length_text(power, gain)

@@ -159,6 +159,9 @@ def test_one_long_run_is_answered_in_decisions():
     trial = pbppl.select(run, Task(0.5), baseline=0, draws=8).explore()
     assert trial.episodes_needed(gain=2) == 1
     assert trial._length_text(0.8, 2).split()[1] == "decisions"
+    # Each action counts for 1/(1 − γ) = 2 steps, and the noise of four later steps is added with its discount.
+    variance = 2**2 * (1 / trial.policy).sum() * (0.25 ** np.arange(5)).sum()
+    assert 200 * trial.episodes_needed(gain=0.05) == pytest.approx(2.8**2 * variance / 0.05**2, rel=0.1)
 
 
 def test_a_stated_gain_has_a_length_only_if_the_trial_can_test_it():
