@@ -83,15 +83,17 @@ def _drift(scorer: Scorer, time: Floats) -> float | None:
 
 
 def missing_outcomes(space: Space) -> list[str]:
-    """A warning, if some steps have no reward."""
+    """A warning, if some steps have no outcome."""
     log = space.study.log
     if log.unseen is None:
         return []
     missing = np.bincount(log.unseen.action, minlength=len(log.actions))
     shares = missing / np.maximum(missing + np.bincount(log.action, minlength=len(log.actions)), 1)
     most, least = (f"{percent(shares[a])} after {text(log.actions[a])}" for a in (shares.argmax(), shares.argmin()))
+    what, mend = "reward", "If a missing reward means something, such as no sale, fill it in."
+    if log.only_dropouts:
+        what, mend = "next state", "If those episodes ended there, mark them as `terminated`."
     return [
-        f"The reward is missing for {plural(int(missing.sum()), 'step')}: from {least} to {most}. Like steps stand in "
-        "for those, and the gain's interval allows for the worst that one action's extra losses could hide. If a "
-        "missing reward means something, such as no sale, fill it in."
+        f"The {what} is missing for {plural(int(missing.sum()), 'step')}: from {least} to {most}. Like steps stand in "
+        f"for those, and the gain's interval allows for the worst that one action's extra losses could hide. {mend}"
     ]

@@ -25,6 +25,8 @@ _THRESHOLD = 2.4
 _LAG_THRESHOLD = 3.4
 #: An action that is repeated more often than this is no fresh decision.
 _FIXED = 0.98
+#: The steps that reach a lag stand for no more than if they were this share of all.
+_LEAST_FOLLOWED = 0.4
 MARKOV = "No effect of an action that the next state misses"
 
 
@@ -79,6 +81,7 @@ class LaterSteps:
 
     errors: Errors
     gamma: float
+    horizon: int | None
 
     @cached_property
     def _order(self) -> tuple[Ints, Ints, Ints]:
@@ -87,6 +90,14 @@ class LaterSteps:
         assert log.episode is not None
         order = np.argsort(log.episode, kind="stable")
         return order, log.episode[order], log.step[order]
+
+    @cached_property
+    def _steps_left(self) -> Floats:
+        """(N,) for how many more steps each record's episode is known. One that ended is known for good."""
+        log = self.errors.scorer.folds.log
+        episodes = pd.DataFrame({"step": log.step, "ended": log.terminated}).groupby(log.episode).transform("max")
+        whole = episodes["ended"] | (episodes["step"] + 1 == self.horizon)
+        return np.where(whole, np.inf, episodes["step"] - log.step)
 
     @cached_property
     def _residual(self) -> Floats:
@@ -118,7 +129,10 @@ class LaterSteps:
         return centred(scores.tilt, (group + 1) * judging) * ~fixed
 
     def _earlier(self, values: Floats, lags: range) -> Iterator[Floats]:
-        """For each lag, (N,) the discounted value at the record that came so many earlier in the episode, or 0."""
+        """For each lag, (N,) the discounted value at the record that came so many earlier in the episode, or 0.
+
+        Where episodes were cut off before a lag, the steps that do reach it stand for those that don't.
+        """
         order, episode, step = self._order
         values = values[order]
         for lag in lags:
@@ -127,7 +141,7 @@ class LaterSteps:
             if not len(same):
                 return
             moved[order[same + lag]] = values[same] * self.gamma ** (step[same + lag] - step[same])
-            yield moved
+            yield moved / max(np.mean(self._steps_left >= lag), _LEAST_FOLLOWED)
 
     def _z(self, weight: Floats) -> float:
         terms = weight * self._residual
@@ -186,12 +200,16 @@ def worst_cases(estimate: StudentT, gain: Scores, errors: Errors) -> list[Studen
     excess = errors.scorer.balance.excess_seen
     if excess is None:
         return []
-    group = 2 * errors.scorer.folds.log.action + (gain.weight > 0)
+    log = errors.scorer.folds.log
+    residual = errors.residual
+    if log.only_dropouts and log.reward is not None:  # Their rewards were seen, so only what followed is in doubt.
+        residual = centred(residual - _explained(log.reward, residual, cells(log)), cells(log))
+    group = 2 * log.action + (gain.weight > 0)
     shifts = np.zeros(2)
     most_trimmed = 0.0
     for each in np.unique(group[gain.weight != 0]):
         rows = np.flatnonzero((group == each) & (gain.weight != 0))
-        rows = rows[np.argsort(errors.residual[rows])]
+        rows = rows[np.argsort(residual[rows])]
         total = gain.weight[rows].sum()
         share = gain.weight[rows] / total
         trimmed = min(float(share @ excess[rows]), 0.95)
@@ -199,7 +217,13 @@ def worst_cases(estimate: StudentT, gain: Scores, errors: Errors) -> list[Studen
         without_highest = np.clip(1 - trimmed - below, 0, share)
         without_lowest = np.clip(below + share - trimmed, 0, share)
         kept = np.array([without_highest, without_lowest]) / (1 - trimmed)
-        shifts += np.sort(total * (kept - share) @ errors.residual[rows])
+        shifts += np.sort(total * (kept - share) @ residual[rows])
         most_trimmed = max(most_trimmed, trimmed)
     se = estimate.se / (1 - most_trimmed)
     return [replace(estimate, mean=estimate.mean + shift, se=se, spanned=()) for shift in shifts.tolist()]
+
+
+def _explained(reward: Floats, residual: Floats, cell: Ints) -> Floats:
+    """(N,) the part of the residuals that goes with the step's own reward, by least squares."""
+    surprise = centred(reward, cell)
+    return surprise * (surprise @ residual) / (surprise @ surprise or 1)

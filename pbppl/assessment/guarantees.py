@@ -86,7 +86,7 @@ class Guarantees:
         if log.selection_bias:
             raise NoGuarantee(log.selection_bias)
         if log.unseen is not None:
-            raise NoGuarantee("Some rewards are missing, and may be the bad ones. Fill them in with the worst reward.")
+            raise NoGuarantee("Some outcomes are missing, and may be the bad ones. Fill them in with the worst.")
         if space.study.clusters.kind == "clusters" and len(np.unique(space.study.clusters.label)) < log.n_episodes:
             raise NoGuarantee("The episodes of one cluster are not independent, and every bound needs that.")
         if baseline is not None and baseline.source == "logged" and space.balance.logger_changed:

@@ -74,7 +74,7 @@ class Estimator:
         task = self.space.task
         if task.horizon == 1 or self.folds.log.episode is None or self.scorer.too_thin:
             return None
-        return LaterSteps(self._errors, task.gamma)
+        return LaterSteps(self._errors, task.gamma, task.horizon)
 
     @cached_property
     def reason(self) -> str | None:

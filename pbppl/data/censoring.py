@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import chdtrc
 
 from pbppl.core.arrays import Bools, Floats, Ints
 
@@ -18,6 +19,8 @@ _GAP = 1.5
 _JITTER = 0.02
 #: What chance would do less often than this is not put down to chance.
 _CHANCE = 1e-6
+#: Drop-out is allowed for if it goes by the action at this p-value. Otherwise it costs every action alike.
+_UNEVEN_LOSS = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,3 +90,13 @@ def end_together(rows: Bools, terminated: Bools, pair: Ints) -> bool:
     pair = np.unique(pair, return_inverse=True)[1]
     rate = np.bincount(pair, terminated) / np.bincount(pair)
     return bool(np.log(rate[pair[rows]]).sum() < np.log(_CHANCE))
+
+
+def goes_by_action(lost: Bools, action: Ints) -> bool:
+    """Whether records break off more often after some actions than after others, by Pearson's test."""
+    if lost.all() or not lost.any():
+        return False
+    taken = np.bincount(action)
+    expected = taken[taken > 0] * lost.mean()
+    statistic = ((np.bincount(action, lost)[taken > 0] - expected) ** 2 / (expected + 1)).sum() / (1 - lost.mean())
+    return bool(chdtrc(max(len(expected) - 1, 1), statistic) < _UNEVEN_LOSS)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pbppl.core.arrays import Bools, Ints
 from pbppl.core.errors import LogError
 from pbppl.core.labels import key, plain, plural
-from pbppl.data.censoring import Timeline, ages, common_breaks, end_together
+from pbppl.data.censoring import Timeline, ages, common_breaks, end_together, goes_by_action
 from pbppl.data.column import Times, objects
 from pbppl.data.labelling import by_appearance, identifiers
 from pbppl.data.records import UNRECORDED, Records, added
@@ -180,7 +180,11 @@ class Panel:
 
         kept = complete & ~(breaks & terminated.any())
         unpaid = np.zeros_like(kept) if rows.reward is None else np.isnan(rows.reward[order])
-        used = np.flatnonzero(kept | (lost & unpaid))
+        dropouts = lost & ~oldest
+        dropouts &= rows.reward is not None and goes_by_action(
+            dropouts[acted & ~oldest], rows.action[order][acted & ~oldest]
+        )
+        used = np.flatnonzero(kept | (lost & unpaid) | dropouts)
         if timeline.calendar:
             used = used[np.argsort(timeline.time[used], kind="stable")]
         used = used[np.argsort(rows.source_of(order[used]), kind="stable")]
@@ -195,6 +199,8 @@ class Panel:
         records = replace(
             rows.take(order[used]),
             next_state=np.where(paired, np.roll(rows.state[order], -1), np.int32(UNRECORDED))[used],
+            reward=None if rows.reward is None else np.where(dropouts, np.nan, rows.reward[order])[used],
+            only_dropouts=not unpaid[used].any(),
             terminated=(terminated | closing)[used],
             episode=by_appearance(np.cumsum(begins)[used])[0],
             skipped=added(rows.skipped, skipped),

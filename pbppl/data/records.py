@@ -43,6 +43,7 @@ class Records:
         selection_bias: If steps were kept or lost by their outcomes, the cause and the mend. No guarantee then holds.
         clusters, cluster_column: The labels that `cluster` points into, and the name of the column that held them.
         exact: Whether their labels keep their own spellings when they are joined to others.
+        only_dropouts: Whether all of the `unseen` steps were paid, and lack only the state that they led to.
         dated: Whether `time` holds dates.
         missed: (N,) how many earlier steps of its episode are among the `unseen`, or for one of those, are not.
     """
@@ -78,6 +79,7 @@ class Records:
     unseen: "Records | None" = None
     unseen_at: Ints | None = None
     missed: Ints | None = None
+    only_dropouts: bool = False
 
     @classmethod
     def of(cls, records: "Records") -> Self:
@@ -135,6 +137,7 @@ class Records:
             skipped=added(*(part.skipped for part in parts)),
             reading_warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.reading_warnings)),
             state_columns=next((part.state_columns for part in reversed(parts) if part.state_columns), ()),
+            only_dropouts=all(part.only_dropouts for part in parts),
             named_episodes=any(part.named_episodes for part in parts),
             assumed_one_run=any(part.assumed_one_run for part in parts),
             selection_bias=next((part.selection_bias for part in parts if part.selection_bias), None),

@@ -15,7 +15,7 @@ from pbppl.assessment.assessment import Assessment
 from pbppl.assessment.estimates import StudentT
 from pbppl.study.answers import posterior_gain, posterior_value
 
-_NOT_LOGGED = dict.fromkeys(("features", "adjust", "cluster", "time", "missed", "selection_bias"))
+_NOT_LOGGED = dict.fromkeys(("features", "adjust", "cluster", "time", "missed", "selection_bias", "only_dropouts"))
 _UNCHECKED = (
     "Release 0.1.0 saved this fit, and its verdict was never checked on held-out data. Its numbers are the "
     "model's own belief, which flatters the policy that it chose. Fit the log again for a checked verdict."

@@ -24,7 +24,7 @@ from pbppl.study.study import Study
 #: The attributes of each object that are stored under their own names.
 _LOG = (
     *("action_column", "state", "action", "next_state", "reward", "terminated", "episode", "count", "reduced"),
-    *("spread", "propensity", "cluster", "time", "missed", "selection_bias"),
+    *("spread", "propensity", "cluster", "time", "missed", "selection_bias", "only_dropouts"),
 )
 _OPTIONS = ("delta", "seed", "holdout", "split", "safe", "lam", "caution", "draws")
 _RESULTS = ("transitions", "log_summary", "guaranteed_gain")
