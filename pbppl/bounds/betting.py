@@ -105,8 +105,8 @@ class Bets:
             batch = slice(first, first + max(min(self.aim.count // _ROUNDS, left // 8), 1))
             m = means[going, None]
             log_near = np.maximum(log_share[going, None], -600)
-            boldness = np.exp(-(ndtri(np.exp(log_near)) ** 2) / 2 - log_near) / np.sqrt(2 * np.pi)
-            aimed = boldness / (deviations[first] * np.sqrt(left))
+            hazard = np.exp(-(ndtri(np.exp(log_near)) ** 2) / 2 - log_near) / np.sqrt(2 * np.pi)
+            aimed = hazard / (deviations[first] * np.sqrt(left))
             stakes = np.minimum(aimed, MOST_RISKED / np.maximum(m - self.floors[batch], 1e-9 * self.aim.span))
             path = np.cumsum(np.log1p(stakes * (self.returns[batch] - m)) - paid[batch], axis=1)
             path += log_share[going, None]

@@ -177,8 +177,9 @@ def _reference(past: Decisions, shape: tuple[int, ...]) -> Floats:
     past = past.take(np.flatnonzero(np.isfinite(past.chance)))
     n = _totals(past, np.ones(len(past.state)), shape)
     total = _totals(past, past.chance, shape)
-    mean = total / np.maximum(n, 1)
-    unseen = (n == 0) * total.sum(axis=0) / np.maximum(n.sum(axis=0), 1)
+    # A state that was met once, as each row of features is, is no guide to the states that are still to come.
+    mean = (n.sum(axis=1, keepdims=True) > 1) * total / np.maximum(n, 1)
+    unseen = (mean == 0) * total.sum(axis=0) / np.maximum(n.sum(axis=0), 1)
     left = np.maximum(1 - mean.sum(axis=1, keepdims=True) - 1e-9, 0)
     guess = mean + left * unseen / np.maximum(unseen.sum(axis=1, keepdims=True), 1e-300)
     return guess / np.maximum(guess.sum(axis=1, keepdims=True), 1)
