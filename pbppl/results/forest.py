@@ -27,16 +27,9 @@ def forest(entries: Mapping[str, Assessment], ax: Any) -> Any:
             ax.plot(value.interval, [y, y], color=colour, lw=2.5, label="Interval")
             ax.plot(value.mean, y, "o", color=colour, label="Estimate")
         else:
-            ax.text(
-                0.5,
-                y + 0.3,
-                "too thin to check",
-                color=GREY,
-                transform=ax.get_yaxis_transform(),
-                ha="center",
-                va="center",
-            )
-        if entry is not None and value.method != "posterior":
+            across = ax.get_yaxis_transform()
+            ax.text(0.5, y + 0.3, "the log can't check it", color=GREY, transform=across, ha="center", va="center")
+        if entry is not None and value.method != "posterior" and (entry.safe is None or entry.safe.passed):
             ax.plot(entry.learned.believed_value.mean, y, "x", color="black", label="The model's belief")
         if entry is not None and not entry.guarantee.vacuous and (lower := entry.guarantee.lower) is not None:
             ax.plot(max(lower, edge), y, "<" if lower < edge else "D", color=ORANGE, label="Guarantee")

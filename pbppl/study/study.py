@@ -7,7 +7,7 @@ import numpy as np
 
 from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import LogError, TaskError
-from pbppl.core.labels import plural
+from pbppl.core.labels import listing, plural
 from pbppl.data import Log
 from pbppl.data.task import Task
 from pbppl.study.clusters import Clusters
@@ -114,6 +114,8 @@ class Study:
             parts[0] = plural(len(log), "decision")
         if self.clusters.kind == "clusters":
             parts.append(plural(len(np.unique(self.clusters.label)), "cluster"))
+        if log.adjust is not None:
+            parts.append(f"adjusted for {listing(map(repr, log.adjust))}")
         if self.cut is not None:
             parts.append(f"{len(self.cut.later):,} held out")
         return "; ".join(parts)

@@ -224,12 +224,12 @@ class Table(Space):
         return reward.mean() + (total / (n + np.clip(within / (spread + 1e-300), 1, 1e6))).reshape(shape)
 
     def tree(self, learned: LearnedTable) -> dict[str, Any]:
-        return storage.problem_tree(learned.problem)
+        return storage.problem_tree(learned.problem) | {"logger": self.logger}
 
     @classmethod
     def from_tree(cls, study: Study, tree: dict[str, Any]) -> "Table":
         problem = storage.problem_from(tree, study.log)
-        return cls(study, None, problem, problem)
+        return cls(study, tree["logger"], problem, problem)
 
     def restored(self, tree: dict[str, Any], options: Options, **beside: Any) -> LearnedTable:
         learned = LearnedTable(self.study, options, None, storage.plan_from(tree, self.problem), **beside)

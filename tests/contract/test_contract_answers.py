@@ -142,9 +142,11 @@ def test_compare_trusts_the_right_prior_and_lists_held_out_values(space, length)
     assert table["trust"]["right"] > table["trust"]["reversed"] + 0.3
     assert comparison.best == "right" or length == "steps"  # Evidence can't rank priors on Q.
     assert comparison.best != "reversed"
+    assert length == "steps" or table["behind"]["no prior"] > 1
     assert comparison["reversed"].act(TODAY).tolist() == BEST[length]
 
 
+@pytest.mark.slow
 @every_case
 def test_threads_give_the_same_fit(space, length):
     with ThreadPoolExecutor(2) as executor:

@@ -95,6 +95,16 @@ def test_bad_outcomes_that_go_missing_in_one_arm_are_no_gain(space, length):
     assert warned(result, "The reward is missing")
 
 
+@both_spaces
+def test_a_logger_that_follows_the_state_shows_no_gain(space):
+    """The keen buy more and are called more, so calling looks good. It does nothing."""
+    rows = once(sale=[[0.1], [0.9]], chance=lambda keen: np.where(keen, 0.85, 0.15))
+    assert rows.groupby("action").reward.mean().diff()["wait"] < -0.4
+    gain = calling(read(rows, space), "once").improvement
+    assert_near(gain, 0)
+    assert np.ptp(gain.interval) < 0.3
+
+
 @pytest.mark.slow
 @every_case
 def test_a_named_confounder_is_adjusted_for_and_never_asked_for(space, length):
@@ -164,6 +174,16 @@ def test_a_logger_that_improved_is_judged_as_it_now_is(space, safe):
     assert gain.lower is None or gain.lower <= truth
     assert safe or not kept
     assert not warned(fit, "Outcomes change")
+
+
+@pytest.mark.slow
+def test_rules_claim_no_more_than_their_fit_where_the_logger_changed():
+    """Calling always pays, so every fold's rules are its policy. It paid most at first, when it was rarest."""
+    rng = np.random.default_rng(30)
+    rows = decided(rng, once(), np.repeat([0.3, 0.7, 0.7], 200))
+    rows = sold(rng, rows, 0.15 + rows.called * np.repeat([0.8, 0.4, 0.4], 200))
+    fit = select(read(rows, "features"), TASKS["once"], baseline="wait")
+    assert fit.rules(1).improvement.interval == pytest.approx(fit.improvement.interval)
 
 
 @every_case

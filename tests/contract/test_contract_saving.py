@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from pbppl import compare, load, select
-from worlds import ROWS, STATES, TASKS, TODAY, both_spaces, every_case, fitted, headline, prior, read
+from worlds import ROWS, STATES, TASKS, TODAY, both_spaces, every_case, fitted, headline, once, policy, prior, read
 
 
 @cache
@@ -47,7 +47,7 @@ def saved(result, folder):
 )
 def test_a_copy_prints_acts_and_explores_the_same(space, length, holdout, tmp_path):
     fit = fitted_with_roles(space, length, holdout)
-    assert "25 clusters" in str(fit)
+    assert "25 clusters; adjusted for 'member'" in " ".join(str(fit).split())
     trial = fit.explore(max_cost=0.01)
     for copy in (saved(fit, tmp_path), pickle.loads(pickle.dumps(fit))):
         assert str(copy) == str(fit)
@@ -80,6 +80,16 @@ def test_a_loaded_fit_writes_the_same_report_whose_headline_says_what_it_assumes
     assert fit.improvement.verdict in top.lower()
     assert "no hidden cause" in top
     assert f"{fit.improvement.robustness:.0%}" in top
+
+
+@pytest.mark.slow
+@both_spaces
+def test_a_report_on_a_known_logger_does_not_doubt_its_choices(space, tmp_path):
+    fit = select(read(once(200), space), TASKS["once"], logger=policy(space, [0.5, 0.5]), holdout=0.5, draws=40)
+    saved(fit, tmp_path).report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "drawn at random" in page
+    assert "hidden c" not in page
 
 
 @pytest.mark.slow

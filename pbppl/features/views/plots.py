@@ -26,7 +26,7 @@ def relevance(beliefs: FeatureBeliefs, ax: Any) -> Any:
 
 
 def policy(beliefs: FeatureBeliefs, ax: Any) -> Any:
-    return _mosaic(beliefs, ax, beliefs.decisions, "Recommended")
+    return _mosaic(beliefs, ax, beliefs.decisions, "Recommended" if beliefs.is_proposed else "Proposed")
 
 
 def coverage(beliefs: FeatureBeliefs, ax: Any) -> Any:

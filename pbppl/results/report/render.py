@@ -31,14 +31,6 @@ _MEANINGS = {
     "not shown": "The log does not show that the recommended policy beats the baseline.",
     "worse": "The log points to the recommended policy doing worse than the baseline. Keep the baseline.",
 }
-_PLAIN_ASSUMPTIONS = (
-    "The recorded state holds everything that matters for what happens next.",
-    "No hidden confounding: past decisions did not rest on unrecorded information that also affected the outcome. "
-    "The log can't reveal this, so ask those who made the decisions.",
-    "The system works now as it did while the log was kept.",
-    "No records were left out because of how they turned out.",
-    "The rewards capture what you care about.",
-)
 
 
 def _template(name: str) -> Any:
@@ -90,7 +82,7 @@ def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject:
         sections=[*learned.sections(lines), *_rules(best)],
         trial_lines=trial._lines(),
         trial_rows=[row | {key: learned.withheld(row[key]) for key in row if key == "State"} for row in trial._rows()],
-        plain_assumptions=_PLAIN_ASSUMPTIONS,
+        plain_assumptions=_assumptions(best),
         ranking=_ranking(entries, None if table is None else table.assign(error=table["error"].map(_kind_of))),
         forest=_picture(partial(forest, entries), forest_height(len(entries) + 1)),
         figures=[(title, _picture(draw)) for title, draw in learned.figures()],
@@ -132,6 +124,26 @@ def _meaning(assessment: Assessment) -> str:
         return "This verdict is the model's own belief, and was never checked on held-out data."
     assumed = hidden_cause_text(gain)
     return f"{_MEANINGS[gain.verdict]} This assumes that {assumed}." if assumed else _MEANINGS[gain.verdict]
+
+
+def _assumptions(assessment: Assessment) -> list[str]:
+    """What the estimates take for granted, in plain words."""
+    found = []
+    if assessment.space.task.horizon != 1:
+        found.append("The recorded state holds everything that matters for what happens next.")
+    if assessment.space.balance.chances_known:
+        found.append("Each logged action was drawn at random, with the chance that is stated for it.")
+    else:
+        found.append(
+            "No hidden confounding: past decisions did not rest on unrecorded information that also affected the "
+            "outcome. The log can't reveal this, so ask those who made the decisions."
+        )
+    return [
+        *found,
+        "The system works now as it did while the log was kept.",
+        "No records were left out because of how they turned out.",
+        "The rewards capture what you care about.",
+    ]
 
 
 def _cards(assessment: Assessment) -> list[tuple[str, str, str]]:

@@ -53,7 +53,7 @@ def _table(tree: dict[str, Any]) -> dict[str, Any]:
     upgraded = {name: tree[name] for name in ("baseline", "checks", "transitions", "log_summary", "guaranteed_gain")}
     upgraded |= {"space": "table", "log": _NOT_LOGGED | log, "fitted": fitted, "safe": safe}
     upgraded |= {
-        "resolved": tree["problem"],
+        "resolved": tree["problem"] | {"logger": None},
         "learned": tree,
         "warnings": [each[2] for each in tree["checks"] if each[2]],
     }
