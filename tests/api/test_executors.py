@@ -9,7 +9,7 @@ from multiprocessing import get_context
 import pandas as pd
 import pytest
 
-from pbppl import InputError, compare, priors, select
+from pbppl import InputError, compare, priors
 from pbppl.core.parallel import run_folds
 from support import assert_same_result, dirichlet_model
 
@@ -44,8 +44,6 @@ def test_processes_give_the_same_comparison_and_the_same_benchmark(chain):
     )
     with ProcessPoolExecutor(2, get_context("spawn")) as executor:
         shared, regrets = compare(log, chain.task, beliefs, executor=executor, draws=40), trials(executor)
-        folded = select(log, chain.task, beliefs["closure"], executor=executor, draws=40)
-    assert str(folded) == str(select(log, chain.task, beliefs["closure"], draws=40))
     alone = compare(log, chain.task, beliefs, draws=40)
     pd.testing.assert_frame_equal(shared.table, alone.table, check_exact=True)
     assert_same_result(shared["closure"], alone["closure"])

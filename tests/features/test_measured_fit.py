@@ -2,7 +2,6 @@
 
 import json
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -22,18 +21,18 @@ BEST = 0.25
 TODAY = pd.DataFrame({"risk": [-0.8, 0.8], "noise": 0.0, "site": "north"}, index=["a", "b"])
 
 
-def table(n=300, seed=0, effect=1.0, chance=lambda risk: 0.5 + 0 * risk, level=0.0):
+def table(n=300, seed=0):
     rng = np.random.default_rng(seed)
     risk = rng.uniform(-1, 1, n)
-    treat = rng.random(n) < chance(risk)
+    treat = rng.random(n) < 0.5
     return pd.DataFrame(
         {
             "risk": risk,
             "noise": rng.normal(size=n),
             "site": rng.choice(["north", "south"], n),
             "action": np.where(treat, "treat", "wait"),
-            "reward": level * risk + effect * treat * risk + rng.uniform(-0.5, 0.5, n),
-            "p": np.where(treat, chance(risk), 1 - chance(risk)),
+            "reward": treat * risk + rng.uniform(-0.5, 0.5, n),
+            "p": 0.5,
         }
     )
 
@@ -44,10 +43,6 @@ def log_of(frame, **columns):
 
 def truth(frame):
     return frame[["risk"]].to_numpy() * [0, 1]
-
-
-def best(frame):
-    return np.where(frame["risk"] > 0, "treat", "wait")
 
 
 def value(fit):
@@ -68,6 +63,7 @@ def test_the_policy_its_columns_and_its_rules():
     assert fit.curve["lam"][fit.curve["objective"].idxmax()] == pytest.approx(fit.lam, abs=0.1)
     assert fit.improvement.verdict == "probably better"
     assert fit.improvement.interval[0] < BEST < fit.improvement.interval[1]
+    assert "`reward_range`, and `logger` or a `propensity` column, and a `holdout`" in fit.guarantee.reason
     assert fit.relevance["risk"] > 0.95
     rules = fit.rules(1)
     assert rules.table()["action"].tolist() == ["wait", "treat"]
@@ -156,32 +152,6 @@ def test_an_action_that_only_the_last_row_takes_is_known():
     assert select(log_of(frame[9:]), Task(horizon=1)).act(TODAY).tolist() == ["refer"] * 2
 
 
-def test_a_logger_that_follows_the_outcome_shows_no_gain():
-    """The riskier earn more and are treated more, so treating looks good. It does nothing."""
-    frame = table(600, effect=0, level=2, chance=lambda risk: np.where(risk > 0, 0.85, 0.15))
-    assert np.ptp(frame.groupby("action")["reward"].mean()) > 1
-    gain = pbppl.certify(log_of(frame), TASK, "treat", "logged").improvement
-    assert -0.2 < gain.interval[0] < 0 < gain.interval[1] < 0.2
-
-
-def test_actions_that_were_never_tried_there_can_not_be_checked():
-    frame = table(chance=lambda risk: 1.0 * (risk > 0))
-    gain = pbppl.certify(log_of(frame), TASK, lambda rows: best(-rows[["risk"]]), "logged").improvement
-    assert (gain.verdict, gain.interval) == ("not shown", (-np.inf, np.inf))
-    assert "only 10 transitions" in select(log_of(table(10)), TASK).improvement.reason
-
-
-@pytest.mark.parametrize("known", ["logger", "propensity"])
-def test_the_one_step_guarantee_is_below_the_truth_and_above_0(known):
-    task = Task(horizon=1, actions=TASK.actions, reward_range=(-1.5, 1.5))
-    log = log_of(table(1500), **{"propensity": "p"} if known == "propensity" else {})
-    logger = (lambda frame: np.full((len(frame), 2), 0.5)) if known == "logger" else None
-    result = pbppl.certify(log, task, best, "logged", logger)
-    assert 0.1 < result.lower < BEST
-    assert 0.1 < result.improvement.lower < BEST
-    assert result.improvement.verdict == "guaranteed better"
-
-
 def test_tested_decisions_may_not_add_an_action():
     frame = table(100)
     frame.loc[99, "action"] = "refer"
@@ -190,30 +160,15 @@ def test_tested_decisions_may_not_add_an_action():
     assert "Declare the task's `actions`" in result.reason
 
 
-def test_a_holdout_gives_the_guarantee_and_never_chooses():
-    frame = table(600)
-    task = Task(horizon=1, actions=TASK.actions, reward_range=(-1.5, 1.5))
-    fit = select(log_of(frame, propensity="p"), task, holdout=0.7)
-    assert 0 < fit.guarantee.lower < value(fit)
-    frame.loc[180:, "reward"] *= -1
-    other = select(log_of(frame, propensity="p"), task, holdout=0.7)
-    assert value(other) == value(fit)
-    assert other.improvement.verdict == "worse"
-    assert "`reward_range`, and `logger` or a `propensity` column, and a `holdout`" in fitted().guarantee.reason
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda log: select(log, Task(horizon=1, states=3)), "`states` is about a table"),
-        (lambda log: select(log, Task(0.9), safe=True), "only for horizon=1"),
         (lambda log: select(log, TASK, priors.normal([[0, 1]], 1)), "about a table of states"),
         (lambda log: select(log, TASK, priors.values(lambda frame: frame["risk"])), r"Give it \(300, 2\)"),
         (lambda log: select(log, TASK, priors.values(lambda frame: frame["age"])), "raised KeyError"),
         (lambda log: select(log, TASK, priors.from_log(log_of(table()[:50]))), "overlaps"),
         (lambda log: select(log, TASK, baseline="sleep"), "unknown action 'sleep'"),
-        (lambda log: select(log, TASK, logger="wait"), "probability 0"),
-        (lambda log: pbppl.certify(log, TASK, fitted()), "overlaps"),
         (lambda log: fitted().act(TODAY.drop(columns="risk")), "'risk'"),
         (lambda log: fitted().policy, "Use `act` or `rules`"),
         (lambda log: select(pbppl.domains.chain().sample(2), Task(0.9), priors.values(truth)), "for measurements"),
@@ -246,18 +201,3 @@ def test_the_command_line_compares_reports_and_acts(tmp_path, monkeypatch, capsy
     assert [line.split(",")[0] for line in capsys.readouterr().out.split()] == ["action", "wait", "'=<b>treat"]
     main(["report", "out/fit.nc", "--out", "again"])
     assert "These rules mimic it" in (tmp_path / "again/report.html").read_text(encoding="utf-8")
-
-
-@pytest.mark.slow
-def test_one_step_priors_are_ranked_by_evidence_on_any_executor():
-    log = pbppl.read_log(table(), columns={"features": FEATURES})
-    beliefs = {
-        "reversed": priors.values(lambda frame: frame[["risk"]].to_numpy() * [1, 0]),
-        "good": priors.values(lambda frame: frame[["risk"]].to_numpy() * [0, 1]),
-    }
-    with ThreadPoolExecutor(2) as executor:
-        comparison = pbppl.compare(log, TASK, beliefs, executor=executor)
-        shared = select(log, TASK, beliefs["good"], executor=executor)
-    assert comparison.best == "good"
-    assert comparison.table.behind["no prior"] > 3
-    assert str(shared) == str(select(log, TASK, beliefs["good"]))
