@@ -7,13 +7,11 @@ from pathlib import Path
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from pbppl.tabular.guarantees.checks import check_log
 from scipy import stats
 
 import pbppl
 from common import FIRST_SEED, mean_se, print_table
 from pbppl.domains import Domain
-from pbppl.tabular.problem import Layout
 
 
 def ranking(name: str, domain: Domain, good: str, rotated: str, logs: int, **size: int) -> list[str]:
@@ -48,8 +46,8 @@ def trust_map(icu: Domain, logs: int = 5) -> None:
 
 
 def false_alarms(name: str, domain: Domain, logs: int, **size: int) -> list[str]:
-    layout = Layout.of(domain.task)
-    checks = [check_log(domain.sample(**size, seed=seed), layout) for seed in range(FIRST_SEED, FIRST_SEED + logs)]
+    samples = (domain.sample(**size, seed=seed) for seed in range(FIRST_SEED, FIRST_SEED + logs))
+    checks = [pbppl.select(log, domain.task)._assessment.log_checks for log in samples]
     return [
         name,
         *(f"{sum(check.warning is not None for check in kind)} of {logs}" for kind in zip(*checks, strict=True)),

@@ -4,10 +4,12 @@ People have two measurements, and the table's state is their signs. Action 1 add
 and takes as much away elsewhere. With no effect, any "better" is false. A log's seed also picks its flaw's size.
 """
 
+import os
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -272,7 +274,7 @@ REAL_GAINS: list[tuple[str, Flaw, int, float]] = [
     ("Shops with one arm each", shops, 1, 0.5),
     ("Outcomes missing evenly", evenly_missing, 1, 0.4),
     ("Many steps: clean", clean, WEEKS, 0.26),
-    ("Many steps: a cost that comes later", delayed, WEEKS, 0.45),
+    ("Many steps: a cost that comes later", delayed, WEEKS, 0.62),
 ]
 
 
@@ -340,6 +342,20 @@ def placebos(executor: Executor | None = None) -> None:
 
 def limits(executor: Executor | None = None) -> None:
     _counts(LIMITS, executor, total=False)
+
+
+def shuffled_arm(rows: pd.DataFrame, seed: int) -> bool:
+    """Whether a real trial is called better once its arms are dealt afresh."""
+    rows = rows.assign(arm=np.random.default_rng(seed).permutation(rows["arm"]))
+    known = list(rows.loc[:, "age":"cd80"])
+    log = pbppl.read_log(rows, columns={"features": known, "action": "arm", "reward": "cd4gain"})
+    return pbppl.select(log, pbppl.Task(horizon=1)).improvement.verdict.endswith("better")
+
+
+def real_placebo(executor: Executor | None = None) -> None:
+    rows = pd.read_csv(Path(os.environ["PBPPL_DATA"]) / "actg175.csv")
+    said = mapped(partial(shuffled_arm, rows), range(FIRST_SEED, FIRST_SEED + LOGS), executor)
+    print(f'ACTG 175 with its arms shuffled is called "better" in {sum(said)} of {LOGS} logs.')
 
 
 def power(executor: Executor | None = None) -> None:

@@ -7,7 +7,7 @@ from pbppl.core.arrays import Floats, Ints
 from pbppl.core.labels import percent, plural, text
 from pbppl.study.answers import Check
 from pbppl.study.scores import Scorer
-from pbppl.study.space import Outcomes, Space
+from pbppl.study.space import Space, StepOutcomes
 from pbppl.study.statistics import LEVEL, bunching, cells, centred, independence, periods, previous
 
 DRIFT = "No drift in the outcomes"
@@ -52,7 +52,7 @@ def check_log(space: Space, scorer: Scorer) -> tuple[Check, ...]:
     return tuple(checks)
 
 
-def _dependence(outcomes: list[Outcomes], cause: Ints) -> tuple[float | None, int | None]:
+def _dependence(outcomes: list[StepOutcomes], cause: Ints) -> tuple[float | None, int | None]:
     """Whether outcomes depend on an (N,) cause within their cells. A cause of −1 is unknown."""
     tests: list[tuple[float | None, int | None]] = []
     for record, cell, outcome in outcomes:

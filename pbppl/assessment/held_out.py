@@ -156,8 +156,9 @@ class Estimator:
         if (self.space.task.horizon or 1) > 1:  # Later steps of a horizon differ by nature, so whole episodes count.
             time = pd.Series(time).groupby(self.folds.log.episode).transform("min").to_numpy()
         late = judging & (time > np.quantile(time[judging], 2 / 3))
-        # Steps count by their weights, which need not be spread evenly in time.
-        share = float(np.abs(scores.weight[late]).sum() / (np.abs(scores.weight).sum() or 1))
+        # Over many steps, a policy's weights need not be spread evenly in time.
+        weight = judging if self.space.task.horizon == 1 else np.abs(scores.weight)
+        share = float(weight[late].sum() / (weight.sum() or 1))
         if not 0.1 < share < 0.9:
             return [], []
         contrast = scores.error * judging * (late - share)

@@ -8,12 +8,12 @@ import pandas as pd
 from pbppl.core.errors import WrongSpace
 from pbppl.data import read_features
 from pbppl.data.sources import open_table
-from pbppl.features.steps import Steps
+from pbppl.features.steps import FeatureSteps
 from pbppl.study.acting import Rows, Unstated, filled_rows, framed, steps_in
 
 
 def measured_rows(
-    steps: Steps, source: Any, step: int | str, columns: str | Sequence[str] | None, encoding: str | None
+    steps: FeatureSteps, source: Any, step: int | str, columns: str | Sequence[str] | None, encoding: str | None
 ) -> Rows:
     """Today's rows, for a log of features."""
     if columns is not None:
@@ -33,7 +33,7 @@ def measured_rows(
     return Rows.of(source, frame[filled].reset_index(drop=True), stage, filled)
 
 
-def _step_counter(steps: Steps) -> tuple[str | None, float]:
+def _step_counter(steps: FeatureSteps) -> tuple[str | None, float]:
     """The feature that counted the log's steps, if one did, and its value at the first."""
     for name in steps.frame.select_dtypes(float) if steps.stage.any() else ():
         first = steps.frame[name].to_numpy()[steps.state] - steps.stage

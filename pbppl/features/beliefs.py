@@ -12,7 +12,7 @@ from pbppl.features.bellman import Bellman
 from pbppl.features.learning import FittedQ
 from pbppl.features.policies import probabilities
 from pbppl.features.priors import PriorValues
-from pbppl.features.steps import Steps
+from pbppl.features.steps import FeatureSteps
 from pbppl.features.trust import prior_columns
 from pbppl.study.answers import Estimate, posterior_value
 from pbppl.study.learned import Learned
@@ -39,7 +39,7 @@ class FeatureBeliefs(Learned):
         copies: How many times the learner took each fitted step, if not once.
     """
 
-    steps: Steps
+    steps: FeatureSteps
     copies: Ints | None
     prior: PriorValues | None
     plan: FittedQ

@@ -10,7 +10,7 @@ import numpy as np
 from pbppl.core.arrays import Floats
 from pbppl.features.kernel import Features, Kernel
 from pbppl.features.regression import Regression
-from pbppl.features.steps import Steps
+from pbppl.features.steps import FeatureSteps
 from pbppl.features.trust import Posterior, Trust, prior_columns
 
 #: Backups stop once one moves the values by less than this share of the noise, and have not settled above the second.
@@ -22,7 +22,7 @@ _MOST_INFLATED = 0.01
 LONGEST = 300
 #: The chances of a random action that planning may allow for. It takes the first under which values behave.
 #: A maximum feeds on the regression's overshoots, and over a long lifetime they add up. A mean does not.
-SLIPS = (0.0, 0.75)
+EPSILONS = (0.0, 0.75)
 
 
 class Backup(NamedTuple):
@@ -46,7 +46,7 @@ class Solution(NamedTuple):
 class Bellman:
     """Backups on some steps, whose observations have these `features`. `lam` fixes the trust."""
 
-    steps: Steps
+    steps: FeatureSteps
     kernel: Kernel
     features: Features
     lam: float | None = None
@@ -68,12 +68,12 @@ class Bellman:
     def _deviations(self) -> list[Floats]:
         return [self.features.deviations(trust.regression.covariance) for trust in self.trusts]
 
-    def best(self, caution: float, slip: float, start: Floats | None, lifetimes: float) -> Solution:
-        """The policy that is greedy on Q less `caution` deviations, if it acted at random with the chance `slip`."""
+    def best(self, caution: float, epsilon: float, start: Floats | None, lifetimes: float) -> Solution:
+        """The policy that is greedy on Q less `caution` deviations, if it acted at random with the chance `epsilon`."""
 
         def worth(stage: int, backup: Backup) -> Floats:
             cautious = backup.q - caution * backup.posterior.noise * self._deviations[self.which(stage)]
-            return (1 - slip) * cautious.max(axis=1) + slip * cautious.mean(axis=1)
+            return (1 - epsilon) * cautious.max(axis=1) + epsilon * cautious.mean(axis=1)
 
         return self._solve(worth, start, lifetimes)
 

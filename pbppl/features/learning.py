@@ -7,12 +7,12 @@ import numpy as np
 from pbppl.bounds.evidence import Score
 from pbppl.core.arrays import Floats, Ints
 from pbppl.core.labels import percent
-from pbppl.features.bellman import SLIPS, Bellman, Solution
+from pbppl.features.bellman import EPSILONS, Bellman, Solution
 from pbppl.features.encoding import Encoding
 from pbppl.features.kernel import Kernel, action_places, spread_rows
 from pbppl.features.policy import Policy
 from pbppl.features.regression import first_hyperparameters, tuned
-from pbppl.features.steps import Steps
+from pbppl.features.steps import FeatureSteps
 from pbppl.features.trust import prior_columns
 from pbppl.study.options import Options
 
@@ -31,20 +31,20 @@ class FittedQ:
 
     Attributes:
         targets: (N,) of the first stage's last backup.
-        slip: The chance of a random action that planning allowed for.
+        epsilon: The chance of a random action that planning allowed for.
         curve: The evidence bound at each λ, for those targets.
     """
 
     policy: Policy
     targets: Floats
-    slip: float
+    epsilon: float
     settled: bool
     score: Score
     curve: dict[float, Score]
     warnings: tuple[str, ...]
 
 
-def learn(steps: Steps, options: Options) -> FittedQ:
+def learn(steps: FeatureSteps, options: Options) -> FittedQ:
     """From any steps, such as a fold's."""
     if steps.task.horizon is None and steps.task.gamma > _MOST_GAMMA and not steps.ended.any():
         learned = learn(replace(steps, task=replace(steps.task, gamma=_MOST_GAMMA)), options)
@@ -67,7 +67,7 @@ def learn(steps: Steps, options: Options) -> FittedQ:
 
     kernel = kernel_at(logs)
     bellman = Bellman(sample, kernel, kernel.features(inputs), lam)
-    solution, slip = _plan(bellman, caution, SLIPS[0], None, final=False)
+    solution, epsilon = _plan(bellman, caution, EPSILONS[0], None, final=False)
     for size in _ROUNDS:
         some = rng.permutation(len(sample))[:size]
         kernel = kernel_at(logs)
@@ -75,15 +75,15 @@ def learn(steps: Steps, options: Options) -> FittedQ:
         logs = tuned(logs, kernel, encoding.owner, inputs[sample.state[some]], sample.action[some], targets)
         kernel = Kernel.of(logs, (kernel.shared.centres, kernel.own.centres), encoding.owner, places)
         bellman = Bellman(sample, kernel, kernel.features(inputs), lam)
-        solution, slip = _plan(bellman, caution, slip, solution.values[0], final=size == _ROUNDS[-1])
+        solution, epsilon = _plan(bellman, caution, epsilon, solution.values[0], final=size == _ROUNDS[-1])
 
     reach = 1.5 * float(np.quantile(kernel.shared.nearest(inputs)[1], 0.99)) + 0.5
     policy = _policy(encoding, bellman, solution, caution, reach)
     if sample is not steps:
         bellman = Bellman(steps, kernel, kernel.features(encoding.inputs(steps.frame)), lam)
         start = solution.backups[0].posterior.values(bellman.features, bellman.trusts[0].columns)
-        start = (1 - slip) * start.max(axis=1) + slip * start.mean(axis=1)
-        solution, slip = _plan(bellman, caution, slip, start.clip(*steps.value_range), final=True)
+        start = (1 - epsilon) * start.max(axis=1) + epsilon * start.mean(axis=1)
+        solution, epsilon = _plan(bellman, caution, epsilon, start.clip(*steps.value_range), final=True)
         policy = _policy(encoding, bellman, solution, caution, reach)
 
     trust = bellman.trusts[0]
@@ -92,8 +92,8 @@ def learn(steps: Steps, options: Options) -> FittedQ:
     curve = trust.curve(usable, options.delta) if steps.prior.any() else {}
     score = trust.score(usable, None, options.delta)
     settled = not (solution.inflated or solution.moving)
-    warnings = (*_unsettled(solution, slip), *_other_units(steps, solution))
-    return FittedQ(policy, targets, slip, settled, score, curve or {0.0: score}, warnings)
+    warnings = (*_unsettled(solution, epsilon), *_other_units(steps, solution))
+    return FittedQ(policy, targets, epsilon, settled, score, curve or {0.0: score}, warnings)
 
 
 def _kernel(logs: Floats, inputs: Floats, encoding: Encoding, n: int, places: Ints, rng: np.random.Generator) -> Kernel:
@@ -107,16 +107,16 @@ def _kernel(logs: Floats, inputs: Floats, encoding: Encoding, n: int, places: In
 
 
 def _plan(bellman: Bellman, caution: float, least: float, start: Floats | None, final: bool) -> tuple[Solution, float]:
-    """With the first slip, from the `least` on, under which values don't inflate, and in the `final` plan settle."""
-    for slip in SLIPS[SLIPS.index(least) :]:
-        solution = bellman.best(caution, slip, start, 3 if final else 1)
+    """With the first epsilon, from the `least` on, under which values don't inflate, and in the `final` plan settle."""
+    for epsilon in EPSILONS[EPSILONS.index(least) :]:
+        solution = bellman.best(caution, epsilon, start, 3 if final else 1)
         if not (solution.inflated or (final and solution.moving)):
             break
         start = None
-    return solution, slip
+    return solution, epsilon
 
 
-def _unexplained(steps: Steps, solution: Solution) -> Floats:
+def _unexplained(steps: FeatureSteps, solution: Solution) -> Floats:
     """(N,) what is left to f + g of each step's target, at the step's own stage."""
     columns = prior_columns(steps.prior)[steps.state, steps.action]
     left = np.empty(len(steps))
@@ -132,22 +132,22 @@ def _policy(encoding: Encoding, bellman: Bellman, solution: Solution, caution: f
     return Policy(encoding, bellman.kernel, posteriors, covariances, caution, reach)
 
 
-def _unsettled(solution: Solution, slip: float) -> tuple[str, ...]:
+def _unsettled(solution: Solution, epsilon: float) -> tuple[str, ...]:
     mend = "Go by the verdict, which does not rest on them. A lower gamma (γ), a horizon or more data would help."
     if solution.inflated:
         return (f"The fit has not settled: its Q-values are more than the rewards could add up to. {mend}",)
     if solution.moving:
         return (f"The fit has not settled: its Q-values were still moving when it stopped. {mend}",)
-    if slip:
+    if epsilon:
         return (
-            f"Q-values ran away over the steps, so the plan allows for a random action {percent(slip)} of the time, "
+            f"Q-values ran away over the steps, so the plan allows for a random action {percent(epsilon)} of the time, "
             "under which they settle. The policy itself never acts at random, but it may be more careful than it need "
             "be, and the model's values are too low. A lower gamma (γ) avoids this.",
         )
     return ()
 
 
-def _other_units(steps: Steps, solution: Solution) -> tuple[str, ...]:
+def _other_units(steps: FeatureSteps, solution: Solution) -> tuple[str, ...]:
     """A prior that spreads far more than the targets do, or follows the fitted values and spreads far less."""
     targets, _, q = solution.backups[0]
     prior = steps.prior[steps.state, steps.action, 0]

@@ -12,18 +12,18 @@ from pbppl.data.column import objects
 from pbppl.features.acting import measured_rows
 from pbppl.features.encoding import Encoding
 from pbppl.features.rules import Tree
-from pbppl.features.steps import Steps
+from pbppl.features.steps import FeatureSteps
 
 
 @dataclass(frozen=True, eq=False)
 class Mimic:
     """`Rules` describes its members."""
 
-    steps: Steps
+    steps: FeatureSteps
     tree: Tree
 
     @classmethod
-    def of(cls, encoding: Encoding, steps: Steps, choices: Ints, seen: Bools, depth: int) -> "Mimic":
+    def of(cls, encoding: Encoding, steps: FeatureSteps, choices: Ints, seen: Bools, depth: int) -> "Mimic":
         """Grow the tree from a policy's (T, O) choices at the steps that are `seen`."""
         state = steps.state[seen]
         stage = steps.stage[seen]

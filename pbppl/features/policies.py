@@ -10,7 +10,7 @@ from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import PolicyError
 from pbppl.core.labels import Labels
 from pbppl.data.answers import answers, call
-from pbppl.features.steps import Steps
+from pbppl.features.steps import FeatureSteps
 
 
 def choosing(choices: Ints, n_actions: int) -> Floats:
@@ -18,7 +18,7 @@ def choosing(choices: Ints, n_actions: int) -> Floats:
     return np.eye(n_actions, dtype=np.float32)[choices]
 
 
-def probabilities(policy: Any, steps: Steps, name: str) -> Floats:
+def probabilities(policy: Any, steps: FeatureSteps, name: str) -> Floats:
     """(T, O, A) from an action, a function of a data frame, or anything with an `act`, such as a fit or its rules."""
     actions = steps.task.actions
     assert actions is not None

@@ -17,7 +17,7 @@ _CHUNK = 1 << 16
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """Greedy on the mean of Q less `caution` standard deviations. Every `prior` below is as in `Steps`.
+    """Greedy on the mean of Q less `caution` standard deviations. Every `prior` below is as in `FeatureSteps`.
 
     Attributes:
         posteriors: One for each stage.

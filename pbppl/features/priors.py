@@ -22,7 +22,7 @@ from pbppl.features.declared import Logged, Simulator, Values
 from pbppl.features.latent import Model
 from pbppl.features.learning import learn
 from pbppl.features.policy import Policy
-from pbppl.features.steps import Steps, as_task_sees, steps_of
+from pbppl.features.steps import FeatureSteps, as_task_sees, steps_of
 from pbppl.modelling.base import Prior, UserModel, name_of
 from pbppl.study.options import Options
 from pbppl.study.overlap import refuse_overlap
@@ -77,7 +77,7 @@ class PriorValues(HoldsUserCode):
         return values
 
 
-def read_prior(prior: Prior, steps: Steps, log: Log, seed: int) -> PriorValues:
+def read_prior(prior: Prior, steps: FeatureSteps, log: Log, seed: int) -> PriorValues:
     """Of the `log`, only the fitted `steps` have a say, in where a simulator starts and how a model is summed up."""
     task = steps.task
     name = prior.describe()
@@ -100,7 +100,7 @@ def read_prior(prior: Prior, steps: Steps, log: Log, seed: int) -> PriorValues:
     return PriorValues(task, name, solved=learned.policy, warnings=() if learned.settled else (unsettled,))
 
 
-def _logged(other: Log, fitted: Steps, log: Log) -> Steps:
+def _logged(other: Log, fitted: FeatureSteps, log: Log) -> FeatureSteps:
     task = fitted.task
     steps = steps_of(as_task_sees(other, task), task)
     refuse_overlap(log, as_task_sees(other, task))
@@ -110,7 +110,7 @@ def _logged(other: Log, fitted: Steps, log: Log) -> Steps:
     return steps
 
 
-def _simulated(prior: Simulator, steps: Steps, rng: np.random.Generator) -> Steps:
+def _simulated(prior: Simulator, steps: FeatureSteps, rng: np.random.Generator) -> FeatureSteps:
     """Short runs with random actions, from logged rows."""
     task = steps.task
     assert task.actions is not None

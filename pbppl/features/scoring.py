@@ -16,7 +16,7 @@ import numpy as np
 from pbppl.core.arrays import Bools, Floats, Ints, sum_by
 from pbppl.features.bellman import LONGEST, Bellman
 from pbppl.features.policy import Policy
-from pbppl.features.steps import Steps
+from pbppl.features.steps import FeatureSteps
 from pbppl.study.balance import RARE
 from pbppl.study.prediction import Inputs, parts_of, predicted_chances
 from pbppl.study.scores import Scorer, Scores
@@ -58,7 +58,7 @@ class FeatureScorer(Scorer):
         logger: (T, O, A) if it is known.
     """
 
-    steps: Steps
+    steps: FeatureSteps
     plain: Callable[[], Policy]
     logger: Floats | None
 

@@ -22,14 +22,14 @@ from pbppl.features.policies import choosing, probabilities
 from pbppl.features.policy import Policy
 from pbppl.features.priors import read_prior
 from pbppl.features.scoring import FeatureScorer
-from pbppl.features.steps import TASK_FIELDS, Steps, as_task_sees, reward_range, steps_of
+from pbppl.features.steps import TASK_FIELDS, FeatureSteps, as_task_sees, reward_range, steps_of
 from pbppl.modelling.base import Prior
 from pbppl.study.answers import Baseline
 from pbppl.study.folds import Folds
 from pbppl.study.logger import refuse_impossible
 from pbppl.study.options import Options
 from pbppl.study.scores import Scorer
-from pbppl.study.space import Outcomes, Space
+from pbppl.study.space import Space, StepOutcomes
 from pbppl.study.study import Study
 
 _OPTIONS = ("lam", "caution", "baseline", "logger", "safe", "delta", "holdout", "split", "draws", "seed")
@@ -42,7 +42,7 @@ _CLEAR = 12
 class FeatureSpace(Space):
     """Its policies are (T, O, A) chances at the observations of `steps`, which are the whole log's."""
 
-    steps: Steps
+    steps: FeatureSteps
     name = "features"
     n_folds = 5
     past_name = "action"
@@ -126,7 +126,7 @@ class FeatureSpace(Space):
     def scorer(self, folds: Folds) -> FeatureScorer:
         return FeatureScorer(folds, self.balance, self.steps, self._plain_policy, self._believed_logger)
 
-    def outcomes(self, scorer: Scorer) -> tuple[list[Outcomes], Ints, Callable[[int], str]]:
+    def outcomes(self, scorer: Scorer) -> tuple[list[StepOutcomes], Ints, Callable[[int], str]]:
         """Whether a step turned out better than the model of the other folds expected.
 
         How often that happens depends on the features, as it does for any rare sale. So a cell is an action in a
@@ -141,7 +141,7 @@ class FeatureSpace(Space):
         for each in np.unique(action):
             own = action == each
             region[own] = _regions(inputs[steps.state[record[own]]], better[own])
-        outcomes = Outcomes(record, region * steps.n_actions + action, better)
+        outcomes = StepOutcomes(record, region * steps.n_actions + action, better)
         return [outcomes], steps.action, lambda cell: f"action {self.actions[cell % steps.n_actions]!r}"
 
     def candidates(self, learned: LearnedFeatures, baseline: Floats | None) -> list[tuple[Floats, float]]:
@@ -201,7 +201,7 @@ def _check(log: Log, task: Task, options: Options) -> None:
         raise OptionError("`safe` needs a guarantee, and features have one only for horizon=1. Leave it out.")
 
 
-def _column_warnings(steps: Steps) -> list[str]:
+def _column_warnings(steps: FeatureSteps) -> list[str]:
     frame = steps.frame
     warnings = []
     if constant := [name for name in frame if frame[name].nunique(dropna=False) == 1]:

@@ -18,7 +18,7 @@ PER_STEP = ("state", "action", "reward", "next_state", "ended", "known", "episod
 
 
 @dataclass(frozen=True, eq=False)
-class Steps:
+class FeatureSteps:
     """N steps among O observations, in time order, for a task whose actions are filled in.
 
     Attributes:
@@ -63,7 +63,7 @@ class Steps:
         """(N,) the steps that tell of a stage. The last needs only rewards."""
         return self.known | (stage == self.stages - 1)
 
-    def without_prior(self) -> "Steps":
+    def without_prior(self) -> "FeatureSteps":
         return replace(self, prior=np.zeros((*self.prior.shape[:2], 1)))
 
     @cached_property
@@ -95,24 +95,24 @@ class Steps:
         low, high = np.clip(ends, *self.task.return_range or (-np.inf, np.inf)).tolist()
         return low, high
 
-    def take(self, which: Ints | Bools) -> "Steps":
+    def take(self, which: Ints | Bools) -> "FeatureSteps":
         """Some of the steps, among the same observations."""
         return replace(self, **{name: getattr(self, name)[which] for name in PER_STEP})
 
-    def fitted(self, count: int, copies: Ints | None) -> "Steps":
+    def fitted(self, count: int, copies: Ints | None) -> "FeatureSteps":
         """The first steps, each as many times as it has `copies`."""
         if count == len(self) and copies is None:
             return self
         return self.take(np.repeat(np.arange(count), 1 if copies is None else copies)).pruned()
 
-    def pruned(self) -> "Steps":
+    def pruned(self) -> "FeatureSteps":
         """Without the observations that no step uses."""
         used, position = np.unique(np.stack([self.state, self.next_state]), return_inverse=True)
         state, next_state = position.reshape(2, -1)
         frame = self.frame.iloc[used].reset_index(drop=True)
         return replace(self, frame=frame, prior=self.prior[used], state=state, next_state=next_state)
 
-    def sample(self, most: int, rng: np.random.Generator) -> "Steps":
+    def sample(self, most: int, rng: np.random.Generator) -> "FeatureSteps":
         return self if len(self) <= most else self.take(np.sort(rng.choice(len(self), most, replace=False))).pruned()
 
 
@@ -121,7 +121,7 @@ def as_task_sees(log: Log, task: Task) -> Log:
     return log.decisions() if task.horizon == 1 else log.until(task.horizon)
 
 
-def steps_of(log: Log, task: Task) -> Steps:
+def steps_of(log: Log, task: Task) -> FeatureSteps:
     """The steps of a log as the task sees it. The task must list its actions."""
     assert log.features is not None
     assert log.episode is not None
@@ -151,7 +151,7 @@ def steps_of(log: Log, task: Task) -> Steps:
     last = step == (task.horizon or 0) - 1
     at_horizon = last & (task.horizon != 1 and bool(log.terminated[last].all()))
     hidden = at_horizon & ((log.next_state < 0) | log.terminated[~last].any())
-    return Steps(
+    return FeatureSteps(
         task=task,
         frame=log.features,
         state=log.state.astype(np.int64),

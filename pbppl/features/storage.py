@@ -24,7 +24,7 @@ def _pick(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
 
 def beliefs_tree(beliefs: FeatureBeliefs) -> dict[str, Any]:
     plan = beliefs.plan
-    return _pick(plan, ("targets", "slip", "settled")) | {
+    return _pick(plan, ("targets", "epsilon", "settled")) | {
         "values": beliefs.steps.prior,
         "copies": beliefs.copies,
         "prior": beliefs.prior and _prior_tree(beliefs.prior),
@@ -42,7 +42,7 @@ def plan_from(tree: dict[str, Any]) -> FittedQ:
     curve = {lam: Score(*score) for lam, *score in tree["curve"]}
     policy = _policy(tree["policy"])
     return FittedQ(
-        policy, tree["targets"], tree["slip"], tree["settled"], Score(*tree["score"]), curve, tuple(tree["warnings"])
+        policy, tree["targets"], tree["epsilon"], tree["settled"], Score(*tree["score"]), curve, tuple(tree["warnings"])
     )
 
 

@@ -14,7 +14,7 @@ from pbppl.features.beliefs import FeatureBeliefs
 from pbppl.features.bellman import Bellman
 from pbppl.features.policies import choosing
 from pbppl.features.rules import Tree
-from pbppl.features.steps import Steps
+from pbppl.features.steps import FeatureSteps
 from pbppl.features.trust import prior_columns
 from pbppl.study.design import DRAWS, Cost, Design, Pairs, Shares
 
@@ -134,7 +134,7 @@ class MeasuredDesign(Design):
         return rows.answer(steps.task.actions or (), action, propensity=chances[np.arange(len(action)), action])
 
     @cached_property
-    def _sample(self) -> Steps:
+    def _sample(self) -> FeatureSteps:
         return self.beliefs.steps.sample(_SAMPLE, np.random.default_rng([self.beliefs.options.seed, 14]))
 
     @cached_property

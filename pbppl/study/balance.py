@@ -13,6 +13,7 @@ import pandas as pd
 from pbppl.core.arrays import Bools, Floats, Ints, sum_by
 from pbppl.core.labels import Labels
 from pbppl.data import Log
+from pbppl.data.features import values_of
 from pbppl.study.clusters import Clusters
 from pbppl.study.prediction import Inputs, parts_of, predicted_chances
 from pbppl.study.statistics import LEVEL, action_surprises, bunching, cells, centred, independence, periods
@@ -117,18 +118,32 @@ class Balance:
         """For each kind of time, the p-value that the actions do not move with it, given the state."""
         if self.known == "logger":
             return [1.0] * len(self._times)
-        units = self._clusters.for_tests
-        groupings = self._periods
-        if self.log.features is None:
-            # A logger that improves takes an action more in some states, and less in others.
-            states = self._all.state.astype(np.int64)
-            groupings = [[*each, *(pd.factorize(2 * states + half)[0] for half in each[:1])] for each in groupings]
-        p_values = [bunching(each, action_surprises(self._all), units) for each in groupings]
+        p_values = self._drift_tests(None)
         if self.log.features is None or min(p_values, default=1) >= _DRIFT_LEVEL:
             return p_values
         # It may be the features that moved. Their model is slow, so it is asked only now.
-        given = [bunching(each, action_surprises(self._all, self._by_state), units) for each in self._periods]
-        return np.maximum(p_values, given).tolist()
+        return np.maximum(p_values, self._drift_tests(self._by_state)).tolist()
+
+    def _drift_tests(self, chances: Floats | None) -> list[float]:
+        """A logger may take an action more often in all rows; or, as it improves, more in some and less in others."""
+        log = self._all
+        units = self._clusters.for_tests
+        p_values = []
+        for groupings in self._periods:
+            tests = [bunching(groupings, action_surprises(log, chances), units)]
+            for kind in self._kinds if groupings else []:
+                surprises = (centred(each, kind) for each in action_surprises(log, chances))
+                tests.append(len(self._kinds) * bunching([2 * kind + groupings[0]], surprises, units))
+            p_values.append(min(2 * min(tests), 1))
+        return p_values
+
+    @cached_property
+    def _kinds(self) -> list[Ints]:
+        """Ways to sort the steps into kinds: by state, or by each feature's lower and upper half."""
+        if self._all.features is None:
+            return [self._all.state.astype(np.int64)]
+        values = [pd.Series(values_of(column)) for column in self._state_columns]
+        return [1 * (each > each.median()).to_numpy() for each in values]
 
     @property
     def logger_changed(self) -> bool:

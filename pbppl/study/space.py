@@ -56,7 +56,7 @@ class Bounds(ABC):
         """The same with the judged episodes in a random order, unless that would change nothing."""
 
 
-class Outcomes(NamedTuple):
+class StepOutcomes(NamedTuple):
     """How some steps turned out, in categories, for the checks of the log.
 
     Attributes:
@@ -136,7 +136,7 @@ class Space(ABC):
     def scorer(self, folds: Folds) -> Scorer: ...
 
     @abstractmethod
-    def outcomes(self, scorer: Scorer) -> tuple[list[Outcomes], Ints, Callable[[int], str]]:
+    def outcomes(self, scorer: Scorer) -> tuple[list[StepOutcomes], Ints, Callable[[int], str]]:
         """For the checks: the outcomes; (N,) what a step may not carry past the next state; and each cell's name."""
 
     @abstractmethod

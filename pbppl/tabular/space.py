@@ -21,7 +21,7 @@ from pbppl.study.logger import refuse_impossible
 from pbppl.study.options import Options
 from pbppl.study.overlap import refuse_overlap
 from pbppl.study.scores import Scorer
-from pbppl.study.space import Outcomes, Space
+from pbppl.study.space import Space, StepOutcomes
 from pbppl.study.statistics import centred
 from pbppl.study.study import Study
 from pbppl.tabular import storage
@@ -181,7 +181,7 @@ class Table(Space):
     def scorer(self, folds: Folds) -> TableScorer:
         return TableScorer(folds, self.balance, self.whole, self.problem, self.study.declared.start is None)
 
-    def outcomes(self, scorer: Scorer) -> tuple[list[Outcomes], Ints, Callable[[int], str]]:
+    def outcomes(self, scorer: Scorer) -> tuple[list[StepOutcomes], Ints, Callable[[int], str]]:
         """Where a step led, and whether it paid more than its pair's mean."""
         log = self.study.log
         layout = self.whole.layout
@@ -189,9 +189,9 @@ class Table(Space):
         paid = 0 * steps.pair if steps.reward is None else _above_mean(steps.pair, steps.reward)
         outcome = 2 * (2 * (steps.slot.astype(np.int64) + 1) + steps.ended) + paid
         told = steps.ended | (steps.slot >= 0)
-        outcomes = [Outcomes(steps.record[told], steps.pair[told], outcome[told])]
+        outcomes = [StepOutcomes(steps.record[told], steps.pair[told], outcome[told])]
         if steps.reward is not None:  # The last step's reward is known even where its outcome is not.
-            outcomes.append(Outcomes(steps.record, steps.pair, paid))
+            outcomes.append(StepOutcomes(steps.record, steps.pair, paid))
         return outcomes, log.state, layout.name
 
     def bounds(self, learned: LearnedTable | None) -> Certifier:

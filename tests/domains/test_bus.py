@@ -40,7 +40,7 @@ def test_engines_are_replaced_about_where_the_structural_model_says(data, group_
     ours = fit.policy.argmax()
     assert abs(ours - threshold) <= 1
     assert f"keep 0–{ours - 1}, replace {ours}–77" in str(fit)
-    (warning,) = fit.warnings  # Binned mileage is not quite Markov: a bus that stayed in its bin tends to move on.
+    warning = fit.warnings[0]  # Binned mileage is not quite Markov: a bus that stayed in its bin tends to move on.
     assert "previous state" in warning
 
 

@@ -54,3 +54,34 @@ def test_the_trial_shows_no_subgroup(data):
     fit = load("examples/trial_subgroups.py")["fitted"](data / "ctn0027.csv")
     assert fit.improvement.verdict == "not shown"
     assert fit.rules().table()[["condition", "action"]].to_numpy().tolist() == [["always", "methadone"]]
+
+
+def job_training(path):
+    known = ["age", "educ", "black", "hisp", "marr", "nodegree", "re74", "re75"]
+    return pbppl.read_log(path, columns={"features": known, "action": "treat", "reward": "re78"})
+
+
+def test_the_experiment_on_job_training_is_read_as_it_is_sorted(data):
+    result = pbppl.certify(job_training(data / "nsw.csv"), pbppl.Task(horizon=1), 1, baseline=0)
+    low, high = result.improvement.interval
+    assert 0 < low < 1794 < high < 3500
+    assert "sorted by action" in result.warnings[0]
+
+
+@pytest.mark.slow
+def test_a_survey_gives_the_effect_on_the_trained_and_none_on_everyone(data):
+    log = job_training(data / "nsw_cps.csv")
+    trained = pbppl.certify(log, pbppl.Task(horizon=1), "logged", baseline=0).improvement
+    low, high = np.array(trained.interval) / (185 / len(log))
+    assert 0 < low < 1794 < high < 3500
+    assert "hardly or never tried" in pbppl.certify(log, pbppl.Task(horizon=1), 1, baseline=0).improvement.reason
+
+
+def test_a_trial_of_two_stages_runs_as_it_is(data):
+    features = ["age", "male", "base_pos", "stage", "first", "days", "p1_pos"]
+    columns = {"features": features, "episode": "id", "time": "stage", "propensity": "p"}
+    fit = pbppl.select(pbppl.read_log(data / "ctn0030_smart.csv", columns=columns), pbppl.Task(horizon=2))
+    paid = pd.read_csv(data / "ctn0030_smart.csv").groupby("id").reward.sum()
+    assert fit.transitions == 653 + 360
+    assert fit.value.mean - fit.improvement.mean == pytest.approx(paid.mean(), abs=2 * paid.sem())
+    assert fit.improvement.robustness is None

@@ -106,6 +106,7 @@ def _features(tree: dict[str, Any]) -> dict[str, Any]:
         baseline = [study["logger"] if logged else policy, "given" if fixed else "fit", description]
         baseline[1] = "logged" if baseline[0] is None else baseline[1]
     learned = tree | tree["learned"] | tree["results"] | {"values": steps["prior"], "copies": None}
+    learned["epsilon"] = learned["slip"]
     return {
         "space": "features",
         "log": log,

@@ -65,7 +65,7 @@ class Heights:
         return np.where(exact, np.log(1 - self.endless) + just, np.log(at_least))
 
 
-class Rations(NamedTuple):
+class Quotas(NamedTuple):
     """How each of the G stacks is used. A visit takes the part of `batched` that is left, divided by `reserve` plus the
     part of `need` that is still to come. It takes at least one outcome, until the quota is reached.
 
@@ -96,7 +96,7 @@ class Forecast:
 
     guesses: tuple[Guess, ...]
     heights: Heights
-    rations: Rations
+    quotas: Quotas
     block: int = 1
     margin: float = MARGIN
     aim: Aim | None = None
@@ -109,4 +109,4 @@ def value_forecast(earlier: Sample, policy: Floats, guess: Guess, heights: Heigh
     sizes = 2.0 ** np.arange(0, 40, 0.5)
     runs = next((n for n in sizes if np.maximum(demand - heights.mean / n, 0).sum() > SPENT), 1)
     spare = heights.mean - 2 * np.sqrt(heights.dispersion * heights.mean)
-    return Forecast((guess,), heights, Rations(np.clip(spare // (2 * runs * demand + 8), 1, BATCH)))
+    return Forecast((guess,), heights, Quotas(np.clip(spare // (2 * runs * demand + 8), 1, BATCH)))

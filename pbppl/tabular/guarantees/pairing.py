@@ -12,7 +12,7 @@ from scipy.special import gammainc
 
 from pbppl.bounds.betting import Aim
 from pbppl.core.arrays import Floats, sum_by
-from pbppl.tabular.guarantees.forecast import Forecast, Heights, Rations
+from pbppl.tabular.guarantees.forecast import Forecast, Heights, Quotas
 from pbppl.tabular.guarantees.guess import Guess, empirical_model, expected_visits, outcome_variances
 from pbppl.tabular.guarantees.sample import Sample
 
@@ -52,9 +52,9 @@ def gain_forecast(
     quota[demand.used] = plan.quota
     need = plan.aim.count * demand.visits
     reserve = 0.2 * need + 2 * _deviation(need, demand.visits) + 2
-    rations = Rations(np.full(len(need), np.inf), np.minimum(demand.batched, quota), need, reserve, quota)
+    quotas = Quotas(np.full(len(need), np.inf), np.minimum(demand.batched, quota), need, reserve, quota)
     return Forecast(
-        guesses, heights, rations, block, margin, replace(plan.aim, count=plan.aim.count // block, span=span)
+        guesses, heights, quotas, block, margin, replace(plan.aim, count=plan.aim.count // block, span=span)
     )
 
 

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from pbppl.core.arrays import Floats, Ints, run_bounds, sum_by, take_runs
-from pbppl.tabular.guarantees.forecast import Forecast, Rations
+from pbppl.tabular.guarantees.forecast import Forecast, Quotas
 from pbppl.tabular.guarantees.sample import Sample
 
 #: From a pair and a range of positions in its stack to their rewards, and their next states or −1.
@@ -34,12 +34,12 @@ class Stacks:
         self.group = layout.group.tolist()
         self.top = self.bounds[:-1].tolist()
         self.bottom = self.bounds[1:].tolist()
-        self.rations = rations = Rations(np.ones(G)) if forecast is None else forecast.rations
-        self.batch = rations.batch.tolist()
-        self.batched = (self.bounds[:-1] + rations.batched).tolist()
-        self.quota = (self.bounds[:-1] + rations.quota).tolist()
-        self.need = np.broadcast_to(rations.need, G).tolist()
-        self.reserve = np.broadcast_to(rations.reserve, G).tolist()
+        self.quotas = quotas = Quotas(np.ones(G)) if forecast is None else forecast.quotas
+        self.batch = quotas.batch.tolist()
+        self.batched = (self.bounds[:-1] + quotas.batched).tolist()
+        self.quota = (self.bounds[:-1] + quotas.quota).tolist()
+        self.need = np.broadcast_to(quotas.need, G).tolist()
+        self.reserve = np.broadcast_to(quotas.reserve, G).tolist()
         self.read = self._reader()
         self.block = 0
         self.left = 1.0

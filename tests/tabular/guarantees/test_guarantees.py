@@ -9,7 +9,7 @@ from scipy import stats
 import audit
 from pbppl import InputError, Log, Task, certify, evaluate, read_log, select
 from pbppl.bounds.betting import betting_bound
-from pbppl.tabular.guarantees.forecast import Forecast, Heights, Rations
+from pbppl.tabular.guarantees.forecast import Forecast, Heights, Quotas
 from pbppl.tabular.guarantees.guess import Guess
 from pbppl.tabular.guarantees.replay import Replay
 from support import sample_of
@@ -45,8 +45,8 @@ def test_replay_gets_half_of_delta_and_only_the_held_out_returns(holdout):
 
 
 def replay_of(sample, policy, values, batch, heights):
-    rations = Rations(np.full(len(heights.mean), batch))
-    forecast = None if values is None else Forecast((Guess(values[None]),), heights, rations)
+    quotas = Quotas(np.full(len(heights.mean), batch))
+    forecast = None if values is None else Forecast((Guess(values[None]),), heights, quotas)
     return Replay(sample, [(sample.declared, policy)], forecast, np.random.default_rng(0))
 
 

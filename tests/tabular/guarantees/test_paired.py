@@ -13,7 +13,7 @@ from pbppl.bounds.betting import Aim, Bets
 from pbppl.domains import Domain
 from pbppl.study.options import Options
 from pbppl.tabular.guarantees.declared import DeclaredTask
-from pbppl.tabular.guarantees.forecast import Forecast, Heights, Rations
+from pbppl.tabular.guarantees.forecast import Forecast, Heights, Quotas
 from pbppl.tabular.guarantees.guess import Guess
 from pbppl.tabular.guarantees.replay import Replay, paired_bets
 from pbppl.tabular.guarantees.sample import Sample
@@ -47,7 +47,7 @@ def test_paired_returns_are_unbiased_and_bounded(name, block, wild):
     declared, negated = both_signs(task, log)
     sample = Sample.of(declared, log)
     count = 3000 // block
-    forecast = Forecast(guesses, Heights(sample.heights, 0), Rations(np.full(8, 3)), block, 0.1, Aim(1, 0, 1, 1))
+    forecast = Forecast(guesses, Heights(sample.heights, 0), Quotas(np.full(8, 3)), block, 0.1, Aim(1, 0, 1, 1))
     sides = zip(
         (declared, negated), (policy[..., :4, :].reshape(*policy.shape[:-2], 8) for policy in policies), strict=True
     )
@@ -64,7 +64,7 @@ def test_what_two_policies_do_alike_cancels():
     declared, negated = both_signs(replace(GAMBLE.task, gamma=0.8), log)
     sample = Sample.of(declared, log)
     guess = Guess(np.full((1, 6), 0.4))
-    forecast = Forecast((guess, guess), Heights(sample.heights, 0), Rations(np.full(8, 2)), 2, 9, Aim(50, 0, 1, 1))
+    forecast = Forecast((guess, guess), Heights(sample.heights, 0), Quotas(np.full(8, 2)), 2, 9, Aim(50, 0, 1, 1))
     bets = paired_bets(sample, negated, np.full(8, 0.5), np.full(8, 0.5), forecast, 0)
     np.testing.assert_allclose(bets.returns[:50], 0, atol=1e-9)
 
@@ -74,8 +74,8 @@ def test_a_run_past_its_quota_fails_and_shows_nothing_more_of_the_height():
     task = Task(1, states=2, actions=2, start=0, terminal=[1], return_range=(0, 1))
     declared, negated = both_signs(resolve_space(log, task, Options(seed=0)).whole.task, log)
     guess = Guess(np.zeros((1, 2)))
-    rations = Rations(np.ones(2), batched=0, quota=np.array([2, 3]))
-    forecast = Forecast((guess, guess), Heights(np.full(2, 4.0), 2), rations, 1, 0.1, Aim(4, 0, 1, 1))
+    quotas = Quotas(np.ones(2), batched=0, quota=np.array([2, 3]))
+    forecast = Forecast((guess, guess), Heights(np.full(2, 4.0), 2), quotas, 1, 0.1, Aim(4, 0, 1, 1))
     bets = paired_bets(Sample.of(declared, log), negated, np.array([1.0, 0]), np.array([0, 1.0]), forecast, 0)
     np.testing.assert_allclose(bets.returns[:4], [0.25, 0.25, -0.25, -1])
     chances = 0.8 + 0.2 * stats.nbinom(4, 0.5).sf([1, 2])
