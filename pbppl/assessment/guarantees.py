@@ -28,7 +28,7 @@ class Guarantees:
 
     A bet that may stop early wins on a file whose good rows come first. So each bound is the lesser of that in the
     log's order, which holds for a log in time order, and that after a shuffle, which holds for independent episodes in
-    any order. To lower a bound costs no δ.
+    any order within the judged part. To lower a bound costs no δ.
     """
 
     space: Space
@@ -42,7 +42,7 @@ class Guarantees:
         task = study.declared
         log = study.log
         if task.horizon != 1:
-            return "It is only for one-step decisions, with horizon=1."
+            return "The weighting bound is only for one-step decisions, with horizon=1."
         if log.episode is None:
             return "The log holds only counts, which have no order."
         if task.start is not None:
@@ -57,7 +57,7 @@ class Guarantees:
             "more decisions": len(log) - study.first_judged <= 2 * PILOT[1],
         }
         if missing := [need for need, lacking in needs.items() if lacking]:
-            return f"It needs {', and '.join(missing)}."
+            return f"The weighting bound needs {', and '.join(missing)}."
         if log.n_episodes < len(log):
             return "The decisions of one episode are not independent draws of the state."
         return space.weighting_obstacle(max(study.first_judged, int(PILOT[0] * usable), PILOT[1]))
@@ -131,7 +131,9 @@ class Guarantees:
             return None
         if baseline.source == "given" and np.all(policy == baseline.policy):
             return 0.0
-        return min([found, *(each.gain(policy, baseline, delta) for each in others if found > 0)])
+        if found <= 0 and self.learned is not None and self.space.study.cut is None:
+            return found  # With no holdout, the policy's own bound reads only totals, and this one claims no gain.
+        return min([found, *(each.gain(policy, baseline, delta) for each in others)])
 
 
 def failed(checks: Sequence[Check]) -> str | None:
@@ -194,8 +196,10 @@ class _Weighted(Bounds):
     @cached_property
     def _reshuffled(self) -> "_Weighted":
         study = self.space.study
-        later = np.random.default_rng([study.seed, 2]).permutation(self.order[study.first_judged :])
-        return replace(self, order=np.append(self.order[: study.first_judged], later))
+        # A pilot that reached into the holdout has had a say in what is tested, so it keeps its place.
+        first = 0 if study.cut is None else int(self._weighting.tested[0])
+        later = np.random.default_rng([study.seed, 2]).permutation(self.order[first:])
+        return replace(self, order=np.append(self.order[:first], later))
 
     def reshuffled(self) -> Bounds | None:
         return None if self.space.study.ordering.shuffled else self._reshuffled

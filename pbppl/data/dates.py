@@ -9,7 +9,6 @@ import pandas as pd
 from pbppl.core.arrays import Floats
 from pbppl.data.numerals import Parsed
 
-DAY = 86_400.0
 MEND = "Give their format with date_format= (--date-format), as in '%d/%m/%Y'"
 #: Months that would pass for numbers: 01.2024 and 2024.01.
 DOTTED_MONTH = r"^((0[1-9]|1[0-2])\.(19|20)\d\d|(19|20)\d\d\.(0[1-9]|1[0-2]))$"

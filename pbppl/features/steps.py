@@ -63,9 +63,6 @@ class FeatureSteps:
         """(N,) the steps that tell of a stage. The last needs only rewards."""
         return self.known | (stage == self.stages - 1)
 
-    def without_prior(self) -> "FeatureSteps":
-        return replace(self, prior=np.zeros((*self.prior.shape[:2], 1)))
-
     @cached_property
     def onward(self) -> Floats:
         """(N,) how much the next state's value counts."""

@@ -198,8 +198,9 @@ class Balance:
 
     @cached_property
     def chances_known(self) -> bool:
-        """Whether every decision's chance is known, so that no hidden cause can have driven it."""
-        return self.known == "logger" or not np.isnan(self._logged).any()
+        """Whether every judged decision's chance is known, so that no hidden cause can have driven it."""
+        first = self.study.first_judged if self.log is self.study.log else 0
+        return self.known == "logger" or not np.isnan(self._logged[first:]).any()
 
     @cached_property
     def propensity(self) -> Floats:
@@ -295,10 +296,9 @@ class Balance:
         log = self.log
         if log.episode is None or self._adjusted or log.unseen is not None or not np.isnan(self._logged).all():
             return log.episode is not None
-        if min(self._action_drift, default=1) >= _DRIFT_LEVEL:
-            return False
         surprise = centred(1.0 * self._outcome if log.reward is None else log.reward, self._cell)
-        return any(bunching(each, [surprise], self._clusters.for_tests) < _WEIGHT_LEVEL for each in self._periods)
+        moves = any(bunching(each, [surprise], self._clusters.for_tests) < _WEIGHT_LEVEL for each in self._periods)
+        return moves and min(self._action_drift) < _DRIFT_LEVEL
 
     @cached_property
     def confounding(self) -> float | None:

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from pbppl.core.arrays import Ints, sum_by
+from pbppl.core.arrays import Floats, Ints, sum_by
 from pbppl.core.labels import plural
 from pbppl.data import Log
 from pbppl.data.task import Task
@@ -106,25 +106,33 @@ def _repeats(log: Log, task: Task) -> Ints | None:
         many = alike.max() + 1 < (1 - _LEAST_REPEATED) * len(alike)
         if many and expected >= _FEWEST_PAIRS and _RARER * (_pairs(alike) - _pairs(decision)) < expected:
             return alike
-    if log.reward is None:
-        return None
-    reward = pd.factorize(log.reward, use_na_sentinel=False)[0]
-    row = _crossed(decision, reward)
-    if log.features is not None:  # A reward that many different rows have, such as 0, marks none of them as a copy.
-        common = np.bincount(reward[np.unique(row, return_index=True)[1]])[reward] > max(len(row) / 100, 2)
-        row = pd.factorize(np.where(common, -1 - np.arange(len(row)), row))[0]
-    cell = pd.factorize(cells(log))[0]
+    if log.features is None:
+        decision = _crossed(decision, log.next_state + 1)
+    return None if log.reward is None else _copies(decision, log.reward, pd.factorize(cells(log))[0])
+
+
+def _copies(decision: Ints, reward: Floats, cell: Ints) -> Ints | None:
+    """(N,) groups of rows with one decision and one reward, if the rewards are too varied for that to be chance."""
+    levels, level = np.unique(reward, return_inverse=True)
     # A reward that follows from the state and action recurs without being a copy, and so does one of few values.
-    varied = reward.max() > max(_RARER * cell.max(), len(reward) / 50)
-    whole_numbers = log.features is not None and _pairs(alike) > _RARER * len(alike)
-    if whole_numbers or not varied or _pairs(row) < _FEWEST_PAIRS:
+    if len(levels) == len(reward) or len(levels) <= max(_RARER * (cell.max() + 1), len(reward) / 50):
         return None
-    if log.features is not None:
-        return row if task.horizon == 1 or _pairs(alike) < 1.1 * _pairs(row) else None
-    # Equal rewards are copies if they are far commoner within a state and action than between them.
-    within = _pairs(row) / _pairs(cell)
-    between = (_pairs(reward) - _pairs(row)) / max(_pairs(0 * cell) - _pairs(cell), 1)
-    return row if within > 3 * between and _pairs(row) < _RARER * len(row) else None
+    row = _crossed(decision, level)
+    first = np.unique(row, return_index=True)[1]
+    sizes = np.bincount(row)
+    # A reward that many rows have, such as 0 or a list price, marks none of them as a copy.
+    ordinary = (sizes > _RARER) | (np.bincount(level[first])[level[first]] > max(len(first) / 100, 2))
+    sizes[ordinary] = 1
+    if np.mean(sizes > 1) < _LEAST_REPEATED / 2:
+        return None
+    # Rounded rewards tie by chance, and are then one unit apart twice as often.
+    order = np.lexsort((level[first], decision[first]))
+    rewards = reward[first][order]
+    adjacent = (np.diff(decision[first][order]) == 0) & (np.diff(rewards) < 1.5 * np.diff(levels).min())
+    near_ties = sizes[order][:-1][adjacent] @ sizes[order][1:][adjacent]
+    if sizes @ (sizes - 1) / 2 < _FEWEST_PAIRS + 2 * near_ties:
+        return None
+    return pd.factorize(np.where(ordinary[row], -1 - np.arange(len(row)), row))[0]
 
 
 def _crossed(one: Ints, other: Ints) -> Ints:

@@ -41,7 +41,7 @@ def _belief(beliefs: TableBeliefs, checked_value: Estimate, checked: Improvement
         compared.insert(0, ("gain", gain, checked))
         expected = f"a gain of about {_about(gain, checked)} and {expected}"
         unchecked = beliefs.impact[beliefs.problem.pooled_visits == 0].sum()
-        if abs(unchecked) > _precision(gain, checked) / 100:
+        if abs(unchecked) > _precision(gain, checked) / 10:
             expected += f". Of that gain, {_about(unchecked, checked)} lies where no logged step can check it"
     for name, believed, estimate in compared:
         if not _covers(estimate, believed):
