@@ -186,5 +186,6 @@ def spread_rows(inputs: Floats, scale: Floats, count: int, rng: np.random.Genera
     from sklearn.cluster import kmeans_plusplus
 
     seed = int(rng.integers(2**32))
-    _, chosen = kmeans_plusplus(inputs * scale, min(count, len(inputs)), random_state=seed, n_local_trials=1)
+    scaled = (inputs * scale).astype(float)  # In single precision it takes twice as long.
+    _, chosen = kmeans_plusplus(scaled, min(count, len(inputs)), random_state=seed, n_local_trials=1)
     return np.unique(inputs[chosen], axis=0)
