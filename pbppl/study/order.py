@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import gammaln
 
 from pbppl.core import checks
@@ -64,12 +65,11 @@ class Ordering:
         return cls(shuffled, True, seed, (_INDEPENDENT,), (warning,) if sorted_by else ())
 
     def by_cluster(self, cluster: Ints) -> "Ordering":
-        """With whole clusters in a random order. Each record keeps its time, or as its time the place that it had."""
+        """With whole clusters in the order in which they began. Each record keeps its time, or as its time the place that it had."""
         log = self.log
         if log.time is None and not self.shuffled:
             log = replace(log, time=np.arange(len(cluster), dtype=float))
-        rank = np.random.default_rng([self.seed, 1]).permutation(cluster.max() + 1)
-        order = np.argsort(rank[cluster], kind="stable")
+        order = np.argsort(pd.factorize(cluster)[0], kind="stable")
         return replace(self, log=log.take(order), shuffled=True, cluster=cluster[order])
 
     def cut(self, share: float) -> Cut:
