@@ -65,7 +65,10 @@ class Ordering:
         return cls(shuffled, True, seed, (_INDEPENDENT,), (warning,) if sorted_by else ())
 
     def by_cluster(self, cluster: Ints) -> "Ordering":
-        """With whole clusters in the order in which they began. Each record keeps its time, or as its time the place that it had."""
+        """With whole clusters in the order in which they began.
+
+        Each record keeps its time. In a log with no times, its place in the file becomes its time.
+        """
         log = self.log
         if log.time is None and not self.shuffled:
             log = replace(log, time=np.arange(len(cluster), dtype=float))
