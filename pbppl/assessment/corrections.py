@@ -141,7 +141,7 @@ class LaterSteps:
             if not len(same):
                 return
             moved[order[same + lag]] = values[same] * self.gamma ** (step[same + lag] - step[same])
-            yield moved / max(np.mean(self._steps_left >= lag), _LEAST_FOLLOWED)
+            yield moved / max(float(np.mean(self._steps_left >= lag)), _LEAST_FOLLOWED)
 
     def _z(self, weight: Floats) -> float:
         terms = weight * self._residual
