@@ -338,7 +338,7 @@ class Rows:
         for later in ("action", "propensity", "reward"):
             for other, (role, column) in product(self.roles.get(later, ()), known):
                 # Over many steps, being in a state may itself be the reward.
-                may_equal = later == "reward" and ("episode" in self.roles or "next_state" in self.roles)
+                may_equal = later == "reward" and role != "adjust" and self.roles.keys() & {"episode", "next_state"}
                 if not may_equal and (column.name == other.name or column.copies(other)):
                     what = f"the {later}" if column.name == other.name else f"a copy of the {later}, {other.name!r}"
                     raise LogError(

@@ -182,10 +182,18 @@ class Features:
 
 
 def spread_rows(inputs: Floats, scale: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """Up to `count` distinct rows, each drawn by its squared distance from those before it (k-means++ seeding)."""
-    from sklearn.cluster import kmeans_plusplus
+    """Up to `count` distinct rows, each drawn by its squared distance from those before it.
 
-    seed = int(rng.integers(2**32))
-    scaled = (inputs * scale).astype(float)  # In single precision it takes twice as long.
-    _, chosen = kmeans_plusplus(scaled, min(count, len(inputs)), random_state=seed, n_local_trials=1)
-    return np.unique(inputs[chosen], axis=0)
+    This is k-means++ seeding. scikit-learn's takes so long for each row that a whole fit took nearly twice the time.
+    """
+    scaled = inputs * scale
+    chosen = [int(rng.integers(len(inputs)))]
+    squares = np.full(len(inputs), np.inf)
+    for draw in rng.random(count - 1):
+        gaps = scaled - scaled[chosen[-1]]
+        squares = np.minimum(squares, np.einsum("nd,nd->n", gaps, gaps))
+        total = squares.cumsum()
+        if not total[-1]:
+            break
+        chosen.append(int(np.searchsorted(total, draw * total[-1])))
+    return inputs[chosen]

@@ -36,6 +36,8 @@ _OPTIONS = ("lam", "caution", "baseline", "logger", "safe", "delta", "holdout", 
 #: The checks' regions are found from at most this many steps, and a split must have this χ².
 _MOST_ROWS = 100_000
 _CLEAR = 12
+#: In fewer rows, a feature may equal the reward by chance.
+_FEWEST_ALIKE = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +60,7 @@ class FeatureSpace(Space):
         others = [other.actions for prior in priors if (other := prior.source_log()) is not None]
         study = Study.of(log, seen, task, options)
         steps = steps_of(study.log, replace(task, actions=task.actions or Labels.ordered(seen.actions, *others)))
+        _refuse_known_reward(steps)
         logger = None
         if options.logger is not None:
             logger = probabilities(options.logger, steps, "logger")
@@ -199,6 +202,18 @@ def _check(log: Log, task: Task, options: Options) -> None:
         raise OptionError("Measurements have one trust for all rows. Leave `lam` out, or give a number.")
     if options.safe and task.horizon != 1:
         raise OptionError("`safe` needs a guarantee, and features have one only for horizon=1. Leave it out.")
+
+
+def _refuse_known_reward(steps: FeatureSteps) -> None:
+    """The reader lets a feature of episodes equal the reward, as it may over many steps."""
+    if steps.task.horizon != 1 or len(steps) < _FEWEST_ALIKE or not np.ptp(steps.reward):
+        return
+    for name, column in steps.frame.items():
+        if not is_category(column) and np.array_equal(column.to_numpy()[steps.state], steps.reward):
+            raise LogError(
+                f"The feature {name!r} equals the reward, so it can't be in `features`, which holds what was known "
+                "before the decision. Leave it out, or give its value from the step before."
+            )
 
 
 def _column_warnings(steps: FeatureSteps) -> list[str]:

@@ -16,6 +16,7 @@ from pbppl.data import Log
 from pbppl.data.task import Task
 from pbppl.modelling.base import as_prior
 from pbppl.paper.models import dirichlet_prior, empirical_model, proven_k, without_log
+from pbppl.study.study import check_types
 from pbppl.tabular.bounds.paper import Theorem2, checked, lemma1_k, theorem2
 from pbppl.tabular.inference.data import by_group
 from pbppl.tabular.inference.dirichlet import DirichletFamily
@@ -57,6 +58,7 @@ class Equation9:
 
     @classmethod
     def of(cls, log: Log, task: Task, prior: Any, k: float | None) -> "Equation9":
+        check_types(log, task)
         other = as_prior(prior).source_log()
         problem = resolve(task, log, others=[] if other is None else [other])
         without_log(problem.task)  # It refuses what the paper rules out.

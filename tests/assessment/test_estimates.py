@@ -73,12 +73,13 @@ def test_a_placebo_with_a_flattering_prior_is_not_called_better():
     assert min(logs["gain covered"].sum(), logs["value covered"].sum()) >= 13
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "case", ["Counts, 10 a pair", "Tied pairs, one run", "Clinic, holdout", "Clinic, horizon of 10"]
 )
 def test_a_real_gain_is_found(case):
-    logs = pd.DataFrame(map(verdicts.CASES[case][0], range(6)))
-    assert (logs[["better", "gain covered", "value covered"]].sum() >= 5).all()
+    logs = pd.DataFrame(map(verdicts.CASES[case][0], range(12)))
+    assert (logs[["better", "gain covered", "value covered"]].sum() >= 10).all()
 
 
 def test_a_reduced_log_s_folds_do_not_share_their_luck(tmp_path, monkeypatch):

@@ -6,9 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-
-from pbppl import InputError, certify, compare, load, select
-from worlds import (
+from spaces import (
     BEST,
     ROWS,
     TASKS,
@@ -27,6 +25,8 @@ from worlds import (
     true_gain,
     true_value,
 )
+
+from pbppl import InputError, certify, compare, load, select
 
 
 @both_spaces

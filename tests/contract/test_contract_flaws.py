@@ -7,9 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-from pbppl import InputError, certify, select
-from worlds import (
+from spaces import (
     ACTIONS,
     GAMMA,
     ROWS,
@@ -30,6 +28,8 @@ from worlds import (
     true_value,
     warned,
 )
+
+from pbppl import InputError, certify, select
 
 
 def placebo(length):

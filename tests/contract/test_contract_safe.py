@@ -6,10 +6,7 @@ from functools import cache
 
 import pandas as pd
 import pytest
-
-from pbppl import InputError, load, select
-from pbppl.cli import main
-from worlds import (
+from spaces import (
     BEST,
     STATES,
     TASKS,
@@ -23,6 +20,9 @@ from worlds import (
     steps,
     true_gain,
 )
+
+from pbppl import InputError, load, select
+from pbppl.cli import main
 
 #: Two logs: one with a gain, and one in which no action does anything.
 LOGS = {"gain": lambda: once(800), "placebo": lambda: once(400, sale=0.5)}

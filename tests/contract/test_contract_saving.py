@@ -8,9 +8,9 @@ from multiprocessing import get_context
 import numpy as np
 import pandas as pd
 import pytest
+from spaces import ROWS, STATES, TASKS, TODAY, both_spaces, every_case, fitted, headline, once, policy, prior, read
 
 from pbppl import compare, load, select
-from worlds import ROWS, STATES, TASKS, TODAY, both_spaces, every_case, fitted, headline, once, policy, prior, read
 
 
 @cache

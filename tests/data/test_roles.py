@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pbppl import InputError, Log, read_log
+from pbppl import InputError, Log, Task, read_log, select
 
 ROLES = {"cluster": "shop", "adjust": ["age", "town"]}
 STATES = [{"state": "level"}, {"features": ["level", "x"]}]
@@ -141,8 +141,16 @@ def test_what_came_after_the_decision_is_refused_among_what_came_before(role, la
     rows = visits().round(1).assign(twin=lambda rows: rows[later])
     columns = {"features" if role == "adjust" else role: ["level"], later: later, "next_state": None}
     columns[role] = [*columns.get(role, []), "twin" if copied else later]
+    if later == "reward" and role != "adjust":
+        rows = rows.drop(columns="episode").dropna(subset="reward")
     with pytest.raises(InputError, match=f"is (a copy of )?the {later}.*can't be in `{role}`"):
         read_log(rows, columns=columns)
+
+
+def test_a_feature_of_episodes_may_be_the_reward_unless_there_is_one_step():
+    log = read_log(visits(missing=0).assign(x=lambda rows: rows.reward), columns=STATES[1] | {"next_state": None})
+    with pytest.raises(InputError, match="'x' equals the reward"):
+        select(log, Task(horizon=1))
 
 
 def test_a_constant_and_a_match_by_chance_are_no_copies():
