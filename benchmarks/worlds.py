@@ -169,9 +169,12 @@ class GridValues:
 
 @cache
 def solved(name: str, error: float = 0, **constants: float) -> GridValues:
-    """By value iteration on the grid. Every node and action meets the same luck, as far as rows can."""
     make, grid, draws = WORLDS[name]
-    world = make(error, **constants)
+    return on_grid(make(error, **constants), grid, draws)
+
+
+def on_grid(world: World, grid: dict, draws: int) -> GridValues:
+    """By value iteration. Every node and action meets the same luck, as far as rows can."""
     nodes = np.array(list(itertools.product(*(np.linspace(*axis) for axis in grid.values()))))
     frame = world.start(len(nodes) * draws, np.random.default_rng(0))
     for column, values in zip(grid, np.repeat(nodes, draws, axis=0).T, strict=True):

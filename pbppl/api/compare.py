@@ -20,7 +20,7 @@ from pbppl.data import Log
 from pbppl.data.task import Task
 from pbppl.modelling.base import Prior, as_prior
 from pbppl.results import Comparison, Fit
-from pbppl.results.ranking import STANDARD_ERRORS
+from pbppl.results.ranking import STANDARD_ERRORS, comparable
 from pbppl.study.options import Options
 from pbppl.study.space import Space
 
@@ -112,7 +112,7 @@ def _entry(space: Space, model: Prior | None, options: Options, rivals: int) -> 
 def _row(fit: Fit) -> dict[str, float]:
     _ = fit._assessment.improvement
     return {
-        "objective": fit.objective,
+        "objective": fit._learned.evidence if fit._learned.evidence_of else fit.objective,
         "trust": fit.lam,
         "kl": fit.kl,
         "predictive": fit._learned.predictive,
@@ -167,7 +167,7 @@ def _check_task(name: str, own: Task, shared: Task) -> None:
 
 def _ranked(table: pd.DataFrame, fits: Mapping[str, Fit], by_evidence: bool) -> pd.DataFrame:
     """In order, with the columns that relate each entry to the best."""
-    tested = table.loc[[name for name, fit in fits.items() if fit._learned.has_evidence], "objective"]
+    tested = table.loc[comparable({name: fit._assessment for name, fit in fits.items()}), "objective"]
     order = list(tested.sort_values(ascending=False, kind="stable").index)
     others = list(table["value"].drop(order).sort_values(ascending=False, kind="stable").index)
     leader = (order or others)[0]
@@ -177,13 +177,13 @@ def _ranked(table: pd.DataFrame, fits: Mapping[str, Fit], by_evidence: bool) -> 
     best = table.index[0]
     gaps = _value_gaps(fits, best) if ahead else gaps
 
-    comparable = bool(order) and np.isfinite(tested[leader])
-    table.insert(1, "behind", tested[leader] - tested if comparable else np.nan)
-    table.insert(2, "weight", pd.Series(softmax(tested), tested.index) if comparable and by_evidence else np.nan)
+    finite = bool(order) and np.isfinite(tested[leader])
+    table.insert(1, "behind", tested[leader] - tested if finite else np.nan)
+    table.insert(2, "weight", pd.Series(softmax(tested), tested.index) if finite and by_evidence else np.nan)
     decisions = fits[best]._learned.decisions
     table["agreement"] = [(fits[name]._learned.decisions == decisions)[decisions >= 0].mean() for name in table.index]
     errors = {name: fits[leader]._learned.evidence_error(fits[name]._learned) for name in order[1:] if by_evidence}
-    table["behind_se"] = pd.Series(errors | {leader: 0.0}) if comparable and by_evidence else np.nan
+    table["behind_se"] = pd.Series(errors | {leader: 0.0}) if finite and by_evidence else np.nan
     table["value_behind"] = [np.nan if gaps[name].reason else gaps[name].mean for name in table.index]
     table["value_behind_se"] = [_error(gaps[name]) for name in table.index]
     return table

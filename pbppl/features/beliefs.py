@@ -10,24 +10,16 @@ import pandas as pd
 from pbppl.core.arrays import Floats, Ints
 from pbppl.features.bellman import Bellman
 from pbppl.features.learning import FittedQ
+from pbppl.features.models.record import DRAWS, ModelRecord, left_out_scores
 from pbppl.features.policies import probabilities
 from pbppl.features.priors import PriorValues
 from pbppl.features.steps import FeatureSteps
-from pbppl.features.trust import prior_columns
+from pbppl.features.trust import Posterior, prior_columns
 from pbppl.study.answers import Estimate, posterior_value
 from pbppl.study.learned import Learned
 
 #: Relevance and the model's draws are worked out on at most this many steps.
 _SOME = 1000
-
-
-class Draws(NamedTuple):
-    """Given the first stage's targets: the value `J`, β at full trust, and some `targets`' means."""
-
-    J: Floats
-    beta: Floats
-    means: Floats
-    targets: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +35,7 @@ class FeatureBeliefs(Learned):
     copies: Ints | None
     prior: PriorValues | None
     plan: FittedQ
-    of_learning = ("choices", "shares", "draws")
+    of_learning = ("choices", "shares", "believed_value")
 
     @property
     def is_proposed(self) -> bool:
@@ -69,6 +61,10 @@ class FeatureBeliefs(Learned):
         return probabilities(given, today, "baseline")[stage, np.arange(len(frame))].astype(float)
 
     @property
+    def engine(self) -> str:
+        return self.record.engine if self.record else "gaussian process"
+
+    @property
     def prior_name(self) -> str | None:
         return self.prior.name if self.prior else None
 
@@ -88,33 +84,68 @@ class FeatureBeliefs(Learned):
         """(T, O) the policy's actions at the log's observations."""
         return self.plan.policy.choices(self.steps.frame, self.steps.prior)
 
-    @cached_property
-    def draws(self) -> Draws:
-        steps = self.steps.fitted(len(self.study.fitted_log), self.copies)
-        policy = self.plan.policy
-        rng = np.random.default_rng([self.options.seed, 9])
-        inputs = policy.encoding.inputs(steps.frame)
-        trust = Bellman(steps, policy.kernel, policy.kernel.features(inputs)).trusts[0]
-        count = self.options.draws or 400
-        draws = trust.draws(policy.posteriors[0], count, rng)[0]
-        # At a lower trust the latent sites would grow to make up for it, and no longer mean what the model says.
-        declared = replace(trust, lam=1.0)
-        beta = declared.draws(declared.posterior(self.plan.targets[steps.usable(0)]), count, rng)[1]
+    @property
+    def record(self) -> ModelRecord | None:
+        """Of the prior, if it is a NumPyro model."""
+        return self.prior.record if self.prior else None
 
-        starts = rng.permutation(steps.state[steps.step == 0])[:_SOME]
-        # Every prior gets the same steps, so that their likelihoods can be compared.
-        some = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(steps.usable(0)))[:_SOME])
-        rows = np.append(starts, steps.state[some])
-        chosen = policy.scores(steps.frame.iloc[starts], steps.prior[starts], 0).argmax(axis=1)
-        at = np.arange(len(rows)), np.append(chosen, steps.action[some])
-        features = policy.kernel.features(inputs[rows])
+    @cached_property
+    def fitted_steps(self) -> FeatureSteps:
+        """As the learner took them."""
+        return self.steps.fitted(len(self.study.fitted_log), self.copies)
+
+    @cached_property
+    def _posteriors(self) -> list[Posterior]:
+        """Draws of the process and its constant, given the first stage's targets."""
+        steps = self.fitted_steps
+        policy = self.plan.policy
+        trust = Bellman(steps, policy.kernel, policy.kernel.features(policy.encoding.inputs(steps.frame))).trusts[0]
+        count = self.record.n_draws if self.record else self.options.draws or DRAWS
+        return trust.draws(policy.posteriors[0], count, np.random.default_rng([self.options.seed, 9]))
+
+    def _q_draws(self, steps: FeatureSteps, rows: Ints, actions: Ints) -> Floats:
+        """(D, n) draws of Q at these observations of some steps."""
+        policy = self.plan.policy
+        features = policy.kernel.features(policy.encoding.inputs(steps.frame.iloc[rows]))
         columns = prior_columns(steps.prior[rows])
-        q = np.array([draw.values(features, columns)[at] for draw in draws])
-        return Draws(q[:, : len(starts)].mean(axis=1), beta, q[:, len(starts) :], self.plan.targets[some])
+        return np.array([draw.values(features, columns)[np.arange(len(rows)), actions] for draw in self._posteriors])
 
     @cached_property
     def believed_value(self) -> Estimate:
-        return posterior_value(self.draws.J, self.options.delta)
+        steps = self.fitted_steps
+        starts = np.random.default_rng([self.options.seed, 9]).permutation(steps.state[steps.step == 0])[:_SOME]
+        chosen = self.plan.policy.scores(steps.frame.iloc[starts], steps.prior[starts], 0).argmax(axis=1)
+        return posterior_value(self._q_draws(steps, starts, chosen).mean(axis=1), self.options.delta)
+
+    @cached_property
+    def predictions(self) -> tuple[Floats, Floats, Floats]:
+        """The (n,) first stage's targets at the steps that are shown; their (D, n) log densities; and draws of them.
+
+        Two rewards of one step are Bernoulli, so that their likelihood compares with a model's.
+        """
+        steps = self.steps.fitted(len(self.study.fitted_log), None)
+        shown = steps.shown
+        targets = steps.reward[shown]
+        if steps.task.horizon != 1:  # They differ from the rewards, and are kept for each step as the learner took it.
+            steps = self.fitted_steps
+            shown = steps.shown
+            targets = self.plan.targets[shown]
+        means = self._q_draws(steps, steps.state[shown], steps.action[shown])
+        rng = np.random.default_rng([self.options.seed, 11])
+        if steps.task.horizon == 1 and len(outcomes := np.unique(steps.reward)) == 2:
+            chance = ((means - outcomes[0]) / np.ptp(outcomes)).clip(1 / (len(steps) + 2), 1 - 1 / (len(steps) + 2))
+            log_likelihood = np.log(np.where(targets == outcomes[1], chance, 1 - chance))
+            return targets, log_likelihood, outcomes[1 * (rng.random(chance.shape) < chance)]
+        noise = self.plan.policy.posteriors[0].noise
+        log_likelihood = -(((targets - means) / noise) ** 2 + np.log(2 * np.pi * noise**2)) / 2
+        return targets, log_likelihood, rng.normal(means, noise)
+
+    @property
+    def left_out_scores(self) -> Floats:
+        """(n,) the log density of each step that is shown, under the posterior without it."""
+        if self.record and self.steps.task.horizon != 1:
+            return self.record.left_out_scores
+        return left_out_scores(self.predictions[1])
 
     @cached_property
     def shares(self) -> Floats:

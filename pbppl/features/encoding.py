@@ -112,9 +112,9 @@ class Category:
     has_gaps: bool
 
     @classmethod
-    def of(cls, name: str, column: pd.Series) -> "Category":
+    def of(cls, name: str, column: pd.Series, most: int = MOST_CATEGORIES) -> "Category":
         counts = column.value_counts()
-        commonest = counts[counts > 0].index[:MOST_CATEGORIES]
+        commonest = counts[counts > 0].index[:most]
         return cls(name, Labels.ordered(Labels.of(commonest)), bool(column.isna().any()))
 
     @property
@@ -145,10 +145,13 @@ class Encoding:
     columns: tuple[Any, ...]
 
     @classmethod
-    def of(cls, frame: pd.DataFrame) -> "Encoding":
+    def of(cls, frame: pd.DataFrame, most: int = MOST_CATEGORIES) -> "Encoding":
+        """It tells apart only the `most` common categories of a column."""
         return cls(
             tuple(
-                Category.of(name, column) if is_category(column) else Number.of(name, column.to_numpy(dtype=float))
+                Category.of(name, column, most)
+                if is_category(column)
+                else Number.of(name, column.to_numpy(dtype=float))
                 for name, column in frame.items()
             )
         )

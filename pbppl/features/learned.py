@@ -1,6 +1,7 @@
 """`LearnedFeatures`: all that a fit asks of what was learned on features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -48,16 +49,14 @@ class LearnedFeatures(FeatureBeliefs):
         return self.steps.task
 
     @property
-    def engine(self) -> str:
-        return "gaussian process"
-
-    @property
     def score(self) -> Score:
-        return self.plan.score
+        """The KL includes the latent sites'. The objective has paid for those by leaving each step out."""
+        score = self.plan.score
+        return replace(score, kl=score.kl + self.record.kl) if self.record else score
 
     @property
     def kl_se(self) -> float:
-        return 0.0
+        return self.record.kl_se if self.record else 0.0
 
     @property
     def curve(self) -> dict[float, Score]:
@@ -75,27 +74,33 @@ class LearnedFeatures(FeatureBeliefs):
         """The posterior is about the best policy's values, and has none for a baseline."""
 
     @property
-    def has_evidence(self) -> bool:
-        """With one step the targets are the logged rewards."""
-        return self.task.horizon == 1
+    def evidence_of(self) -> Hashable:
+        """With one step the targets are the logged rewards. With more, only a model of the steps predicts the log."""
+        if self.task.horizon == 1:
+            return "rewards"
+        observed = self.record.observed if self.record else {}
+        cells = frozenset((name, column.tobytes()) for name, column in observed.items() if name != "target")
+        return cells or None
+
+    @property
+    def evidence(self) -> float:
+        return super().evidence if self.task.horizon == 1 else float(self.left_out_scores.sum())
 
     @property
     def predictive(self) -> float:
-        return np.nan
+        return float(self.left_out_scores.mean()) if self.task.horizon != 1 and self.evidence_of else np.nan
 
     def evidence_error(self, other: "LearnedFeatures") -> float:
-        """It comes from the spread of their fits to some of the rewards."""
-        each = []
-        for learned in (self, other):
-            noise = learned.plan.policy.posteriors[0].noise
-            surprise = 0.5 * ((learned.draws.targets - learned.draws.means) / noise) ** 2 + np.log(noise)
-            each.append(logsumexp(surprise, axis=0))  # Up to a constant, minus the log density with the row left out.
-        return float(np.sqrt(len(self.study.fitted_log) * np.var(each[0] - each[1])))
+        """It comes from the spread of their fits to the steps that are shown."""
+        gaps = self.left_out_scores - other.left_out_scores
+        return float(np.sqrt(np.var(gaps) * len(self.study.fitted_log if self.task.horizon == 1 else gaps)))
 
     @property
     def site_draws(self) -> SiteDraws:
-        model = self.prior.model if self.prior else None
-        return model.site_draws(self.draws.beta) if model else SiteDraws()
+        return self.record.sites if self.record else SiteDraws()
+
+    def equations(self) -> list[dict[str, str]]:
+        return lines.equation_rows(self.record) if self.record else []
 
     def arviz_groups(self, groups: list[str], include_target: bool | None) -> dict[str, Any]:
         if include_target:

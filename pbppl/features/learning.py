@@ -1,10 +1,11 @@
 """`learn`: Bayesian fitted-Q. Bellman backups take turns with steps that raise the evidence of their targets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pbppl.bounds.evidence import Score
+from pbppl.bounds.evidence import Score, evidence_bound
 from pbppl.core.arrays import Floats, Ints
 from pbppl.core.labels import percent
 from pbppl.features.bellman import EPSILONS, Bellman, Solution
@@ -13,7 +14,7 @@ from pbppl.features.kernel import Kernel, action_places, spread_rows
 from pbppl.features.policy import Policy
 from pbppl.features.regression import first_hyperparameters, tuned
 from pbppl.features.steps import FeatureSteps
-from pbppl.features.trust import prior_columns
+from pbppl.features.trust import Posterior, prior_columns
 from pbppl.study.options import Options
 
 #: The most steps that each round of tuning sees. The last also bounds the steps that are backed up between rounds.
@@ -45,7 +46,7 @@ class FittedQ:
 
 
 def learn(steps: FeatureSteps, options: Options) -> FittedQ:
-    """From any steps, such as a fold's."""
+    """Learn a policy from some steps, and how far to trust the prior's values that come with them."""
     if steps.task.horizon is None and steps.task.gamma > _MOST_GAMMA and not steps.ended.any():
         learned = learn(replace(steps, task=replace(steps.task, gamma=_MOST_GAMMA)), options)
         warning = (
@@ -53,6 +54,50 @@ def learn(steps: FeatureSteps, options: Options) -> FittedQ:
             f"model's belief have γ = {_MOST_GAMMA}, and only the estimates have the task's. Lower gamma to match."
         )
         return replace(learned, warnings=(warning, *learned.warnings))
+    plan = _tuned(steps, options)
+    if not steps.prior.any() or isinstance(options.lam, float):
+        return plan.finished(options.delta)
+    # Length scales that were tuned beside a poor prior may suit the log less than those that were tuned without it.
+    plain = _tuned(replace(steps, prior=np.zeros_like(steps.prior)), options)
+    other = replace(plain.bellman, steps=steps)
+    rivals = plan.bellman, other
+    targets = plan.solution.backups[0].targets
+    if _objective(other, targets) > _objective(plan.bellman, targets):
+        solution, epsilon = _plan(other, plan.caution, EPSILONS[0], None, final=True)
+        plan = replace(plain, bellman=other, solution=solution, epsilon=epsilon)
+    fitted = plan.finished(options.delta)
+    return fitted if options.caution or steps.stages > 1 else _or_prior_alone(fitted, rivals, options.delta)
+
+
+@dataclass(frozen=True, eq=False)
+class _Plan:
+    """A solution under one kernel."""
+
+    encoding: Encoding
+    bellman: Bellman
+    solution: Solution
+    epsilon: float
+    caution: float
+    reach: float
+
+    def finished(self, delta: float) -> FittedQ:
+        steps = self.bellman.steps
+        solution = self.solution
+        posteriors = [backup.posterior for backup in solution.backups]
+        covariances = [trust.regression.covariance.astype(np.float32) for trust in self.bellman.trusts]
+        policy = Policy(self.encoding, self.bellman.kernel, posteriors, covariances, self.caution, self.reach)
+        trust = self.bellman.trusts[0]
+        targets = solution.backups[0].targets
+        usable = targets[steps.usable(0)]
+        curve = trust.curve(usable, delta) if steps.prior.any() else {}
+        score = trust.score(usable, None, delta)
+        settled = not (solution.inflated or solution.moving)
+        warnings = (*_unsettled(solution, self.epsilon), *_other_units(steps, solution))
+        return FittedQ(policy, targets, self.epsilon, settled, score, curve or {0.0: score}, warnings)
+
+
+def _tuned(steps: FeatureSteps, options: Options) -> _Plan:
+    """Plans and the tuning of the kernel take turns."""
     rng = np.random.default_rng([options.seed, 5])
     caution = 1.0 if options.caution is None else options.caution
     lam = options.lam if isinstance(options.lam, float) else None
@@ -78,22 +123,38 @@ def learn(steps: FeatureSteps, options: Options) -> FittedQ:
         solution, epsilon = _plan(bellman, caution, epsilon, solution.values[0], final=size == _ROUNDS[-1])
 
     reach = 1.5 * float(np.quantile(kernel.shared.nearest(inputs)[1], 0.99)) + 0.5
-    policy = _policy(encoding, bellman, solution, caution, reach)
     if sample is not steps:
         bellman = Bellman(steps, kernel, kernel.features(encoding.inputs(steps.frame)), lam)
         start = solution.backups[0].posterior.values(bellman.features, bellman.trusts[0].columns)
         start = (1 - epsilon) * start.max(axis=1) + epsilon * start.mean(axis=1)
         solution, epsilon = _plan(bellman, caution, epsilon, start.clip(*steps.value_range), final=True)
-        policy = _policy(encoding, bellman, solution, caution, reach)
+    return _Plan(encoding, bellman, solution, epsilon, caution, reach)
 
-    trust = bellman.trusts[0]
-    targets = solution.backups[0].targets
-    usable = targets[steps.usable(0)]
-    curve = trust.curve(usable, options.delta) if steps.prior.any() else {}
-    score = trust.score(usable, None, options.delta)
-    settled = not (solution.inflated or solution.moving)
-    warnings = (*_unsettled(solution, epsilon), *_other_units(steps, solution))
-    return FittedQ(policy, targets, epsilon, settled, score, curve or {0.0: score}, warnings)
+
+def _objective(bellman: Bellman, targets: Floats, delta: float = 1.0) -> float:
+    """For the (N,) targets of the first stage, at the best trusts."""
+    return bellman.trusts[0].score(targets[bellman.steps.usable(0)], None, delta).objective
+
+
+def _or_prior_alone(fitted: FittedQ, rivals: Sequence[Bellman], delta: float) -> FittedQ:
+    """The prior's Q-values as they are, if no process explains their own Bellman targets better. Else `fitted`.
+
+    On a short log a process mostly fits noise. It then stays in the policy only for its uncertainty.
+    """
+    steps = rivals[0].steps
+    q = steps.prior[..., 0]
+    targets = steps.reward + steps.onward * q.max(axis=1)[steps.next_state]
+    residual = targets - q[steps.state, steps.action]
+    noise = float(np.sqrt(residual.var() + 1e-6 * targets.var() + 1e-30))
+    evidence = -len(steps) / 2 * float(np.log(2 * np.pi * np.e * noise**2))
+    score = Score(evidence, 0.0, evidence_bound(evidence, 0.0, delta))
+    if score.objective < max(_objective(rival, targets, delta) for rival in rivals):
+        return fitted
+    level = residual.mean() / max(1 - steps.onward.mean(), 1 / steps.lifetime)
+    posterior = Posterior(float(level), np.ones(2), 0 * fitted.policy.posteriors[0].weights, noise)
+    policy = replace(fitted.policy, posteriors=[posterior], caution=0.0)
+    curve = rivals[0].trusts[0].curve(targets, delta) | {1.0: score}
+    return FittedQ(policy, targets + steps.onward * level, 0.0, True, score, curve, ())
 
 
 def _kernel(logs: Floats, inputs: Floats, encoding: Encoding, n: int, places: Ints, rng: np.random.Generator) -> Kernel:
@@ -126,12 +187,6 @@ def _unexplained(steps: FeatureSteps, solution: Solution) -> Floats:
     return left
 
 
-def _policy(encoding: Encoding, bellman: Bellman, solution: Solution, caution: float, reach: float) -> Policy:
-    posteriors = [backup.posterior for backup in solution.backups]
-    covariances = [trust.regression.covariance.astype(np.float32) for trust in bellman.trusts]
-    return Policy(encoding, bellman.kernel, posteriors, covariances, caution, reach)
-
-
 def _unsettled(solution: Solution, epsilon: float) -> tuple[str, ...]:
     mend = "Go by the verdict, which does not rest on them. A lower gamma (γ), a horizon or more data would help."
     if solution.inflated:
@@ -152,7 +207,7 @@ def _other_units(steps: FeatureSteps, solution: Solution) -> tuple[str, ...]:
     targets, _, q = solution.backups[0]
     prior = steps.prior[steps.state, steps.action, 0]
     fitted = q[steps.state, steps.action]
-    if steps.prior.shape[2] > 1 or not (prior.std() and fitted.std()):
+    if not (prior.std() and fitted.std()):
         return ()
     too_large = prior.std() > _OTHER_UNITS * targets.std()
     too_small = fitted.std() > _OTHER_UNITS * prior.std() and np.corrcoef(prior, fitted)[0, 1] > 0.5

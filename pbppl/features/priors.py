@@ -3,13 +3,14 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from pbppl.core import checks
-from pbppl.core.arrays import Floats
+from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.errors import InputError, PriorError
 from pbppl.core.labels import listing
 from pbppl.core.parallel import HoldsUserCode
@@ -19,7 +20,10 @@ from pbppl.data.column import objects
 from pbppl.data.features import stacked
 from pbppl.data.task import Task
 from pbppl.features.declared import Logged, Simulator, Values
-from pbppl.features.latent import Model
+from pbppl.features.models.record import ModelRecord
+from pbppl.features.moments import Moments
+from pbppl.features.solver import Outcome, solve
+from pbppl.features.surface import Surface
 from pbppl.features.learning import learn
 from pbppl.features.policy import Policy
 from pbppl.features.steps import FeatureSteps, as_task_sees, steps_of
@@ -27,38 +31,63 @@ from pbppl.modelling.base import Prior, UserModel, name_of
 from pbppl.study.options import Options
 from pbppl.study.overlap import refuse_overlap
 
-#: A simulator is run from this many logged rows, for this many random steps from each.
-_STARTS = 2000
-_STEPS = 4
+if TYPE_CHECKING:
+    from pbppl.features.models.fitting import FittedModel
 
 
 @dataclass(frozen=True, eq=False)
 class PriorValues(HoldsUserCode):
-    """A prior as read. It is the Q-values of a `solved` policy, or comes from the user's `function`.
+    """A prior as read. It is the Q-values that were `solved`, or comes from the user's `function`.
 
     Attributes:
         function_name: Of that function, which a saved fit does not hold.
-        model: If the function is a NumPyro model, how its draws become Q-values.
+        moments: In a fit that release 0.2.0 saved, how the draws of that function become Q-values.
+        model: The NumPyro model that was solved; or in a loaded fit, the record of it.
+        changes: (N, A) how the model's Q-values at each fitted step move if that step is left out.
     """
 
     task: Task
     name: str
-    solved: Policy | None = None
+    solved: Policy | Surface | None = None
     function: Callable[..., Any] | None = None
     function_name: str | None = None
-    model: Model | None = None
+    moments: Moments | None = None
     warnings: tuple[str, ...] = ()
+    model: "FittedModel | ModelRecord | None" = None
+    changes: Floats | None = None
+
+    @property
+    def record(self) -> ModelRecord | None:
+        return self.model if self.model is None or isinstance(self.model, ModelRecord) else self.model.record
+
+    def in_fold(self, steps: FeatureSteps, kept: Bools) -> tuple["PriorValues", FeatureSteps]:
+        """The prior as it would be with only some of the steps, and all the steps with its values."""
+        if self.model is None or isinstance(self.model, ModelRecord):
+            return self, steps
+        solved, changes = self.model.solved(kept)
+        prior = replace(self, solved=solved, changes=changes)
+        return prior, replace(steps, prior=prior.at(steps.frame))
+
+    def for_trust(self, steps: FeatureSteps) -> FeatureSteps:
+        """With values at each fitted step that owe nothing to it, so that no step vouches for its own fit."""
+        if self.changes is None:
+            return steps
+        values = steps.prior.copy()
+        values[steps.state[: len(self.changes)], :, 0] += self.changes
+        return replace(steps, prior=values)
 
     def at(self, frame: pd.DataFrame) -> Floats:
-        """The mean Q-values at some rows, and then the J directions in which they vary: (n, A, 1 + J)."""
+        """The Q-values at some rows, as `FeatureSteps.prior` holds them."""
         assert self.task.actions is not None
         shape = len(frame), len(self.task.actions)
+        if isinstance(self.solved, Surface):
+            return self.solved.values(frame)[..., None]
         if self.solved is not None:
             return self.solved.scores(frame, np.zeros((*shape, 1)), 0, cautious=False)[..., None]
         if self.function is None:
             raise PriorError(f"This needs the prior's function. Pass load(path, prior={self.function_name}).")
-        if self.model is not None:
-            values = self.model.at(self.function, frame, self.task)
+        if self.moments is not None:
+            values = self.moments.at(self.function, frame, self.task)
         else:
             name = f"The prior, {self.name},"
             frame = frame.reset_index(drop=True)
@@ -77,25 +106,26 @@ class PriorValues(HoldsUserCode):
         return values
 
 
-def read_prior(prior: Prior, steps: FeatureSteps, log: Log, seed: int) -> PriorValues:
-    """Of the `log`, only the fitted `steps` have a say, in where a simulator starts and how a model is summed up."""
+def read_prior(prior: Prior, steps: FeatureSteps, log: Log, options: Options) -> PriorValues:
+    """Of the `log`, only the fitted `steps` have a say, in where a simulator starts and in a model's posterior."""
     task = steps.task
     name = prior.describe()
     if isinstance(prior, Values):
         return PriorValues(task, name, function=prior.function, function_name=name_of(prior.function))
-    if isinstance(prior, UserModel) and "features" in inspect.signature(prior.function).parameters:
-        model = Model.of(prior.function, steps.frame, task, seed)
-        return PriorValues(task, name, function=prior.function, function_name=name, model=model)
     if isinstance(prior, Simulator):
-        experience = _simulated(prior, steps, np.random.default_rng([seed, 6]))
-    elif isinstance(prior, Logged):
-        experience = _logged(prior.log, steps, log)
-    else:
+        return PriorValues(task, name, solve(partial(_simulated, prior, task), steps, options.seed))
+    if isinstance(prior, UserModel) and "features" in inspect.signature(prior.function).parameters:
+        from pbppl.features.models.fitting import FittedModel  # It imports JAX.
+
+        model = FittedModel.of(prior.function, name, steps, log, options)
+        solved, changes = model.solved()
+        return PriorValues(task, name, solved, warnings=model.warnings, model=model, changes=changes)
+    if not isinstance(prior, Logged):
         raise PriorError(
             f"The prior {name} is about a table of states, and this log has `features`. Use priors.values, "
             "priors.simulator, priors.from_log with a log of features, or a NumPyro model with an argument `features`."
         )
-    learned = learn(experience, Options(seed=seed))
+    learned = learn(_logged(prior.log, steps, log), Options(seed=options.seed))
     unsettled = "The prior's own Q-values did not settle, so it may earn less trust than it deserves. Lower gamma (γ)."
     return PriorValues(task, name, solved=learned.policy, warnings=() if learned.settled else (unsettled,))
 
@@ -110,46 +140,13 @@ def _logged(other: Log, fitted: FeatureSteps, log: Log) -> FeatureSteps:
     return steps
 
 
-def _simulated(prior: Simulator, steps: FeatureSteps, rng: np.random.Generator) -> FeatureSteps:
-    """Short runs with random actions, from logged rows."""
-    task = steps.task
+def _simulated(prior: Simulator, task: Task, frame: pd.DataFrame, action: Ints, seed: int) -> Outcome:
+    """One step of the user's simulator, which takes the actions' labels."""
     assert task.actions is not None
     numeric = all(type(label) in (int, float) for label in task.actions)
     labels = np.array(task.actions) if numeric else objects(task.actions)
-    length = 1 if task.horizon == 1 else _STEPS
-    frame = steps.frame.iloc[rng.choice(steps.state, _STARTS * _STEPS // length)].reset_index(drop=True)
-    before = []
-    after = []
-    outcomes = []
-    for _ in range(length):
-        action = rng.integers(len(labels), size=len(frame))
-        following, reward, ended = _stepped(prior, frame, labels[action], rng)
-        before.append(frame)
-        after.append(following)
-        outcomes.append((action, reward, ended | (task.horizon == 1)))
-        if not len(frame := following[~ended].reset_index(drop=True)):
-            break
-    action, reward, ended = map(np.concatenate, zip(*outcomes, strict=True))
-    n = len(action)
-    state = np.arange(n)
-    return replace(
-        steps,
-        frame=stacked([*before, *after]),
-        state=state,
-        action=action,
-        reward=reward,
-        next_state=np.where(ended, state, state + n),
-        ended=ended,
-        known=np.ones(n, dtype=bool),
-        episode=state,
-        step=rng.integers(steps.stages, size=n),
-        prior=np.zeros((2 * n, len(labels), 1)),
-    ).pruned()
-
-
-def _stepped(prior: Simulator, frame: pd.DataFrame, action: Any, rng: np.random.Generator) -> tuple[Any, Floats, Any]:
     name = f"The prior, {prior.describe()},"
-    result = call(prior.function, name, PriorError, frame, action, rng)
+    result = call(prior.function, name, PriorError, frame, labels[action], np.random.default_rng(seed))
     try:
         following, reward, ended = (in_order(part, frame, "It", PriorError) for part in result)
         following = read_features(following, frame).set_axis(frame.index)
@@ -163,4 +160,4 @@ def _stepped(prior: Simulator, frame: pd.DataFrame, action: Any, rng: np.random.
     if not np.isfinite(reward).all():
         row = frame.iloc[int(np.isfinite(reward).argmin())].to_dict()
         raise PriorError(f"{name} gave a reward that is not finite at {row}. Make it work where a feature is missing.")
-    return following, reward, ended
+    return Outcome(following, reward, 1.0 * ended)

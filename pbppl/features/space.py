@@ -32,7 +32,7 @@ from pbppl.study.scores import Scorer
 from pbppl.study.space import Space, StepOutcomes
 from pbppl.study.study import Study
 
-_OPTIONS = ("lam", "caution", "baseline", "logger", "safe", "delta", "holdout", "split", "draws", "seed")
+_FOR_TABLES = ("bound", "k", "c")
 #: The checks' regions are found from at most this many steps, and a split must have this χ².
 _MOST_ROWS = 100_000
 _CLEAR = 12
@@ -114,17 +114,22 @@ class FeatureSpace(Space):
         steps = self.steps
         values = None
         if prior is not None:
-            values = read_prior(prior, steps.fitted(count, None), study.log, options.seed)
+            values = read_prior(prior, steps.fitted(count, None), study.log, options)
             steps = replace(steps, prior=values.at(steps.frame))
         is_plain = prior is None and study.cut is None and options.caution is None and options.delta == Options.delta
-        plan = self._plain if is_plain else learn(steps.fitted(count, self.copies), options)
+        fitted = (values.for_trust(steps) if values else steps).fitted(count, self.copies)
+        plan = self._plain if is_plain else learn(fitted, options)
         return LearnedFeatures(study, options, steps, self.copies, values, plan)
 
     def refit(self, learned: LearnedFeatures, folds: Folds, fold: int) -> Ints:
-        steps = learned.steps
-        copies = folds.without(fold) * (1 if self.copies is None else self.copies)
+        kept = folds.without(fold)
+        steps = fitted = learned.steps
+        if learned.prior is not None:
+            prior, steps = learned.prior.in_fold(steps, kept)
+            fitted = prior.for_trust(steps)
+        copies = kept * (1 if self.copies is None else self.copies)
         options = Options(lam=learned.options.lam, caution=learned.options.caution, seed=learned.options.seed)
-        return learn(steps.fitted(len(steps), copies), options).policy.choices(steps.frame, steps.prior)
+        return learn(fitted.fitted(len(steps), copies), options).policy.choices(steps.frame, steps.prior)
 
     def scorer(self, folds: Folds) -> FeatureScorer:
         return FeatureScorer(folds, self.balance, self.steps, self._plain_policy, self._believed_logger)
@@ -194,7 +199,7 @@ def _check(log: Log, task: Task, options: Options) -> None:
                 "rewards, starts and endings come from the log."
             )
     for field in fields(Options):
-        if field.name not in _OPTIONS and getattr(options, field.name) != field.default:
+        if field.name in _FOR_TABLES and getattr(options, field.name) != field.default:
             raise OptionError(f"`{field.name}` is for a table of states, and this log has `features`. Leave it out.")
     if log.reward is not None:
         limits.check_rewards(log.reward)

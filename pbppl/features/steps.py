@@ -13,6 +13,7 @@ from pbppl.data import Log
 from pbppl.data.task import Task
 
 _MOST_ACTIONS = 100
+_MOST_SHOWN = 5000
 TASK_FIELDS = ("gamma", "horizon", "actions", "reward_range", "return_range")
 PER_STEP = ("state", "action", "reward", "next_state", "ended", "known", "episode", "step")
 
@@ -27,7 +28,7 @@ class FeatureSteps:
         known: (N,) whether the step's outcome is known. At a horizon, only its reward may be.
         episode: (N,) numbers that need not be consecutive.
         step: (N,) how many of its episode's decisions came before. At 0, the state is a draw from the start.
-        prior: (O, A, 1 + J) a prior's Q-values, and the J ways in which they can vary. Without a prior, zeros.
+        prior: (O, A, 1 + J) a prior's Q-values, or zeros. Mostly J is 0: see `Trust`.
     """
 
     task: Task
@@ -62,6 +63,11 @@ class FeatureSteps:
     def usable(self, stage: int) -> Bools:
         """(N,) the steps that tell of a stage. The last needs only rewards."""
         return self.known | (stage == self.stages - 1)
+
+    @cached_property
+    def shown(self) -> Ints:
+        """The steps whose likelihoods results show. Every prior gets the same, so that they can be compared."""
+        return np.sort(np.random.default_rng(0).permutation(np.flatnonzero(self.usable(0)))[:_MOST_SHOWN])
 
     @cached_property
     def onward(self) -> Floats:

@@ -11,7 +11,9 @@ from pbppl.data.task import Task
 from pbppl.features.beliefs import FeatureBeliefs
 from pbppl.features.encoding import Category, Encoding, Number
 from pbppl.features.kernel import Basis, Kernel
-from pbppl.features.latent import Model
+from pbppl.features.models.record import ModelRecord
+from pbppl.features.moments import Moments
+from pbppl.features.surface import Design, Surface
 from pbppl.features.learning import FittedQ
 from pbppl.features.policy import Policy
 from pbppl.features.priors import PriorValues
@@ -47,20 +49,40 @@ def plan_from(tree: dict[str, Any]) -> FittedQ:
 
 
 def _prior_tree(prior: PriorValues) -> dict[str, Any]:
-    model = prior.model
-    return _pick(prior, ("name", "function_name")) | {
-        "solved": prior.solved and _policy_tree(prior.solved),
-        "model": model and [model.seed, model.mixing, list(model.latents.items())],
+    solved = prior.solved
+    return _pick(prior, ("name", "function_name", "moments")) | {
+        "solved": _policy_tree(solved) if isinstance(solved, Policy) else None,
+        "surface": _surface_tree(solved) if isinstance(solved, Surface) else None,
+        "record": prior.record and prior.record.tree(),
     }
 
 
 def prior_from(tree: dict[str, Any], task: Task) -> PriorValues:
-    model = None
-    if tree["model"] is not None:
-        seed, mixing, latents = tree["model"]
-        model = Model(seed, mixing, dict(latents))
-    solved = tree["solved"] and _policy(tree["solved"])
-    return PriorValues(task, tree["name"], solved, None, tree["function_name"], model)
+    solved = _surface(tree["surface"]) if tree["surface"] else tree["solved"] and _policy(tree["solved"])
+    moments = tree["moments"] and Moments(*tree["moments"])
+    record = tree["record"] and ModelRecord.from_tree(tree["record"])
+    return PriorValues(task, tree["name"], solved, None, tree["function_name"], moments, model=record)
+
+
+def _surface_tree(surface: Surface) -> dict[str, Any]:
+    return _pick(surface, ("weights", "offset")) | {
+        "columns": [vars(column) for column in surface.encoding.columns],
+        "designs": [[basis.centres, basis.scale, basis.amplitude, linear] for basis, linear in surface.designs],
+    }
+
+
+def _surface(tree: dict[str, Any]) -> Surface:
+    designs = tuple(Design(Basis(*basis), linear) for *basis, linear in tree["designs"])
+    return Surface(_encoding(tree["columns"]), designs, tuple(tree["weights"]), tree["offset"])
+
+
+def _encoding(columns: list[dict[str, Any]]) -> Encoding:
+    return Encoding(
+        tuple(
+            Category(**column | {"levels": Labels.of(column["levels"])}) if "levels" in column else Number(**column)
+            for column in columns
+        )
+    )
 
 
 def _policy_tree(policy: Policy) -> dict[str, Any]:
@@ -74,11 +96,8 @@ def _policy_tree(policy: Policy) -> dict[str, Any]:
 
 
 def _policy(tree: dict[str, Any]) -> Policy:
-    columns = tuple(
-        Category(**column | {"levels": Labels.of(column["levels"])}) if "levels" in column else Number(**column)
-        for column in tree["columns"]
-    )
     shared, own = (Basis(*basis) for basis in tree["bases"])
     posteriors = [Posterior(*each) for each in zip(*tree["posteriors"], strict=True)]
     kernel = Kernel(shared, own, *tree["actions"])
-    return Policy(Encoding(columns), kernel, posteriors, tree["covariances"], tree["caution"], tree["reach"])
+    encoding = _encoding(tree["columns"])
+    return Policy(encoding, kernel, posteriors, tree["covariances"], tree["caution"], tree["reach"])

@@ -185,7 +185,7 @@ class MeasuredDesign(Design):
             if len(state):
                 trust = bellman.trusts[bellman.which(stage)]
                 features = policy.kernel.features(inputs[state])
-                draws = trust.draws(backup.posterior, DRAWS, rng)[0]
+                draws = trust.draws(backup.posterior, DRAWS, rng)
                 q[:, which] = [draw.values(features, trust.columns[state]) for draw in draws]
         return q - q.mean(axis=2, keepdims=True)
 

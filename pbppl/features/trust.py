@@ -3,7 +3,7 @@
     Q = c + λ_V·V₀ + λ·(Q₀ − V₀ + Σⱼ βⱼ·Bⱼ) + f + g,    0 ≤ λ ≤ λ_V ≤ 1
 
 V₀ is the mean of Q₀ over the actions, so a prior may be right about which states are good and wrong about what to do.
-The Bⱼ are the ways in which a prior with latent sites can vary, and the βⱼ are standard Normal.
+The Bⱼ are further terms with standard Normal coefficients βⱼ. A prior has none, and a trial's cost has a few.
 """
 
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ from pbppl.features.kernel import Features
 from pbppl.features.regression import Regression
 
 _GRID = np.array([(level, lam) for level in range(21) for lam in range(level + 1)]) / 20
+#: What a score is charged, in nats, for the tuning of the process and the trusts. A prior taken alone has none.
+TUNING = 4.0
 
 
 def prior_columns(values: Floats) -> Floats:
@@ -108,8 +110,8 @@ class Trust:
         constant = float(targets.mean() - self._centred[1] @ chosen)
         return Posterior(constant, chosen, weights - self._mimicry[0] @ chosen, float(np.sqrt(noise[best])))
 
-    def draws(self, posterior: Posterior, count: int, rng: np.random.Generator) -> tuple[list[Posterior], Floats]:
-        """Draws about a posterior mean, at its trusts and noise; and their (count, J) β."""
+    def draws(self, posterior: Posterior, count: int, rng: np.random.Generator) -> list[Posterior]:
+        """Draws about a posterior mean, at its trusts and noise."""
         lam = posterior.coefficients[1]
         information, axes = self._directions
         deviations = (1 + information * (lam / posterior.noise) ** 2) ** -0.5
@@ -119,7 +121,7 @@ class Trust:
         weights = posterior.weights + rng.standard_normal((count, len(root))) @ root.T - changes @ self._mimicry[0].T
         constants = posterior.constant - changes @ self._centred[1]
         each = zip(constants, posterior.coefficients + changes, weights, strict=True)
-        return [Posterior(*draw, posterior.noise) for draw in each], beta + posterior.coefficients[2:] / (lam or 1)
+        return [Posterior(*draw, posterior.noise) for draw in each]
 
     def score(self, targets: Floats, grid: Floats | None, delta: float) -> Score:
         """The evidence bound's terms at the best trusts of a grid. It is a score here, as the targets are estimates."""
@@ -130,7 +132,7 @@ class Trust:
         weights = weights - self._mimicry[0] @ coefficients[best]
         regression = self.regression
         precision = regression.kernel.precision()
-        kl = regression.complexity + np.log(len(self._grid))
+        kl = regression.complexity + TUNING
         kl += (
             (precision * regression.covariance).sum() - len(weights) + weights @ precision @ weights / noise[best]
         ) / 2
@@ -138,7 +140,7 @@ class Trust:
             gained = self._directions[0] * lam**2 / noise[best]
             beta = coefficients[best, 2:] / lam
             kl += (np.log1p(gained) - gained / (1 + gained) + beta**2).sum() / 2
-        fit = float(evidence[best] + kl - np.log(len(self._grid)))
+        fit = float(evidence[best] + kl - TUNING)
         return Score(fit, float(kl), evidence_bound(fit, float(kl), delta))
 
     def curve(self, targets: Floats, delta: float) -> dict[float, Score]:

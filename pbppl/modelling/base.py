@@ -3,7 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pbppl.core.arrays import Floats
@@ -95,13 +95,21 @@ class SiteDraws:
 
     Attributes:
         chains: How many Markov chains the posterior's draws are from; 0 if they are independent.
-        labels: The task's labels for each site and axis whose plate is its states or its actions.
+        labels: The task's labels for each site and axis whose plate is its states, its actions or a category.
+        private: The sites with an entry for one row or episode, or for a few. The report leaves them out.
     """
 
     prior: dict[str, Floats] = field(default_factory=dict)
     posterior: dict[str, Floats] = field(default_factory=dict)
     chains: int = 0
     labels: dict[tuple[str, int], Labels] = field(default_factory=dict)
+    private: tuple[str, ...] = ()
+
+    def shared(self) -> "SiteDraws":
+        """Without the private sites."""
+        return replace(
+            self, posterior={name: each for name, each in self.posterior.items() if name not in self.private}
+        )
 
 
 def exported_name(site: str) -> str:

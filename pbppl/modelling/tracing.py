@@ -26,7 +26,7 @@ Site: TypeAlias = dict[str, Any]
 Trace: TypeAlias = dict[str, Site]
 
 #: A frame of a traceback whose path has one of these is not the user's.
-_LIBRARIES = ("/site-packages/", "/pbppl/modelling/", "/pbppl/tabular/", "/contextlib.py")
+_LIBRARIES = ("/site-packages/", "/pbppl/modelling/", "/pbppl/tabular/", "/pbppl/features/", "/contextlib.py")
 
 
 def is_latent(site: Site) -> bool:
@@ -140,7 +140,12 @@ def latent_values(trace: Trace) -> dict[str, Any]:
 
 
 def log_density(site: Site) -> Any:
-    """A sample site's total log density at its value. An observation outside its support has −∞."""
+    """A sample site's total log density at its value."""
+    return log_terms(site).sum()
+
+
+def log_terms(site: Site) -> Any:
+    """The log density of each entry of a sample site's batch. An observation outside its support has −∞."""
     fn = _checking_support(site["fn"]) if site["is_observed"] else site["fn"]
     try:
         terms = fn.log_prob(site["value"])
@@ -149,7 +154,7 @@ def log_density(site: Site) -> Any:
             f"The density of the prior's site {site['name']!r} raised {describe_error(cause)}. Give `obs` as an array "
             "of the distribution's shape."
         ) from cause
-    return (terms * (1 if site["scale"] is None else site["scale"])).sum()
+    return terms * (1 if site["scale"] is None else site["scale"])
 
 
 def _checking_support(fn: Any) -> Any:

@@ -13,7 +13,7 @@ from pbppl.core.formatting import laid_out, printable
 from pbppl.core.labels import listing
 from pbppl.results.fit import Fit
 from pbppl.results.forest import forest
-from pbppl.results.ranking import ranking_note, ranking_rows
+from pbppl.results.ranking import comparable, ranking_note, ranking_rows
 from pbppl.results.report import render
 from pbppl.results.storage import container, format3
 from pbppl.results.storage.writing import write_atomically
@@ -74,7 +74,7 @@ class Comparison:
     def to_arviz(self, **options: Any) -> dict[str, Any]:
         """Each entry's `Fit.to_arviz` with these options, by name, as `arviz.compare` takes them.
 
-        An entry on `Q` is left out with a warning: its likelihood is of its own Bellman targets, and not of the log.
+        An entry whose likelihood is of its own Bellman targets, or of other columns, is left out with a warning.
 
         Example:
             >>> import pbppl
@@ -83,13 +83,14 @@ class Comparison:
             ['good', 'no prior']
         """
         why = (
-            "each has a likelihood of its own Bellman targets, which can't be compared. See the table's `value_behind`"
+            "each has a likelihood of its own Bellman targets or columns, which can't be compared. See the table's "
+            "`value_behind`"
         )
-        others = [name for name, fit in self._fits.items() if not fit._learned.has_evidence]
+        others = [name for name in self._fits if name not in comparable(self._assessments)]
         if len(others) == len(self._fits):
             raise PriorError(f"ArviZ can't rank these entries, since {why}, or call to_arviz on one fit.")
         if others:
-            warnings.warn(f"Entries on Q are left out ({listing(map(repr, others))}), since {why}.", stacklevel=2)
+            warnings.warn(f"Some entries are left out ({listing(map(repr, others))}), since {why}.", stacklevel=2)
         return {name: fit.to_arviz(**options) for name, fit in self._fits.items() if name not in others}
 
     def plot_values(self, ax: Any = None) -> Any:

@@ -1,7 +1,7 @@
 """A comparison's table in words."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,15 @@ STANDARD_ERRORS = 2
 _LEAST_NATS = 1.0
 
 
+def comparable(entries: Mapping[str, Assessment]) -> list[str]:
+    """The largest group of entries that predict the same parts of the log, so that evidence can rank them."""
+    groups: dict[Hashable, list[str]] = {}
+    for name, entry in entries.items():
+        if (predicted := entry.learned.evidence_of) is not None:
+            groups.setdefault(predicted, []).append(name)
+    return max(groups.values(), key=len, default=[])
+
+
 def ranking_note(table: pd.DataFrame) -> str:
     """What the entries are ranked by, and which can't be told apart."""
     by = "By the objective of the chosen bound."
@@ -27,8 +36,8 @@ def ranking_note(table: pd.DataFrame) -> str:
         by = "By held-out value, since the evidence for Q-values can't be compared between entries."
     elif without_evidence.any() and not without_evidence.all():
         by += (
-            " A prior on Q has none that compares, so it leads only if its held-out value beats their "
-            "winner's by two standard errors."
+            " An entry that predicts its own Q-values, or other columns, has none that compares. It leads only if "
+            "its held-out value beats their winner's by two standard errors."
         )
     ties = []
     if close := _close(table.dropna(subset="behind"), "behind", _LEAST_NATS * table["weight"].notna().any()):

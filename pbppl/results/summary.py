@@ -10,7 +10,7 @@ _MOST_WARNINGS = 3
 #: The lines that follow the estimates, in order. A fit has those that apply to it.
 _TITLES = (
     *("Baseline", "Safe", "Policy", "Columns", "Guarantee", "Belief", "Task"),
-    *("Prior", "Trust", "It adds", "Log", "Coverage", "Rests on"),
+    *("Prior", "Model", "Trust", "It adds", "Log", "Coverage", "Rests on"),
 )
 
 

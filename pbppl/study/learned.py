@@ -1,7 +1,7 @@
 """`Learned`: a policy with the posterior behind it, and all that is shown or saved of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -131,8 +131,13 @@ class Learned(ABC):
 
     @property
     @abstractmethod
-    def has_evidence(self) -> bool:
-        """Whether its likelihood is of the log itself, and not of Bellman targets that are its own."""
+    def evidence_of(self) -> Hashable:
+        """What in the log it predicts; `None` for Bellman targets of its own. Fits compare only where this is equal."""
+
+    @property
+    def evidence(self) -> float:
+        """How well it predicts that."""
+        return self.score.objective
 
     @property
     @abstractmethod
@@ -197,6 +202,10 @@ class Learned(ABC):
     def misfit(self) -> tuple[list[dict[str, str]], Callable[[Any], Any]] | None:
         """For the report, where the prior is most wrong: a table, and a plot of trust."""
         return None
+
+    def equations(self) -> list[dict[str, str]]:
+        """For the report, how well each equation of its model predicts the log."""
+        return []
 
     def withheld(self, words: str, *, quoted: bool = False) -> str:
         """Words for the report, without any label that would give a few rows away. Warnings have theirs `quoted`."""

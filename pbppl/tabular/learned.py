@@ -96,8 +96,8 @@ class LearnedTable(TableBeliefs):
         return action_indices(layout, np.concatenate(pairs))
 
     @property
-    def has_evidence(self) -> bool:
-        return self.belief is self.belief.transitions
+    def evidence_of(self) -> str | None:
+        return "transitions" if self.belief is self.belief.transitions else None
 
     @property
     def predictive(self) -> float:

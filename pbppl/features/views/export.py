@@ -4,31 +4,69 @@ from typing import Any
 
 import numpy as np
 
+from pbppl.core.arrays import Floats
 from pbppl.features.beliefs import FeatureBeliefs
-from pbppl.modelling.base import SiteDraws, site_variables
-from pbppl.modelling.export import Variables, as_dataset, as_draws
+from pbppl.features.models.record import ModelRecord
+from pbppl.modelling.base import exported_name, site_variables
+from pbppl.modelling.export import Variables, as_dataset, as_draws, axis_labels
 
 
 def to_arviz(beliefs: FeatureBeliefs, groups: list[str]) -> dict[str, Any]:
-    """The observations are the Bellman targets of up to 1,000 steps. With one step, those are the rewards."""
-    from scipy.stats import norm  # It is slow to import.
+    """A NumPyro model's groups are its own. Any other fit's are those of the learner's regression."""
+    value = np.asarray(beliefs.believed_value.draws)
+    record = beliefs.record
+    variables, observed = _of_model(record) if record else _of_process(beliefs)
+    variables["posterior"] = {"J": ([], value)} | variables.get("posterior", {})
+    variables["sample_stats"] = {"diverging": ([], np.zeros(len(value), bool))} | variables.get("sample_stats", {})
+    chains = record.chains if record else next(n for n in (4, 2, 1) if len(value) % n == 0)
+    data = {group: as_draws(each, 1 if "prior" in group else chains) for group, each in variables.items() if each}
+    if observed:
+        data["observed_data"] = observed
+    labels = _labels(record) if record else {}
+    return {group: as_dataset(each, labels, beliefs.engine) for group, each in data.items() if group in groups}
 
-    draws = beliefs.draws
-    count = len(draws.J)
-    chains = next(n for n in (4, 2, 1) if count % n == 0)
-    noise = beliefs.plan.policy.posteriors[0].noise
-    model = beliefs.prior.model if beliefs.prior else None
-    sites = model.site_draws(draws.beta) if model else SiteDraws()
-    rng = np.random.default_rng([beliefs.options.seed, 11])
+
+def _of_process(beliefs: FeatureBeliefs) -> tuple[dict[str, Variables], dict[str, Any]]:
+    """The observations are the Bellman targets. With one step, those are the rewards."""
     name = "reward" if beliefs.steps.task.horizon == 1 else "target"
+    targets, log_likelihood, predictive = beliefs.predictions
+    variables: dict[str, Variables] = {
+        "log_likelihood": {name: (["observation"], log_likelihood)},
+        "posterior_predictive": {name: (["observation"], predictive)},
+    }
+    return variables, {name: ("observation", targets)}
+
+
+def _of_model(record: ModelRecord) -> tuple[dict[str, Variables], dict[str, Any]]:
+    """A site whose column has gaps is given at the other rows, along a dimension of its own."""
+    seen = {name: ~np.isnan(column) for name, column in record.observed.items()}
+    dims = {name: "observation" if seen[name].all() else f"{exported_name(name)}_observation" for name in seen}
+
+    def by_row(sites: dict[str, Floats]) -> Variables:
+        return {exported_name(name): ([dims[name]], draws[:, seen[name]]) for name, draws in sites.items()}
 
     variables: dict[str, Variables] = {
-        "posterior": {"J": ([], draws.J)} | site_variables(sites.posterior, {}, {}),
-        "prior": site_variables(sites.prior, {}, {}),
-        "sample_stats": {"diverging": ([], np.zeros(count, dtype=bool))},
-        "log_likelihood": {name: (["observation"], norm.logpdf(draws.targets, draws.means, noise))},
-        "posterior_predictive": {name: (["observation"], rng.normal(draws.means, noise))},
+        "posterior": _latent(record, record.sites.posterior),
+        "prior": _latent(record, record.sites.prior),
+        "sample_stats": {name: ([], stat) for name, stat in record.stats.items()},
+        "log_likelihood": by_row(record.log_likelihood),
+        "posterior_predictive": by_row(record.posterior_predictive),
+        "prior_predictive": by_row(record.prior_predictive),
     }
-    data = {group: as_draws(each, 1 if group == "prior" else chains) for group, each in variables.items() if each}
-    data["observed_data"] = {name: ("observation", draws.targets)}
-    return {group: as_dataset(each, {}, "gaussian process") for group, each in data.items() if group in groups}
+    observed = {exported_name(name): (dims[name], column[seen[name]]) for name, column in record.observed.items()}
+    return variables, observed
+
+
+def _latent(record: ModelRecord, draws: dict[str, Floats]) -> Variables:
+    actions = [
+        len(labels) for (site, axis), labels in record.sites.labels.items() if record.plates[site][axis] == "action"
+    ]
+    return site_variables(draws, record.plates, {"action": actions[0]} if actions else {})
+
+
+def _labels(record: ModelRecord) -> dict[str, Any]:
+    variables = _latent(record, record.sites.posterior)
+    return {
+        variables[exported_name(site)][0][axis]: axis_labels(labels)
+        for (site, axis), labels in record.sites.labels.items()
+    }

@@ -5,6 +5,7 @@ import numpy as np
 from pbppl.core.formatting import amounts, printable
 from pbppl.core.labels import listing, percent, plural
 from pbppl.features.beliefs import FeatureBeliefs
+from pbppl.features.models.record import ModelRecord
 from pbppl.study.answers import Estimate, width
 
 #: A column with less than this share of the relevance is not named.
@@ -21,6 +22,9 @@ def lines(beliefs: FeatureBeliefs, value: Estimate) -> dict[str, str]:
     if beliefs.is_proposed:  # Otherwise these would be about a policy that is not returned.
         found["Columns"] = _columns(beliefs)
         found["Belief"] = f"the model expects a value of {amounts([beliefs.believed_value.mean], width(value))[0]}"
+    if beliefs.record is not None:
+        found["Prior"] += f" (engine: {beliefs.engine})"
+        found["Model"] = _model(beliefs.record)
     if beliefs.prior is not None:
         found["Trust"] = _trust(beliefs)
     return found
@@ -56,8 +60,35 @@ def _columns(beliefs: FeatureBeliefs) -> str:
 
 def _trust(beliefs: FeatureBeliefs) -> str:
     how = "as given" if isinstance(beliefs.options.lam, float) else "by evidence"
-    level = np.mean([posterior.coefficients[0] for posterior in beliefs.plan.policy.posteriors])
-    return (
-        f"λ = {beliefs.lam:.2f} in which actions are good, and {level:.2f} in which rows are "
-        f"({how}; KL {beliefs.plan.score.kl:,.1f})"
-    )
+    posteriors = beliefs.plan.policy.posteriors
+    kl = f"KL {beliefs.score.kl:,.1f}"
+    if beliefs.lam == 1 and not posteriors[0].weights.any():
+        return f"λ = 1, and the log adds no correction to the prior's Q-values ({how}; {kl})"
+    level = np.mean([posterior.coefficients[0] for posterior in posteriors])
+    return f"λ = {beliefs.lam:.2f} in which actions are good, and {level:.2f} in which rows are ({how}; {kl})"
+
+
+def _model(record: ModelRecord) -> str:
+    worse = [printable(each.site) for each in record.equations if each.is_worse]
+    words = "too few rows to check its equations"
+    if worse:
+        words = f"a flexible fit predicts {listing(worse)} better than it does"
+    elif record.equations:
+        words = f"no flexible fit predicts {listing(printable(each.site) for each in record.equations)} clearly better"
+    if record.stand_ins:
+        words += f"; it leaves out {listing(map(printable, record.stand_ins))}, for which fits to the log stand in"
+    return words
+
+
+def equation_rows(record: ModelRecord) -> list[dict[str, str]]:
+    """A row of the report for each site that was checked, and for each that the model leaves out."""
+    rows = []
+    for each in record.equations:
+        error, flexible = amounts([each.error, each.flexible_error], each.error / 30)
+        finding = "Worse than a flexible fit" if each.is_worse else "No fault shown" if each.error else "Exact"
+        saving = f"{round(100 * each.saving)}% ± {100 * each.saving_se:.2g}" if each.error else ""
+        coverage = "" if np.isnan(each.coverage) else percent(each.coverage)
+        rows.append([each.site, finding, error, flexible, saving, coverage])
+    rows += [[site, "Left out, so a fit to the log stands in", "", "", "", ""] for site in record.stand_ins]
+    titles = ("Site", "Finding", "Its error", "Flexible fit's", "Squared error saved", "In its 90% interval")
+    return [dict(zip(titles, row, strict=True)) for row in rows]

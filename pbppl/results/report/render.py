@@ -68,7 +68,9 @@ def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject:
     gain = best.improvement
     trial = Trial(best, None)
     lines = {title: learned.withheld(line) if title in ("Policy", "Task") else line for title, line in sections(best)}
-    parameters = {name: Parameters(entry.learned.site_draws, entry.options.delta) for name, entry in entries.items()}
+    parameters = {
+        name: Parameters(entry.learned.site_draws.shared(), entry.options.delta) for name, entry in entries.items()
+    }
     misfits = {name: entry.learned.misfit() for name, entry in entries.items()}
     html = _template("report.html").render(
         subject=subject,
@@ -91,6 +93,7 @@ def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject:
             for name, each in parameters.items()
             if each.size
         ],
+        equations=[(name, rows) for name, entry in entries.items() if (rows := entry.learned.equations())],
         priors=[(name, misfit[0], _picture(misfit[1])) for name, misfit in misfits.items() if misfit],
         checks=[_check_row(check.name, check.p_value, check.warning) for check in best.checks],
         samplers=[_sampler_row(name, entry.learned) for name, entry in entries.items()],

@@ -20,6 +20,10 @@ _UNCHECKED = (
     "Release 0.1.0 saved this fit, and its verdict was never checked on held-out data. Its numbers are the "
     "model's own belief, which flatters the policy that it chose. Fit the log again for a checked verdict."
 )
+_NEVER_SAMPLED = (
+    "Release 0.2.0 saved this fit, and ran no sampler on its model. It acts as it did, but the posterior that it gave "
+    "the latent sites could be far off, and is left out. Fit the log again for that."
+)
 
 
 def upgraded(tree: dict[str, Any]) -> dict[str, Any]:
@@ -107,6 +111,8 @@ def _features(tree: dict[str, Any]) -> dict[str, Any]:
         baseline[1] = "logged" if baseline[0] is None else baseline[1]
     learned = tree | tree["learned"] | tree["results"] | {"values": steps["prior"], "copies": None}
     learned["epsilon"] = learned["slip"]
+    if prior := learned["prior"]:
+        learned["prior"] = prior | {"moments": prior["model"] and prior["model"][:2], "surface": None, "record": None}
     return {
         "space": "features",
         "log": log,
@@ -116,7 +122,7 @@ def _features(tree: dict[str, Any]) -> dict[str, Any]:
         "baseline": baseline,
         "safe": None,
         "checks": [],
-        "warnings": [],
+        "warnings": [_NEVER_SAMPLED] if prior and prior["model"] else [],
         "transitions": n,
         "log_summary": study["description"],
         "guaranteed_gain": tree["results"]["guaranteed_gain"],

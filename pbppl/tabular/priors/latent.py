@@ -17,6 +17,7 @@ from scipy.linalg import block_diag
 from pbppl.core.arrays import Floats
 from pbppl.core.errors import PriorError
 from pbppl.data.task import Task
+from pbppl.modelling import coordinates
 from pbppl.modelling.base import Prior, unwrapped
 from pbppl.modelling.discrete import Enumeration
 from pbppl.modelling.precision import own_settings
@@ -38,8 +39,6 @@ from pbppl.modelling.tracing import (
 from pbppl.tabular.problem import Problem
 from pbppl.tabular.targets import TARGETS
 
-#: Results leave out a continuous site that has more entries than this.
-_MOST_REPORTED = 5000
 #: A model is checked on this many of its own draws.
 _TRIED = 8
 
@@ -114,16 +113,16 @@ class LatentPrior:
         samples = {name: site for name, site in trace.items() if site["type"] == "sample"}
         latents = {name: site for name, site in samples.items() if is_latent(site) and not kinds.get(name)}
         discrete = {name: site for name, site in latents.items() if site["fn"].support.is_discrete}
-        shapes = {name: _unconstrained_shape(site) for name, site in latents.items() if name not in discrete}
+        shapes = {name: coordinates.shape_of(site) for name, site in latents.items() if name not in discrete}
         observed = [name for name, site in samples.items() if site["is_observed"]]
         computed = [name for name, site in trace.items() if site["type"] == "deterministic" and name not in kinds]
         sources = parents(prior, problem.task, trace, [*observed, *computed])
         # A site computed from a target that is integrated out would only show its placeholder.
         shown = [name for name in computed if sources[name] and not any(map(kinds.get, sources[name]))]
         reported = {
-            name: _plates(trace[name])
+            name: coordinates.plates(trace[name])
             for name in (*latents, *shown)
-            if name in discrete or (name not in kinds and _is_small_array(trace[name]["value"]))
+            if name in discrete or (name not in kinds and coordinates.is_small_array(trace[name]["value"]))
         }
         side_data = tuple(name for name in observed if sources[name])
         normalised = not side_data and not any(is_weighted(site) for site in latents.values())
@@ -163,13 +162,8 @@ class LatentPrior:
     def dim(self) -> int:
         return sum(int(np.prod(shape)) for shape in self.shapes.values())
 
-    def split(self, u: Any) -> dict[str, Any]:
-        """Each continuous site's part of the vector."""
-        ends = np.cumsum([0, *(int(np.prod(shape)) for shape in self.shapes.values())])
-        return {name: u[ends[i] : ends[i + 1]].reshape(shape) for i, (name, shape) in enumerate(self.shapes.items())}
-
     def _trace(self, u: Any, z: dict[str, Any]) -> Trace:
-        parts = self.split(u)
+        parts = coordinates.split(self.shapes, u)
 
         def value_of(site: Site) -> Any:
             name = site["name"]
@@ -177,10 +171,7 @@ class LatentPrior:
                 return z[name]
             if name not in parts:
                 return self._integrated(site)
-            if _is_whitened(site):
-                fn = unwrapped(site["fn"])
-                return fn.loc + jnp.einsum("...ij,...j->...i", fn.scale_tril, parts[name])
-            return biject_to(site["fn"].support)(parts[name])
+            return coordinates.constrained(site, parts[name])
 
         return run(self.prior, self.problem.task, value_of)
 
@@ -199,13 +190,8 @@ class LatentPrior:
         densities = {name: log_density(trace[name]) for name in (*self.shapes, *z)}
         terms = [densities[name] for name in z if name != self.enumeration.plated]
         terms += [log_density(trace[name]) for name in self.side_data]
-        for name, part in self.split(jnp.asarray(u)).items():
-            site = trace[name]
-            if _is_whitened(site):
-                terms.append(dist.Normal().log_prob(part).sum())
-            else:
-                jacobian = biject_to(site["fn"].support).log_abs_det_jacobian(part, site["value"])
-                terms.append(densities[name] + jacobian.sum())
+        parts = coordinates.split(self.shapes, jnp.asarray(u))
+        terms += [coordinates.log_prior(trace[name], part) for name, part in parts.items()]
         total = sum(terms, jnp.zeros(()))
         parameters = [
             [jnp.asarray(p, dtype=float) for p in target_parameters(trace[target], kind)]
@@ -240,50 +226,9 @@ class LatentPrior:
 
     def _forward(self, seed: Any) -> tuple[Any, dict[str, Any], dict[str, Any]]:
         trace = run(self.prior, self.problem.task, self._integrated, jax.random.key(seed))
-        parts = [_unconstrained(trace[name]).ravel() for name in self.shapes]
+        parts = [coordinates.unconstrained(trace[name]).ravel() for name in self.shapes]
         finite = {name: jnp.isfinite(log_density(trace[name])) for name in self.shapes}
         return jnp.concatenate([jnp.zeros(0), *parts]), {name: trace[name]["value"] for name in self.reported}, finite
-
-
-def _is_small_array(value: Any) -> bool:
-    return isinstance(value, jax.Array | np.ndarray) and value.size <= _MOST_REPORTED
-
-
-def _plates(site: Site) -> list[str | None]:
-    """The name of each axis that belongs to a plate. A deterministic site does not say where its event begins."""
-    shape = np.shape(site["value"])
-    names: list[str | None] = [None] * len(shape)
-    for plate in site.get("cond_indep_stack", ()):
-        events = [site["fn"].event_dim] if site["type"] == "sample" else range(len(shape))
-        axes = [len(shape) - event + plate.dim for event in events]
-        for axis in [axis for axis in axes if axis >= 0 and shape[axis] == plate.size and not names[axis]][:1]:
-            names[axis] = plate.name
-    return names
-
-
-def _unconstrained(site: Site) -> Any:
-    if not _is_whitened(site):
-        return biject_to(site["fn"].support).inv(site["value"])
-    fn = unwrapped(site["fn"])
-    solve = jnp.vectorize(partial(solve_triangular, lower=True), signature="(n,n),(n)->(n)")
-    return solve(fn.scale_tril, site["value"] - fn.loc)
-
-
-def _is_whitened(site: Site) -> bool:
-    """A multivariate Normal is sampled through standard Normals, which suit NUTS whatever its covariance."""
-    return type(unwrapped(site["fn"])) is dist.MultivariateNormal and not is_weighted(site)
-
-
-def _unconstrained_shape(site: Site) -> tuple[int, ...]:
-    if isinstance(unwrapped(site["fn"]), dist.Delta):
-        raise PriorError(f"The prior's site {site['name']!r} is a Delta. Declare it with numpyro.deterministic.")
-    try:
-        return tuple(biject_to(site["fn"].support).inverse_shape(np.shape(site["value"])))
-    except NotImplementedError as cause:
-        raise PriorError(
-            f"The prior's site {site['name']!r} has a support that NUTS and SVI can't move in. "
-            "Build it from Normal sites with numpyro.deterministic."
-        ) from cause
 
 
 def _side_evidence(alpha: Any, counts: Floats) -> Any:
