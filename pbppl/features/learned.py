@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
 
 from pbppl.bounds.evidence import Score
 from pbppl.core.arrays import Bools, Floats, Ints

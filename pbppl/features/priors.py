@@ -20,13 +20,13 @@ from pbppl.data.column import objects
 from pbppl.data.features import stacked
 from pbppl.data.task import Task
 from pbppl.features.declared import Logged, Simulator, Values
+from pbppl.features.learning import learn
 from pbppl.features.models.record import ModelRecord
 from pbppl.features.moments import Moments
-from pbppl.features.solver import Outcome, solve
-from pbppl.features.surface import Surface
-from pbppl.features.learning import learn
 from pbppl.features.policy import Policy
+from pbppl.features.solver import Outcome, solve
 from pbppl.features.steps import FeatureSteps, as_task_sees, steps_of
+from pbppl.features.surface import Surface
 from pbppl.modelling.base import Prior, UserModel, name_of
 from pbppl.study.options import Options
 from pbppl.study.overlap import refuse_overlap

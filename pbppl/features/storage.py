@@ -11,12 +11,12 @@ from pbppl.data.task import Task
 from pbppl.features.beliefs import FeatureBeliefs
 from pbppl.features.encoding import Category, Encoding, Number
 from pbppl.features.kernel import Basis, Kernel
+from pbppl.features.learning import FittedQ
 from pbppl.features.models.record import ModelRecord
 from pbppl.features.moments import Moments
-from pbppl.features.surface import Design, Surface
-from pbppl.features.learning import FittedQ
 from pbppl.features.policy import Policy
 from pbppl.features.priors import PriorValues
+from pbppl.features.surface import Design, Surface
 from pbppl.features.trust import Posterior
 
 

@@ -85,3 +85,19 @@ def test_a_trial_of_two_stages_runs_as_it_is(data):
     assert fit.transitions == 653 + 360
     assert fit.value.mean - fit.improvement.mean == pytest.approx(paid.mean(), abs=2 * paid.sem())
     assert fit.improvement.robustness is None
+
+
+@pytest.mark.slow
+def test_a_hierarchical_model_finds_that_zidovudine_alone_does_worst(data):
+    fit = load("examples/trial_hierarchy.py")["fitted"](data / "actg175.csv")
+    assert fit.parameters()["mean"].filter(like="base").idxmin() == "base[ZDV]"
+    assert (fit.policy_table()["action"] == "ZDV").mean() < 0.02
+
+
+@pytest.mark.slow
+def test_a_model_of_doses_agrees_with_the_tests_that_were_missed(data):
+    fit = load("examples/trial_doses.py")["fitted"](data / "ctn0027_weekly.csv")
+    rows = pd.read_csv(data / "ctn0027_weekly.csv").query("drug == 'methadone'")
+    rows["after"] = rows.groupby("id").urine.shift(-1)
+    missed = (rows.query("urine == 'pos' and after in ['pos', 'missed']").after == "missed").mean()
+    assert fit.parameters()["mean"]["missing[pos]"] == pytest.approx(missed, abs=0.01)

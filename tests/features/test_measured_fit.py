@@ -200,4 +200,4 @@ def test_the_command_line_compares_reports_and_acts(tmp_path, monkeypatch, capsy
     main(["act", "out/fit.nc", "today.csv", "--prior", "own.py:good"])
     assert [line.split(",")[0] for line in capsys.readouterr().out.split()] == ["action", "wait", "'=<b>treat"]
     main(["report", "out/fit.nc", "--out", "again"])
-    assert "These rules mimic it" in (tmp_path / "again/report.html").read_text(encoding="utf-8")
+    assert "These rules mimic the policy" in (tmp_path / "again/report.html").read_text(encoding="utf-8")

@@ -161,6 +161,7 @@ def measured():
     return rows, read_log(rows, columns={"features": ["x"]})
 
 
+@pytest.mark.slow
 def test_a_scoped_model_of_features_acts_alike_under_any_settings_of_jax():
     def model(features):
         with handlers.scope(prefix="old"):

@@ -176,7 +176,7 @@ def _check_steps(evidence: Evidence, trace: Trace, own: list[str]) -> None:
         if name in known or site["type"] not in ("sample", "deterministic") or name == VALUE:
             continue
         hint = suggestion(name, known) if np.shape(site["value"]) == shape and is_latent(site) else ""
-        if name.startswith(NEXT) and np.shape(site["value"]) == shape or hint and _is_slip(name, known, own):
+        if (name.startswith(NEXT) and np.shape(site["value"]) == shape) or (hint and _is_slip(name, known, own)):
             raise PriorError(
                 f"{whose} has the site {name!r}, which is no column of the log.{suggestion(name, known)} A step's "
                 f"sites are {listing(map(repr, known))}. If it is latent, name it unlike those."

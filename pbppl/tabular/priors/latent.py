@@ -2,16 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
-from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import gammaln
-from numpyro.distributions.transforms import biject_to
 from scipy.linalg import block_diag
 
 from pbppl.core.arrays import Floats
