@@ -124,9 +124,7 @@ def said_better(seed: int) -> bool:
 
 def placebos(executor: Executor | None = None) -> None:
     said = mapped(said_better, range(FIRST_SEED, FIRST_SEED + 40), executor)
-    print(
-        f'A placebo of 200 rows, with 26 loose coefficients at full trust, is "better" in {sum(said)} of {len(said)} logs.'
-    )
+    print(f'With 26 loose coefficients at full trust, a placebo is "better" in {sum(said)} of {len(said)} logs.')
 
 
 def ranks_of_truth(seed: int) -> np.ndarray:

@@ -49,7 +49,8 @@ def select(
         log: The past decisions.
         task: What is known for certain.
         prior: A NumPyro model with a site `T`, `R`, both, or `Q`, fixed without this log. It takes no argument,
-            or the resolved task. For measurements it takes `features`, or is one of the ready-made priors.
+            or the resolved task. For measurements it takes `features` and `action` and says how a step comes
+            about, or it is one of the ready-made priors.
         bound: ``"evidence"``; ``"paper"`` for Theorem 2 or 3, by the site, of Fard and Pineau (2010); or your
             own `Bound`.
         lam: ``"local"`` gives each pair its own trust λ, ``"global"`` chooses one for all, and a number

@@ -18,7 +18,7 @@ from pbppl.modelling.precision import own_settings
 
 
 class Moments(NamedTuple):
-    """The (draws, 1 + J) `mixing` of the prior's draws that gives the mean of Q, and J directions in which it varies."""
+    """The (draws, 1 + J) `mixing` of prior draws that gives the mean of Q, and J directions in which it varies."""
 
     seed: int
     mixing: Floats

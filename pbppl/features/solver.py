@@ -27,7 +27,8 @@ _ROUNDS = 3
 #: The most steps that a round's runs take, and the share of them that are at random.
 _LONGEST_RUN = 25
 _RANDOM = 0.2
-#: If over this share of the values pass what the rewards could add up to, plans allow for this chance of a random action.
+#: If over this share of the values pass what the rewards could add up to, plans allow for this chance of
+#: a random action.
 _MOST_INFLATED = 0.1
 _EPSILON = 0.5
 #: The most pairs of a state and an action that are regressed on.
@@ -105,7 +106,7 @@ class _Solver:
         return rows
 
     def _run(self, rows: pd.DataFrame, surface: Surface | None) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Go on from these rows by a surface's policy. The results are where the runs stop, and some rows on the way."""
+        """Go on from these rows by a surface's policy. It gives the rows where they stop, and some on the way."""
         lifetime = self.logged.lifetime
         visited = []
         for _ in range(min(int(lifetime / 2) + 1, _LONGEST_RUN)):

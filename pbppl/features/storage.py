@@ -76,7 +76,7 @@ def _surface(tree: dict[str, Any]) -> Surface:
     return Surface(_encoding(tree["columns"]), designs, tuple(tree["weights"]), tree["offset"])
 
 
-def _encoding(columns: list[dict[str, Any]]) -> Encoding:
+def _encoding(columns: list[Any]) -> Encoding:
     return Encoding(
         tuple(
             Category(**column | {"levels": Labels.of(column["levels"])}) if "levels" in column else Number(**column)

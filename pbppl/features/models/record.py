@@ -88,11 +88,12 @@ class ModelRecord:
     def from_tree(cls, tree: dict[str, Any]) -> "ModelRecord":
         prior, posterior, chains, labels, private = tree["sites"]
         labels = {(site, axis): Labels.of(each) for site, axis, each in labels}
-        own = {
+        own: dict[str, Any] = {
             "sites": SiteDraws(dict(prior), dict(posterior), chains, labels, tuple(private)),
             "equations": [Equation(*each) for each in tree["equations"]],
         }
-        return cls(**tree | {name: dict(tree[name]) for name in _BY_SITE} | own)
+        own |= {name: dict(tree[name]) for name in _BY_SITE}
+        return cls(**tree | own)
 
 
 def left_out_scores(log_likelihood: Floats) -> Floats:

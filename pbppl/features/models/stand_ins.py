@@ -94,11 +94,11 @@ class StandIns:
             fits[name] = slopes, after[seen] - terms[seen] @ slopes
         return fits
 
-    def __call__(self, frame: pd.DataFrame, action: Ints, rng: np.random.Generator) -> dict[str, Floats]:
-        """(n,) for each name: a mean for the reward and the ending, and a draw for a feature, as codes for a category."""
+    def __call__(self, frame: pd.DataFrame, action: Ints, rng: np.random.Generator) -> dict[str, Any]:
+        """(n,) for each name: the mean of the reward or the ending, or a draw of a feature's value or code."""
         rows = np.arange(len(frame))
         nothing = np.zeros((len(frame), self.steps.n_actions, 1))
-        found = {name: fit.scores(frame, nothing, 0)[rows, action] for name, fit in self._means.items()}
+        found: dict[str, Any] = {name: fit.scores(frame, nothing, 0)[rows, action] for name, fit in self._means.items()}
         terms = self._terms(frame, action) if self._numbers else np.zeros(0)
         for name, (slopes, residuals) in self._numbers.items():
             logged = self.steps.frame[name]
