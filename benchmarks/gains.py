@@ -176,7 +176,7 @@ def safe_row(name: str, domain: Domain, prior: str | None, unit: str, sizes: tup
 
     def today(size: int, seed: int) -> bool:
         fit = assessed(size, seed, safe=True)
-        if (lower := fit._assessment.guaranteed_gain) > 0:
+        if (lower := fit._assessment.guaranteed_gain or 0) > 0:
             baseline = fit._learned.problem.layout.to_table(fit._assessment.baseline.policy, 0)
             kept.append([domain.value(fit.probabilities) - domain.value(baseline), lower])
         return lower > 0

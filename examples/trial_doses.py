@@ -29,8 +29,8 @@ def doses(features, action):
 
     with numpyro.plate("urine", len(tests)):
         last = numpyro.sample("last", dist.Normal(0, 2))
-        before = numpyro.sample("before", dist.Normal(0, 1))
         missing = numpyro.sample("missing", dist.Beta(1, 1))
+    before = numpyro.sample("before", dist.ZeroSumNormal(1, (len(tests),)))
     slope = numpyro.sample("slope", dist.Normal(0, 0.5))
     logits = last[urine] + before[features.codes("previous")] + slope * jnp.log(dose / 70)
     negative = numpyro.sample("reward", dist.Bernoulli(logits=logits))

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from pbppl.core.arrays import Floats
 from pbppl.core.labels import Labels, text
 
 #: By name, the dimensions of a variable after the first, and its (draws, ...) values.
@@ -16,6 +17,11 @@ def as_draws(variables: Variables, chains: int) -> dict[str, Any]:
         name: (["chain", "draw", *dims], draws.reshape(chains, len(draws) // chains, *draws.shape[1:]).copy())
         for name, (dims, draws) in variables.items()
     }
+
+
+def varying(log_likelihood: Floats, rng: np.random.Generator) -> Floats:
+    """With noise in any column that is constant, as a certain outcome's is. Some versions of `loo` fail on those."""
+    return log_likelihood - np.where(np.ptp(log_likelihood, axis=0) < 1e-9, 1e-9 * rng.random(log_likelihood.shape), 0)
 
 
 def as_dataset(data: dict[str, Any], labels: dict[str, Any], engine: str) -> Any:

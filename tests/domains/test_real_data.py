@@ -95,9 +95,10 @@ def test_a_hierarchical_model_finds_that_zidovudine_alone_does_worst(data):
 
 
 @pytest.mark.slow
-def test_a_model_of_doses_agrees_with_the_tests_that_were_missed(data):
-    fit = load("examples/trial_doses.py")["fitted"](data / "ctn0027_weekly.csv")
-    rows = pd.read_csv(data / "ctn0027_weekly.csv").query("drug == 'methadone'")
+def test_a_model_of_doses_agrees_with_the_tests_that_were_missed(data, tmp_path):
+    rows = pd.read_csv(data / "ctn0027_weekly.csv").query("drug == 'methadone' and id < 700")
+    rows.to_csv(tmp_path / "some.csv", index=False)
+    fit = load("examples/trial_doses.py")["fitted"](tmp_path / "some.csv")
     rows["after"] = rows.groupby("id").urine.shift(-1)
     missed = (rows.query("urine == 'pos' and after in ['pos', 'missed']").after == "missed").mean()
     assert fit.parameters()["mean"]["missing[pos]"] == pytest.approx(missed, abs=0.01)

@@ -8,7 +8,7 @@ from pbppl.core.arrays import Floats
 from pbppl.features.beliefs import FeatureBeliefs
 from pbppl.features.models.record import ModelRecord
 from pbppl.modelling.base import exported_name, site_variables
-from pbppl.modelling.export import Variables, as_dataset, as_draws, axis_labels
+from pbppl.modelling.export import Variables, as_dataset, as_draws, axis_labels, varying
 
 
 def to_arviz(beliefs: FeatureBeliefs, groups: list[str]) -> dict[str, Any]:
@@ -18,6 +18,10 @@ def to_arviz(beliefs: FeatureBeliefs, groups: list[str]) -> dict[str, Any]:
     variables, observed = _of_model(record) if record else _of_process(beliefs)
     variables["posterior"] = {"J": ([], value)} | variables.get("posterior", {})
     variables["sample_stats"] = {"diverging": ([], np.zeros(len(value), bool))} | variables.get("sample_stats", {})
+    rng = np.random.default_rng(0)
+    variables["log_likelihood"] = {
+        name: (dims, varying(terms, rng)) for name, (dims, terms) in variables["log_likelihood"].items()
+    }
     chains = record.chains if record else next(n for n in (4, 2, 1) if len(value) % n == 0)
     data = {group: as_draws(each, 1 if "prior" in group else chains) for group, each in variables.items() if each}
     if observed:

@@ -76,7 +76,7 @@ def _model(record: ModelRecord) -> str:
     elif record.equations:
         words = f"no flexible fit predicts {listing(printable(each.site) for each in record.equations)} clearly better"
     if record.stand_ins:
-        words += f"; it leaves out {listing(map(printable, record.stand_ins))}, for which fits to the log stand in"
+        words += f"; it leaves out {listing(map(printable, record.stand_ins))}, which pbppl fits to the log"
     return words
 
 

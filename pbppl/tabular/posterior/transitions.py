@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from pbppl.core.arrays import Bools, Floats, Ints, run_ids
 from pbppl.core.labels import percent, text
 from pbppl.core.parallel import progress
-from pbppl.modelling.export import Variables
+from pbppl.modelling.export import Variables, varying
 from pbppl.tabular.planning import MDP, Outcomes, optimal_plan
 from pbppl.tabular.planning.chain import policy_values
 from pbppl.tabular.planning.endings import Endless
@@ -121,9 +121,7 @@ class Transitions(Belief):
             (T.at(group, slot, layout.width), T.draw(group, rng)) for T, _ in source.models(n, seed, "Predicting")
         ]
         chance, replicates = (np.concatenate(part) for part in zip(*batches, strict=True))
-        likelihood = np.log(np.maximum(chance, 1e-300))
-        # A certain outcome gives a constant column, which some versions of ArviZ's loo can't take.
-        likelihood -= np.where(np.ptp(likelihood, axis=0) < 1e-9, 1e-9 * rng.random(likelihood.shape), 0)
+        likelihood = varying(np.log(np.maximum(chance, 1e-300)), rng)
         return Observations("outcome", layout.leader[group], slot, likelihood, replicates)
 
     def misfits(self) -> tuple[Ints, Floats, Callable[[int], str]]:
