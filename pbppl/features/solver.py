@@ -194,12 +194,14 @@ class _Solver:
             targets = reward + onward * values
             surface = regressed(targets)
             level, advantage = (terms @ weights for terms, weights in zip(later, surface.weights, strict=True))
-            best = surface.offset + level[:, 0] + (1 - self.epsilon) * advantage.max(axis=1)
-            if not self.epsilon and np.mean(best > high + 1e-6 * abs(high) + 1e-12) > _MOST_INFLATED:
+            best = surface.offset + level[:, 0].astype(float) + (1 - self.epsilon) * advantage.max(axis=1)
+            best = best.reshape(-1, len(reward)).T
+            if endless:  # The level changes no choice, and would take a lifetime to find by backups.
+                best = best + (best - values).mean() * (lifetime - 1)
+            if not self.epsilon and np.mean(best > high + 1e-3 * abs(high) + 1e-12) > _MOST_INFLATED:
                 self.epsilon = _EPSILON
-            change = best.clip(low, high).reshape(-1, len(reward)).T - values
-            # Where nothing ends the level changes no choice, and would take a lifetime to find by backups.
-            values = values + change + endless * change.mean() * (lifetime - 1)
+            change = best.clip(low, high) - values
+            values = values + change
             if horizon is None and np.sqrt(np.mean((change * onward) ** 2)) < _STILL * targets.std(axis=1).mean():
                 break
         return values

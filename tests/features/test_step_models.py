@@ -275,3 +275,12 @@ def test_a_model_that_release_0_2_0_summed_up_acts_as_it_did(tmp_path):
         assert each.act(TODAY, details=True)["margin"].tolist() == pytest.approx([1.044019, 0.286027, 2.026517], 1e-4)
         assert each.evaluate().mean == pytest.approx(0.391291, 1e-4)
         assert "ran no sampler" in each.warnings[0]
+
+
+def test_the_solver_keeps_to_what_a_constant_reward_adds_up_to():
+    def step(rows, action, rng):
+        return rows.assign(x=rng.normal(size=len(rows))), -1 + 1e-3 * np.tanh(rows["x"]) * action, False
+
+    log = log_of(table().assign(episode=np.arange(60) // 10))
+    surface = select(log, Task(0.99, actions=2), pbppl.priors.simulator(step), lam=1)._learned.prior.solved
+    np.testing.assert_allclose(surface.values(TODAY), -100, atol=0.1)
