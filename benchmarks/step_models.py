@@ -25,7 +25,7 @@ from pbppl.features.models.sites import Sites
 from pbppl.features.steps import as_task_sees, steps_of
 from pbppl.modelling.precision import own_settings
 from pbppl.modelling.settings import Settings
-from step_worlds import CASES, KEPT_OUT, MEANS, linear_model, once
+from step_worlds import CASES, KEPT_OUT, MEANS, linear_model, once, subscriber_value
 from worlds import WORLDS, on_grid, uniform
 
 LOGS = 4
@@ -35,6 +35,8 @@ SEEDS = range(FIRST_SEED, FIRST_SEED + LOGS)
 def true_value(name: str, policy: Callable) -> float:
     """Of a function from rows to actions. One step has a closed form."""
     world = CASES[name].world
+    if name == "Subscribers":
+        return subscriber_value(policy)
     if name not in MEANS:
         return world.value(policy, 1000)
     rows = world.start(20_000, np.random.default_rng(0))
@@ -109,7 +111,7 @@ def solver_regret(name: str, seed: int) -> float:
 
 def solver(executor: Executor | None = None) -> None:
     names = list(dict.fromkeys([*WORLDS, *CASES]))
-    kept_out = (*KEPT_OUT, "Mountain car", "Inventory")
+    kept_out = (*KEPT_OUT, "Inventory")
     found = [mean_se(mapped(partial(solver_regret, name), SEEDS[:3], executor), 1) for name in names]
     print_table(
         ["World", "Regret"], [[name + "*" * (name in kept_out), each] for name, each in zip(names, found, strict=True)]

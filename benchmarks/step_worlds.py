@@ -118,6 +118,20 @@ def subscribers() -> World:
     return World("Subscribers", Task(0.95, actions=2), start, step, partial(uniform, 2), 20)
 
 
+def subscriber_value(policy: Callable) -> float:
+    """With each subscriber's chance of staying in place of a draw, which is far noisier."""
+    world = subscribers()
+    rng, own = np.random.default_rng(0).spawn(2)
+    frame = world.start(2000, rng)
+    weight = np.ones(len(frame))
+    total = 0.0
+    for _ in range(90):
+        frame, reward, _ = world.step(frame, world._draw(policy(frame), own), rng)
+        total += np.mean(weight * reward)
+        weight *= world.task.gamma * expit(3 + 1.2 * frame["mood"].to_numpy())
+    return total
+
+
 def subscriber_model(features, action, moody=True):
     """Unless `moody`, it thinks that people leave whatever their mood."""
     slopes = sample("slopes", dist.Normal(0, 1).expand([3]))
@@ -186,7 +200,7 @@ def _linear(frame, action):
 
 
 def _by_site(frame, action):
-    return action * (EFFECTS[frame["site"].cat.codes] + 0.3 * frame["x0"].to_numpy())
+    return action * (EFFECTS[frame["site"].str[1:].to_numpy(int)] + 0.3 * frame["x0"].to_numpy())
 
 
 def _logistic(frame, action):

@@ -109,10 +109,15 @@ class _Solver:
         """Go on from these rows by a surface's policy. It gives the rows where they stop, and some on the way."""
         lifetime = self.logged.lifetime
         visited = []
+        # Some runs keep to a random action for long, as it may take many like steps to get anywhere.
+        persistence = self.rng.choice([0, 0.9], ROWS)
+        random = self._any_actions()
         for _ in range(min(int(lifetime / 2) + 1, _LONGEST_RUN)):
-            action = self._any_actions()
+            action = random = np.where(self.rng.random(ROWS) < persistence, random, self._any_actions())
             if surface is not None:
-                action = np.where(self.rng.random(ROWS) < _RANDOM, action, surface.values(rows).argmax(axis=1))
+                q = surface.values(rows)
+                is_random = (self.rng.random(ROWS) < _RANDOM) | (np.ptp(q, axis=1) <= 1e-5 * np.abs(q).max())
+                action = np.where(is_random, random, q.argmax(axis=1))
             following, _, ended = self.simulate(rows, action, self._seed())
             afresh = self.rng.random(ROWS) > (1 - ended) * (1 - 1 / lifetime)
             rows = stacked([following, self._logged_rows()]).iloc[np.arange(ROWS) + ROWS * afresh]
