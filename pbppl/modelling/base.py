@@ -64,6 +64,11 @@ class UserModel(Prior, HoldsUserCode):
         parameters = inspect.signature(self.function).parameters
         variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
         required = [p for p in parameters.values() if p.default is p.empty and p.kind not in variadic]
+        if "features" in parameters and len(required) > 1:
+            raise PriorError(
+                f"The prior {self.describe()} takes `features`, and this log is a table of states. "
+                "Read it with the role `features`."
+            )
         if len(required) > 1:
             raise PriorError(
                 f"The prior {self.describe()} needs the arguments {', '.join(p.name for p in required)}. A prior "

@@ -284,3 +284,9 @@ def test_the_solver_keeps_to_what_a_constant_reward_adds_up_to():
     log = log_of(table().assign(episode=np.arange(60) // 10))
     surface = select(log, Task(0.99, actions=2), pbppl.priors.simulator(step), lam=1)._learned.prior.solved
     np.testing.assert_allclose(surface.values(TODAY), -100, atol=0.1)
+
+
+def test_a_table_is_told_to_read_features():
+    chain = pbppl.domains.chain()
+    with pytest.raises(InputError, match="Read it with the role `features`"):
+        select(chain.sample(2), chain.task, line)

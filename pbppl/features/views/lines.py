@@ -86,7 +86,7 @@ def equation_rows(record: ModelRecord) -> list[dict[str, str]]:
     for each in record.equations:
         error, flexible = amounts([each.error, each.flexible_error], each.error / 30)
         finding = "Worse than a flexible fit" if each.is_worse else "No fault shown" if each.error else "Exact"
-        saving = f"{round(100 * each.saving)}% ± {100 * each.saving_se:.2g}" if each.error else ""
+        saving = f"{100 * each.saving:.1f}% ± {100 * each.saving_se:.1f}" if each.error else ""
         coverage = "" if np.isnan(each.coverage) else percent(each.coverage)
         rows.append([each.site, finding, error, flexible, saving, coverage])
     rows += [[site, "Left out, so a fit to the log stands in", "", "", "", ""] for site in record.stand_ins]
