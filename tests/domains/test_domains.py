@@ -35,6 +35,7 @@ def test_bad_sizes(chain):
         chain.sample(episodes=3)
 
 
+@pytest.mark.slow
 def test_icu_sepsis_from_log_to_policy(icu):
     assert icu.value(icu.optimal.policy) == pytest.approx(0.8751, abs=1e-4)
     log = icu.sample(episodes=17_000, seed=0)

@@ -35,12 +35,14 @@ def test_the_trial_agrees_with_its_patients(data, monkeypatch, capsys):
     assert f"probably better: {gain['mean']:.2f}" in printed
 
 
+@pytest.mark.slow
 def test_the_recommendations_show_no_gain(data, monkeypatch, capsys):
     printed, result = run_example("recommendations", ".", data, monkeypatch, capsys)
     assert printed.startswith("Verdict   not shown")
     assert result["improvement"]["verdict"] == "not shown"
 
 
+@pytest.mark.slow
 def test_a_click_as_the_next_state_shows_no_gain_either(data):
     frame = pd.read_csv(data / "fashion_bts.csv")
     log = pbppl.Log.from_arrays(

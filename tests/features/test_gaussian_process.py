@@ -9,7 +9,7 @@ from scipy.stats import multivariate_normal
 import pbppl
 from pbppl.features.kernel import Kernel
 from pbppl.features.regression import Regression, first_hyperparameters
-from pbppl.features.trust import Trust, prior_columns
+from pbppl.features.trust import TUNING, Trust, prior_columns
 from worlds import cart_pole
 
 RNG = np.random.default_rng(0)
@@ -34,7 +34,7 @@ def test_the_gradient_of_the_evidence_is_its_slope():
     assert gradient == pytest.approx(np.mean(slopes, axis=0), abs=0.02)
 
 
-def test_the_evidence_of_a_prior_with_latent_sites_is_a_normal_density():
+def test_the_evidence_with_further_terms_is_a_normal_density():
     model = regression()
     prior = 0.3 * np.random.default_rng(1).normal(size=(N, 3, 3))
     trust = Trust(model, prior_columns(prior), 0.6)
@@ -50,7 +50,7 @@ def test_the_evidence_of_a_prior_with_latent_sites_is_a_normal_density():
         return multivariate_normal.logpdf(TARGETS - TARGETS.mean(), logged[:, 0], covariance)
 
     best = -minimize_scalar(lambda noise: -density(noise), bounds=(0.01, 5)).fun
-    assert score.empirical - score.kl == pytest.approx(best, abs=0.05)
+    assert score.empirical - score.kl == pytest.approx(best - TUNING, abs=0.05)
     assert score.kl > 0
 
 
@@ -69,6 +69,7 @@ def test_a_horizon_looks_ahead_only_while_there_is_time():
     assert fit.rules().table()[["condition", "action"]].to_numpy().tolist() == [["step ≤ 1", 1], ["step > 1", 0]]
 
 
+@pytest.mark.slow
 def test_values_that_would_inflate_are_damped_and_the_fit_says_so():
     world = cart_pole()
     fit = pbppl.select(world.sample(2000, seed=0), world.task)
@@ -76,6 +77,7 @@ def test_values_that_would_inflate_are_damped_and_the_fit_says_so():
     assert world.value(fit, 30) > 85  # Acting at random is worth 20, and the best 99.
 
 
+@pytest.mark.slow
 def test_lasting_differences_do_not_drown_the_actions_near_a_gamma_of_1():
     world = pbppl.domains.dosing()
     fit = pbppl.select(world.sample(1000), pbppl.Task(0.999))

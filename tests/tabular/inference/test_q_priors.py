@@ -128,6 +128,7 @@ def test_a_hierarchy_that_is_all_but_fixed_agrees_with_the_exact_engine():
     np.testing.assert_allclose(sampled.trust, exact.trust, atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "engine", "lam"), [(priors.normal(BEST, 0.2), "nuts", "local"), (gaussian, "svi", 0.5)]
 )

@@ -54,6 +54,7 @@ def runs(monkeypatch):
     return ran
 
 
+@pytest.mark.slow
 def test_the_held_out_luck_of_a_placebo_does_not_show_in_the_folds_policy(runs):
     """Both actions pay half the time, and the prior has one site for their difference."""
 

@@ -29,7 +29,7 @@ def mean(fit, site):
     return fit.to_arviz(groups=["posterior"]).posterior[site].mean(("chain", "draw")).values
 
 
-@pytest.mark.parametrize(("engine", "lam"), [("auto", 0.7), ("svi", 1)])
+@pytest.mark.parametrize(("engine", "lam"), [("auto", 0.7), pytest.param("svi", 1, marks=pytest.mark.slow)])
 def test_a_hierarchy_agrees_with_quadrature(chain, engine, lam):
     log = Log.from_counts(
         np.random.default_rng(0).multinomial(12, stats.dirichlet.rvs([1] * 10, (10, 3), 0) / 2 + chain.T / 2)
@@ -130,10 +130,8 @@ def test_side_data_and_a_discrete_site_under_theorem_2():
     assert fit.kl_se < 0.2
 
 
-@pytest.mark.parametrize(
-    ("engine", "lam", "nats"),
-    [("nuts", 0.6, 0.3), ("svi", 1, 0.6), pytest.param("nuts", "local", 0.6, marks=pytest.mark.slow)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("engine", "lam", "nats"), [("nuts", 0.6, 0.3), ("svi", 1, 0.6), ("nuts", "local", 0.6)])
 def test_forced_samplers_agree_with_the_exact_posterior(engine, lam, nats):
     T, R, counts = random_problem(0, 3, 2, n=25)
     arguments = Log.from_counts(counts), Task(0.9, reward=R), dirichlet_model(8 * T + 2)
