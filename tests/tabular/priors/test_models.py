@@ -9,7 +9,8 @@ from pbppl import Log, domains, read_log, select
 from support import ROOT, load
 
 FITTED_ELSEWHERE = {"unknown_strength", "two_simulators", "slip", "old_agent", "bus_increments", "bus_pooling"}
-FITTED_ELSEWHERE |= {"logistic_regression"}
+FITTED_ELSEWHERE |= {"logistic_regression", "drug_level", "machine_wear", "hierarchical_logistic", "horseshoe"}
+FITTED_ELSEWHERE |= {"published_effect"}
 ON_PUDDLE = {"heavy_tailed", "smooth_q"}
 BUS = load("examples/bus_engines.py")["task"]()
 
