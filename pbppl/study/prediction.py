@@ -116,6 +116,7 @@ def predicted_chances(inputs: Inputs, part: Ints, row: Ints, label: Ints, n_labe
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ConvergenceWarning)
                 warnings.filterwarnings("ignore", "The number of unique classes")
+                warnings.filterwarnings("ignore", "'C' was deprecated")  # Its successor needs scikit-learn 1.10.
                 model.fit(columns[row[seen]], label[seen])
             chances[j][np.ix_(asked, taken)] = model.predict_proba(columns[asked])
 
