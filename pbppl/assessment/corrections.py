@@ -121,12 +121,16 @@ class LaterSteps:
         return group, fixed | (repeated[known].mean() > _FIXED)
 
     def _tilt(self, scores: Scores) -> Floats:
-        """The part of the tilt that was a fresh draw. Someone who keeps to one arm is not randomised again."""
+        """The part of the tilt that was a fresh draw. Someone who keeps to one arm is not randomised again.
+
+        Each fold is centred apart, as its policy favours the habits of those who were lucky in the other folds.
+        """
         if self._habits is None:
             return scores.tilt
         group, fixed = self._habits
-        judging = self.errors.scorer.folds.judging
-        return centred(scores.tilt, (group + 1) * judging) * ~fixed
+        folds = self.errors.scorer.folds
+        cell = pd.factorize(group * folds.count + folds.fold)[0]
+        return centred(scores.tilt, (cell + 1) * folds.judging) * ~fixed
 
     def _earlier(self, values: Floats, lags: range) -> Iterator[Floats]:
         """For each lag, (N,) the discounted value at the record that came so many earlier in the episode, or 0.

@@ -82,6 +82,11 @@ def test_a_real_gain_is_found(case):
     assert (logs[["better", "gain covered", "value covered"]].sum() >= 10).all()
 
 
+def test_lasting_differences_with_habits_are_no_delayed_effect():
+    logs = pd.DataFrame(map(verdicts.CASES["Placebo, lasting differences"][0], range(16, 24)))
+    assert abs(logs["gain error"].mean()) < 1
+
+
 def test_a_reduced_log_s_folds_do_not_share_their_luck(tmp_path, monkeypatch):
     monkeypatch.setattr("pbppl.data.reduction.REWARD_RECORDS", 1)
     frame = trial(20_000).assign(state=np.arange(20_000) // 20, next_state=0)
