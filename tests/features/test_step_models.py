@@ -23,6 +23,7 @@ from support import load
 ONCE = Task(horizon=1, actions=2)
 SHORT = {"num_chains": 2, "num_warmup": 150, "num_samples": 200}
 TODAY = pd.DataFrame({"x": [-1.0, 0.3, 2.0], "site": "a"})
+NOISE = np.random.default_rng(0)
 MACHINES = CASES["Machines"].world
 
 
@@ -231,6 +232,7 @@ def observing(name, make):
         (observing("reward", lambda x: dist.Normal(x - x.mean())), "'reward' depends on the other rows"),
         (observing("reward", lambda x: dist.Uniform(-1.5, 9 + x)), r"row \d+.* -\d.* for the site 'reward'"),
         (observing("reward", lambda x: dist.Poisson(1 + 0 * x)), r"row 0.* for the site 'reward'"),
+        (lambda features, action: (sample("z", dist.Normal(NOISE.random())), line(features, action)), "'z'.*changes"),
         (lambda features, action: features["y"], "asks for the feature 'y'"),
         (lambda features, action: features.codes("x"), "'x' holds numbers"),
         (lambda features, action: sample("reward", dist.Normal(features["x"]), obs=action), "Leave that out"),

@@ -202,10 +202,10 @@ def _is_slip(name: str, known: list[str], own: list[str]) -> bool:
 
 def _check_repeatable(model: OnRows, task: Task, trace: Trace, own: list[str]) -> None:
     """A row's outcome may depend on that row and the latent sites alone, or the model would be no simulator."""
-    usual = {name: _output(trace[name]) for name in own}
+    usual = {name: _output(site) for name, site in trace.items() if name in own or site["type"] == "sample"}
     same = _as_in(trace)
     again = run(model, task, same)
-    refuse_hidden_randomness(model.name, usual, {name: _output(again[name]) for name in own})
+    refuse_hidden_randomness(model.name, usual, {name: _output(again[name]) for name in usual})
     half = (len(model.frame) + 1) // 2
     rows = np.where(np.arange(len(model.frame)) < half, np.arange(len(model.frame)), 0)
     changed = run(replace(model, frame=model.frame.iloc[rows], action=model.action[rows]), task, same)
