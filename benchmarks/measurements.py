@@ -11,27 +11,14 @@ import pandas as pd
 import pbppl
 from common import FIRST_SEED, mapped, mean_se, peak_gigabytes, print_table
 from fitted_trees import fitted_trees
-from pbppl.domains.measured import World, dosing
+from pbppl.domains.measured import dosing
 from verdicts import record
-from worlds import WORLDS, GridValues, inventory, offers, solved, uniform, wet_chicken
+from worlds import WORLDS, GridValues, extremes, inventory, offers, solved, true_value, wet_chicken
 
 LOGS = 4
 SIZES = (500, 2000, 10_000)
 #: How far off a good prior's constants are.
 ERROR = 0.12
-
-
-def true_value(world: World, policy: object) -> float:
-    return world.value(policy, 20_000 if world.task.horizon else 200 if world.task.gamma > 0.98 else 1000)
-
-
-@cache
-def extremes(name: str) -> tuple[float, float]:
-    """The values of the policy that solves the true world on a grid, and of acting at random."""
-    world = WORLDS[name][0]()
-    actions = np.array(world.task.actions)
-    best = true_value(world, lambda frame: actions[solved(name)(frame).argmax(axis=1)])
-    return best, true_value(world, partial(uniform, len(actions)))
 
 
 def prior_of(name: str, kind: str) -> object:

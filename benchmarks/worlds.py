@@ -192,3 +192,16 @@ def on_grid(world: World, grid: dict, draws: int) -> GridValues:
         best = q.max(axis=1)
         q = np.column_stack(rewards) + world.task.gamma * np.column_stack([move @ best for move in moves])
     return GridValues(grid, q)
+
+
+def true_value(world: World, policy: object) -> float:
+    return world.value(policy, 20_000 if world.task.horizon else 200 if world.task.gamma > 0.98 else 1000)
+
+
+@cache
+def extremes(name: str) -> tuple[float, float]:
+    """The values of the policy that solves the true world on a grid, and of acting at random."""
+    world = WORLDS[name][0]()
+    actions = np.array(world.task.actions)
+    best = true_value(world, lambda frame: actions[solved(name)(frame).argmax(axis=1)])
+    return best, true_value(world, partial(uniform, len(actions)))

@@ -7,6 +7,7 @@ from pbppl.data import Log, read_log
 from pbppl.data.task import Task
 from pbppl.modelling.divergence import kl_divergence
 from pbppl.results import Comparison, Fit, Trial
+from pbppl.study.budget import Budget
 from pbppl.tabular.bounds import Bound, Candidate
 from pbppl.tabular.planning import evaluate, solve
 from pbppl.tabular.priors.tempering import temper
@@ -14,6 +15,7 @@ from pbppl.tabular.priors.tempering import temper
 __version__ = "0.2.0"
 __all__ = [
     "Bound",
+    "Budget",
     "Candidate",
     "Comparison",
     "Fit",

@@ -26,7 +26,7 @@ from pbppl.study.space import Space
 
 NO_PRIOR = "no prior"
 #: Entries are on one footing only if they agree in these options.
-_SHARED = ("delta", "holdout", "split", "seed", "safe")
+_SHARED = ("delta", "holdout", "split", "seed", "safe", "budget")
 
 
 def compare(
@@ -92,7 +92,7 @@ def compare(
         jobs[name] = partial(_entry, space, model, own, rivals)
     entries = each(jobs, executor)
     for name, fit in made.items():
-        _check_task(name, fit.task, space.task)
+        _check_task(name, fit._learned.task, space.task)
         entry = Fit(fit._assessment.among(space, settings, rivals))
         entries[name] = entry, _row(entry)
     fits = {name: entries[name][0] for name in names if name in entries}

@@ -5,12 +5,14 @@ from concurrent.futures import Executor
 from typing import Any
 
 from pbppl.assessment.assessment import Assessment
+from pbppl.core.errors import LogError, OptionError, PriorError, TaskError
 from pbppl.core.parallel import check_executor
 from pbppl.data import Log
-from pbppl.data.task import Task
+from pbppl.data.task import Task, refuse_unknown_actions, with_range_negated
 from pbppl.features.space import FeatureSpace
 from pbppl.modelling.base import Prior, as_prior
 from pbppl.results import Fit
+from pbppl.study.budget import Budget
 from pbppl.study.options import Options
 from pbppl.study.space import Space
 from pbppl.study.study import check_types
@@ -42,6 +44,7 @@ def select(
     c: float | None = None,
     seed: int = 0,
     executor: Executor | None = None,
+    budget: Budget | None = None,
 ) -> Fit:
     """Choose how far to trust a prior, and plan with the result.
 
@@ -77,6 +80,7 @@ def select(
         k, c: The constants of Theorems 2 and 3. By default the proven ones; bolder ones make the objective a score.
         seed: Fixes the draws, the shuffle, the folds and the replay.
         executor: Any `concurrent.futures` executor, or Dask's, to fit the folds side by side. The result is the same.
+        budget: A limit on the policy's mean use of one resource. At the edge the policy mixes two actions.
 
     Example:
         >>> from pbppl import domains
@@ -86,7 +90,7 @@ def select(
         True
     """
     options = Options(
-        bound, lam, caution, baseline, delta, holdout, split, engine, draws, k, c, seed, logger, safe, sampler
+        bound, lam, caution, baseline, delta, holdout, split, engine, draws, k, c, seed, logger, safe, sampler, budget
     )
     check_executor(executor)
     model = None if prior is None else as_prior(prior)
@@ -98,4 +102,25 @@ def resolve(log: Log, task: Task, options: Options, priors: Sequence[Prior] = ()
     """The study of a log and a task, in the state space that the log was read for."""
     check_types(log, task)
     kind = Table if log.features is None else FeatureSpace
-    return kind.of(log, task, options, priors, policy)
+    if any((other := prior.source_log()) is not None and other.is_loss != log.is_loss for prior in priors):
+        raise PriorError("One of the log and the prior's log has a `loss`, and the other none. Read both in one way.")
+    if log.is_loss:
+        _refuse_loss_out_of_range(log, task)
+        task = with_range_negated(task)
+    space = kind.of(log, task, options, priors, policy)
+    refuse_unknown_actions(task.cost, space.actions, "cost", TaskError)
+    refuse_unknown_actions(log.eligible, space.actions, "eligible", LogError)
+    refuse_unknown_actions(options.uses, space.actions, "The budget", OptionError)
+    return space
+
+
+def _refuse_loss_out_of_range(log: Log, task: Task) -> None:
+    """Later checks see only the loss's negative, and could not name it as it was logged."""
+    if task.reward_range is None or task.reward is not None or log.reward is None:
+        return
+    low, high = task.reward_range
+    if (bad := (-log.reward < low) | (-log.reward > high)).any():
+        raise LogError(
+            f"{log.place(int(bad.argmax()))} has the loss {-log.reward[bad.argmax()]:g}, outside the task's "
+            f"reward_range of {low:g} to {high:g}, which describes the column as logged. Correct one of the two."
+        )

@@ -1,27 +1,27 @@
 """`Assessment`: what a log says of a policy. Each part is computed when first asked for, and then kept."""
 
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
+import numpy as np
 from scipy.special import ndtri
 
 from pbppl.assessment.checks import check_log, missing_outcomes
 from pbppl.assessment.estimates import StudentT
+from pbppl.assessment.fold_fits import Derive, FoldFit, FoldFits, logger_may_have_learned
 from pbppl.assessment.guarantees import Guarantees, failed
-from pbppl.assessment.held_out import Estimator, HeldOut, Policies
-from pbppl.assessment.safe import safe_choice
-from pbppl.core.arrays import Bools, Floats, Ints
-from pbppl.core.errors import InputError
-from pbppl.core.parallel import one_job, run_folds
+from pbppl.assessment.held_out import Against, Estimator, HeldOut, Policies
+from pbppl.assessment.safe import refuse_baseline_over_budget, safe_choice
+from pbppl.assessment.single import best_single
+from pbppl.core.arrays import Bools, Floats
 from pbppl.data import Log
-from pbppl.study.answers import Baseline, Check, Estimate, Guarantee, Improvement, SafeChoice
+from pbppl.data.task import Task, for_each_action, with_range_negated
+from pbppl.study.answers import Baseline, Check, Estimate, Guarantee, Improvement, SafeChoice, Targeting
 from pbppl.study.folds import Folds
 from pbppl.study.learned import Learned
 from pbppl.study.options import Options
@@ -32,17 +32,6 @@ _POWER = 0.8
 #: Where forward folds can't check a logger that may have stopped trying when it liked what it saw, the interval is this
 #: much wider. That is 3 standard errors for 1.96, which Pocock's boundary stays below for hundreds of looks.
 _ANY_STOP = 1.55
-
-
-class FoldFits(NamedTuple):
-    """The choices of each fold's policy. With a `reason` that the folds can't be fitted, those of the whole log's.
-
-    If the logger changed along the log, `forward` has those of the forward folds.
-    """
-
-    choices: list[Ints]
-    reason: str | None = None
-    forward: list[Ints] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +55,10 @@ class Assessment:
     def of(cls, space: Space, learned: Learned, rivals: int = 1, executor: Executor | None = None) -> "Assessment":
         """With an `executor` the folds are fitted at once, since it may be gone by the time that they are asked for."""
         options = learned.options
-        assessment = cls(
-            space, options, space.choosing(learned.choices), learned, space.baseline(options.baseline), rivals
-        )
+        assessment = cls(space, options, learned.proposed, learned, space.baseline(options.baseline), rivals)
+        refuse_baseline_over_budget(space, options, assessment.baseline)
         if executor is not None and space.study.cut is None:
-            vars(assessment).update(fold_fits=assessment._fitted_folds(executor))
+            vars(assessment).update(fold_fits=FoldFits.of(assessment.estimator, learned, executor))
         return assessment
 
     def among(self, space: Space, shared: Options, rivals: int) -> "Assessment":
@@ -85,6 +73,12 @@ class Assessment:
         """A loaded fit can't be refitted, so it needs a holdout or its folds' choices."""
         return self.space.study.source is not None or bool(self.options.holdout) or "fold_fits" in vars(self)
 
+    @property
+    def task(self) -> Task:
+        """As the user would write it, with the range of a loss as it was logged."""
+        task = self.learned.task
+        return with_range_negated(task) if self.space.study.log.is_loss else task
+
     # The policy that is returned.
 
     @cached_property
@@ -94,7 +88,7 @@ class Assessment:
             return None
         baseline = self.baseline
         choice = safe_choice(self._guarantees, baseline, self.options.delta / self.rivals)
-        tested = self._fixed(choice.policy if choice.passed else self.proposed)
+        tested = self.of_fixed(choice.policy if choice.passed else self.proposed)
         assert tested.gain is not None
         reason = failed([*self.log_checks, *tested.checks])
         if reason is None and choice.passed and (tested.gain.reason or self._ceiling(tested.gain, tested) <= 0):
@@ -138,84 +132,74 @@ class Assessment:
     @cached_property
     def fold_fits(self) -> FoldFits:
         """Only a learned policy with no holdout needs them."""
-        return self._fitted_folds(None)
-
-    def _fitted_folds(self, executor: Executor | None) -> FoldFits:
         assert self.learning is not None
-        folds = self.estimator.folds
-        whole = [self.learning.choices] * folds.count
-        if reason := self.estimator.reason:
-            return FoldFits(whole, reason)
-        try:
-            fits = FoldFits(self._refitted(folds, executor))
-        except InputError as error:
-            return FoldFits(whole, f"the log can't be fitted with a fold held out: {error}")
-        if self._logger_may_have_learned:
-            with suppress(InputError):  # The first third may be too little to fit. The verdict then allows for that.
-                return fits._replace(forward=self._refitted(folds.in_time_order(), executor))
-        return fits
+        return FoldFits.of(self.estimator, self.learning, None)
 
-    @one_job()
-    def _refitted(self, folds: Folds, executor: Executor | None) -> list[Ints]:
-        _ = self.space.copies  # Once, and not in every worker.
-        return run_folds(executor, [partial(self.space.refit, self.learning, folds, k) for k in range(folds.count)])
+    @cached_property
+    def _forward_estimator(self) -> Estimator:
+        return Estimator(self.space, self.estimator.folds.in_time_order())
 
     @property
     def fold_policies(self) -> Policies:
         """The policy that each fold judges."""
         if self.method == "cross-fitted":
-            return [self.space.choosing(choices) for choices in self.fold_fits.choices]
+            return [fit.policy for fit in self.fold_fits.dealt]
         return None if self.policy is None else [self.policy] * self.space.n_folds
 
-    def estimates(self, policies: Policies, estimator: Estimator | None = None, method: str = "") -> HeldOut:
-        """The estimates for any policies that did not see their folds."""
-        baseline = self.baseline
-        if self.options.safe and baseline is not None and baseline.policy is not None:
-            # The policy keeps parts of this very baseline, so the log's later frequencies must not stand in for it.
-            baseline = replace(baseline, source="given")
-        doubted = any(check.warning and check.name.startswith("No dependence") for check in self.log_checks)
-        return (estimator or self.estimator).estimates(policies, baseline, method or self.method, doubted)
+    def _baselines(self, estimator: Estimator, policies: Policies) -> Policies:
+        assert self.baseline is not None
+        # A safe policy keeps parts of this very baseline, so the log's later frequencies must not stand in for it.
+        if self.baseline.policy is None or (self.baseline.source == "logged" and not self.options.safe):
+            return None
+        return [self.baseline.policy] * estimator.folds.count
 
-    def _fixed(self, policy: Floats | None) -> HeldOut:
-        return self.estimates(None if policy is None else [policy] * self.space.n_folds)
+    def _estimates(self, policies: Policies, against: Against | None, forward: bool = False) -> HeldOut:
+        against = against or (self._baselines if self.baseline else None)
+        doubted = any(check.warning and check.name.startswith("No dependence") for check in self.log_checks)
+        if forward:
+            return self._forward_estimator.estimates(policies, against, "forward", doubted)
+        return self.estimator.estimates(policies, against, self.method, doubted)
+
+    def of_fixed(self, policy: Floats | None) -> HeldOut:
+        """The estimates for any policy that did not see the judging steps."""
+        return self._estimates(None if policy is None else [policy] * self.space.n_folds, None)
 
     @cached_property
     def held_out(self) -> HeldOut:
         """The estimates from steps that did not choose the policy."""
-        if self.method != "cross-fitted":
-            return self.estimates(self.fold_policies)
-        return self.cross_fitted(lambda choices, seen: choices)
+        return self.of_fixed(None) if self.policy is None else self.judged(lambda fit, seen: fit.policy)
 
-    def cross_fitted(self, derived: Callable[[Ints, Bools], Ints]) -> HeldOut:
-        """The estimates of the choices that are `derived` from each fold's, and from the records that those saw.
+    def judged(self, derive: Derive, against: Against | None = None) -> HeldOut:
+        """The estimates for a policy that is derived from the fit's, `against` others or else the baseline.
 
         A logger that returns to what was lucky carries one fold's luck into the others, so cross-fitting leans high.
         Forward folds are free of that, but lean low, since their policies learn from less. So both are spanned.
         """
+        study = self.space.study
+        if self.method != "cross-fitted":
+            assert self.policy is not None
+            fit = FoldFit(self.policy, self.learning.frontier if self.learning else None)
+            policy = derive(fit, np.arange(len(study.log.state)) < study.first_judged)
+            return self._estimates([policy] * self.space.n_folds, against)
 
-        def policies(fits: list[Ints], folds: Folds) -> Policies:
-            return [self.space.choosing(derived(choices, folds.without(k))) for k, choices in enumerate(fits)]
+        def policies(fits: list[FoldFit], estimator: Estimator) -> Policies:
+            return [derive(fit, estimator.folds.without(k)) for k, fit in enumerate(fits)]
 
         dealt, reason, forward = self.fold_fits
-        held_out = self.estimates(policies(dealt, self.estimator.folds))
+        held_out = self._estimates(policies(dealt, self.estimator), against)
         if reason is not None:
             return held_out._replace(
                 value=replace(held_out.value, reason=reason),
                 gain=held_out.gain and replace(held_out.gain, reason=reason),
             )
-        if not self._logger_may_have_learned:
+        if not logger_may_have_learned(self.space):
             return held_out
         if forward is not None:
-            estimator = Estimator(self.space, self.estimator.folds.in_time_order())
-            later = self.estimates(policies(forward, estimator.folds), estimator, "forward")
+            later = self._estimates(policies(forward, self._forward_estimator), against, forward=True)
             if (later.gain or later.value).reason is None:
                 return held_out.spanning(later)
         gain = held_out.gain
         return held_out._replace(gain=gain and gain.widened(replace(gain, se=_ANY_STOP * gain.se)))
-
-    @property
-    def _logger_may_have_learned(self) -> bool:
-        return self.space.balance.logger_changed and not self.space.study.ordering.shuffled
 
     def value_differences(self, others: Sequence["Assessment"]) -> list[StudentT]:
         """Its held-out value less that of each other fit to the same study."""
@@ -228,7 +212,7 @@ class Assessment:
     def as_value(self, estimate: StudentT) -> Estimate:
         return estimate.as_value(self.options.delta / self._tries, self.space.value_range)
 
-    def as_gain(self, held_out: HeldOut, lower: float | None) -> Improvement | None:
+    def as_gain(self, held_out: HeldOut, lower: float | None = None) -> Improvement | None:
         """The verdict on some estimates, beside a guarantee."""
         if held_out.gain is None:
             return None
@@ -252,6 +236,54 @@ class Assessment:
     @cached_property
     def improvement(self) -> Improvement | None:
         return self.as_gain(self.held_out, self.guaranteed_gain)
+
+    # The policy beside one action for everyone, and beside other budgets.
+
+    @cached_property
+    def targeting(self) -> Targeting | None:
+        if self.policy is None or self.space.eligible.sum(axis=1).max() < 2:
+            return None
+        picked = []
+
+        def singles(estimator: Estimator, policies: Policies) -> Policies:
+            found, action = best_single(self.space, estimator.scorer, list(policies or ()), self.options.budget)
+            picked.append(action)
+            return found
+
+        gain = self.as_gain(self.judged(lambda fit, seen: fit.policy, singles))
+        return Targeting(gain, self.space.actions[picked[0]]) if gain else None
+
+    @cached_property
+    def use(self) -> Estimate | None:
+        if self.options.budget is None or (policies := self.fold_policies) is None:
+            return None
+        uses = for_each_action(self.options.budget.uses, self.space.actions)
+        return self.estimator.use(policies, uses, self.method).as_value(self.options.delta, (uses.min(), uses.max()))
+
+    @cached_property
+    def budget_curve(self) -> Floats | None:
+        """(L, 4) each limit, and the gain there with its interval. With no baseline it is over the lowest limit's."""
+        frontier = self.learning.frontier if self.learning else None
+        if frontier is None or (self.method == "cross-fitted" and self.fold_fits.dealt[0].frontier is None):
+            return None
+        limits = frontier.limits()
+
+        def at(limit: float, fit: FoldFit, seen: Bools | None = None) -> Floats:
+            assert fit.frontier is not None
+            return fit.frontier.on_curve(limit)
+
+        def lowest(estimator: Estimator, policies: Policies) -> Policies:
+            if self.method != "cross-fitted":
+                return [frontier.on_curve(limits[0])] * estimator.folds.count
+            fits = self.fold_fits.forward if estimator.folds.forward else self.fold_fits.dealt
+            return [at(limits[0], fit) for fit in fits or ()]
+
+        rows = []
+        for limit in limits:
+            gain = self.as_gain(self.judged(partial(at, limit), None if self.baseline else lowest))
+            assert gain is not None
+            rows.append([limit, np.nan if gain.reason else gain.mean, *gain.interval])
+        return np.array(rows)
 
     # Checks and guarantees.
 
@@ -324,7 +356,7 @@ class Assessment:
     def _changing_logger(self) -> list[str]:
         """Where the dealt folds alone would say "better", and the forward folds withhold that."""
         gain = self.held_out.gain
-        if gain is None or self.method != "cross-fitted" or not (self._logger_may_have_learned and gain.spanned):
+        if gain is None or self.method != "cross-fitted" or not (logger_may_have_learned(self.space) and gain.spanned):
             return []
         delta = self.options.delta / self.rivals
         if not gain.interval(delta)[0] <= 0 < replace(gain.spanned[0], spanned=()).interval(delta)[0]:

@@ -49,9 +49,9 @@ class Errors:
         log = self.scorer.folds.log
         within = log.spread[:, 2] if log.spread is not None and self.scorer.noisy_rewards else 0
         squares = self.count * scores.weight**2
-        counting = self.count * (scores.weight != 0)
+        counting = self.count * (scores.weight != 0) * log.relative_weight**2
         group = strata(log)
-        pooled = sum_by(group, counting * (self.residual**2 + within), 0) / np.maximum(sum_by(group, counting, 0), 1)
+        pooled = sum_by(group, counting * (self.residual**2 + within), 0) / (sum_by(group, counting, 0) + 1e-300)
         sandwich = self.moments(scores.error)[0] + float(np.sum(squares * within))
         return max(sandwich, float(squares @ pooled[group]))
 
@@ -89,7 +89,8 @@ class Errors:
         With shares c in the outcome and in the logger's choice, the bias is at most σν·c/√(1 − c), where σ² is the
         residual variance and ν² the mean squared weight (Chernozhukov, Cinelli, Newey, Sharma and Syrgkanis, 2022).
         """
-        most = np.sqrt((self.count @ self.residual**2) * (self.count @ gain.tilt**2))
+        weight = self.scorer.folds.log.relative_weight
+        most = np.sqrt((self.count @ (weight * self.residual**2)) * (self.count @ (gain.tilt**2 / weight)))
         if not (most and gain.mean):
             return 1.0 if gain.mean else 0.0
         ratio = float(most / gain.mean) ** 2

@@ -9,6 +9,7 @@ import numpy as np
 from pbppl.bounds.betting import Aim, Bets
 from pbppl.bounds.weighting import PILOT, Contrast, Decisions, Weighting
 from pbppl.core.arrays import Floats, Ints
+from pbppl.data.task import net_reward_range
 from pbppl.study.answers import Baseline, Check, Guarantee
 from pbppl.study.learned import Learned
 from pbppl.study.space import Bounds, NoGuarantee, Space
@@ -87,6 +88,8 @@ class Guarantees:
             raise NoGuarantee(log.selection_bias)
         if log.unseen is not None:
             raise NoGuarantee("Some outcomes are missing, and may be the bad ones. Fill them in with the worst.")
+        if log.unequal_weights:
+            raise NoGuarantee("The rows have unequal weights, and every bound needs a plain sample of the population.")
         if space.study.clusters.kind == "clusters" and len(np.unique(space.study.clusters.label)) < log.n_episodes:
             raise NoGuarantee("The episodes of one cluster are not independent, and every bound needs that.")
         if baseline is not None and baseline.source == "logged" and space.balance.logger_changed:
@@ -96,6 +99,11 @@ class Guarantees:
         bounds = space.bounds(self.learned)
         if bounds is None:
             raise NoGuarantee(self.weighting_obstacle or "The baseline is a fit, which may have seen this log.")
+        if log.eligible:
+            raise NoGuarantee(
+                "What is eligible comes from the log, which only the weighting bound allows for. "
+                f"{self.weighting_obstacle or ''}"
+            )
         confounding = space.balance.confounding
         if space.logger is None and (log.adjust is not None or (confounding is not None and confounding < LEVEL)):
             raise NoGuarantee(
@@ -155,8 +163,9 @@ class _Weighted(Bounds):
         space = self.space
         study = space.study
         assert study.log.reward is not None
-        decisions = Decisions(*space.places(study.log), study.log.reward, self.chance).take(self.order)
-        rewards = study.declared.reward_range or study.declared.return_range
+        state, action = space.places(study.log)
+        decisions = Decisions(state, action, study.log.reward - space.cost[action], self.chance).take(self.order)
+        rewards = net_reward_range(study.declared)
         assert rewards is not None
         if decisions.reward.min() < rewards[0] or decisions.reward.max() > rewards[1]:
             raise NoGuarantee("A logged reward is outside the task's `return_range`. Widen it.")

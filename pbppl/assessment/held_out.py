@@ -1,7 +1,7 @@
 """The value and the gain from steps that did not choose the policy. docs/estimates.md explains each step."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from pbppl.assessment.corrections import Context, LaterSteps, worst_cases
 from pbppl.assessment.errors import Errors
 from pbppl.assessment.estimates import StudentT
 from pbppl.core.arrays import Floats
-from pbppl.study.answers import Baseline, Check
+from pbppl.study.answers import Check
 from pbppl.study.folds import Folds
 from pbppl.study.scores import Scorer, Scores
 from pbppl.study.space import Space
@@ -27,6 +27,8 @@ _CHANGED = 3.0
 
 #: A policy for each fold, or `None` for whatever made the log.
 Policies = Sequence[Floats] | None
+#: From an estimator and its folds' policies, to those that they are compared with.
+Against = Callable[["Estimator", Policies], Policies]
 
 
 class HeldOut(NamedTuple):
@@ -56,6 +58,7 @@ class Estimator:
 
     space: Space
     folds: Folds
+    _scored: list[tuple[Sequence[Floats], Scores]] = field(default_factory=list)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -84,8 +87,15 @@ class Estimator:
         return self.scorer.too_thin or self.space.balance.obstacle
 
     def _scores(self, policies: Policies) -> Scores:
+        """The first two are kept, since the policy and the baseline are each compared with several others."""
+        for known, scores in self._scored:
+            if policies is not None and all(ours is theirs for ours, theirs in zip(policies, known, strict=True)):
+                return scores
         scores = self.scorer.logged if policies is None or self._copies_log(policies) else self.scorer.score(policies)
-        return scores if self._context is None else self._context.removed_from(scores)
+        scores = scores if self._context is None else self._context.removed_from(scores)
+        if policies is not None and len(self._scored) < 2:
+            self._scored.append((policies, scores))
+        return scores
 
     def _copies_log(self, policies: Sequence[Floats]) -> bool:
         """Whether they are sure to take the logged action at every step that they are judged on."""
@@ -99,13 +109,11 @@ class Estimator:
                 return False
         return self.space.study.declared.start is None and log.episode is not None
 
-    def estimates(self, policies: Policies, baseline: Baseline | None, method: str, doubted: bool = False) -> HeldOut:
+    def estimates(self, policies: Policies, against: Against | None, method: str, doubted: bool = False) -> HeldOut:
         """The estimates, corrected for later steps if those show a need, or if the state is already `doubted`."""
         ours = self._scores(policies)
         logged = self._scores(None)
-        theirs = logged
-        if baseline is not None and baseline.source != "logged" and baseline.policy is not None:
-            theirs = self._scores([baseline.policy] * self.folds.count)
+        theirs = logged if against is None else self._scores(against(self, policies))
         checks: list[Check] = []
         reach = 0
         if self._later_steps is not None:
@@ -115,7 +123,7 @@ class Estimator:
             if reach:
                 ours, theirs, logged = (self._later_steps.added_to(each, reach) for each in (ours, theirs, logged))
         value = self._estimate(ours, method, ours - logged)
-        if baseline is None:
+        if against is None:
             return HeldOut(value, None, None, tuple(checks))
 
         scores = ours - theirs
@@ -127,6 +135,16 @@ class Estimator:
         by_design = self.space.balance.chances_known or self.folds.log.fixed_sizes
         robustness = None if by_design else 0.0 if gain.reason else self._errors.robustness(scores)
         return HeldOut(value, gain, self._estimate(theirs, method), tuple(checks), robustness)
+
+    def use(self, policies: Sequence[Floats], uses: Floats, method: str) -> StudentT:
+        """The mean of some (A,) amounts for each decision: the value that they would pay, over the lifetime."""
+        centre = self.space.logged_use(policies[0], uses, np.arange(len(self.space.study.log.state)))
+        scorer = self.scorer.paying(uses - centre)
+        scores = scorer.score(policies)
+        if not scores.lifetime:  # The log is too thin to score, or all of its actions use the same.
+            return StudentT(centre, 0.0, np.inf, method, self.reason if self.space.task.horizon != 1 else None)
+        se = np.sqrt(self._errors.moments(scores.error)[0])
+        return StudentT(centre + scores.mean / scores.lifetime, float(se / scores.lifetime), np.inf, method)
 
     def differences(self, rivals: Sequence[Policies], method: str) -> list[StudentT]:
         """The first one's value less each other's. The same steps judge both, so most of their error cancels."""

@@ -5,11 +5,30 @@ import numpy as np
 from pbppl.assessment.guarantees import Guarantees
 from pbppl.bounds.betting import Aim
 from pbppl.core.arrays import Floats
+from pbppl.core.errors import OptionError
+from pbppl.data.task import for_each_action
 from pbppl.study.answers import Baseline, SafeChoice
-from pbppl.study.space import NoGuarantee
+from pbppl.study.options import Options
+from pbppl.study.space import NoGuarantee, Space
 
 #: The share of δ at which each candidate is tested. The rest buys the returned one's own bound.
 TESTING = 0.8
+
+
+def refuse_baseline_over_budget(space: Space, options: Options, baseline: Baseline | None) -> None:
+    """A safe fit may return its baseline, so that must keep within the budget too."""
+    if not (options.safe and options.budget and baseline):
+        return
+    uses = for_each_action(options.budget.uses, space.actions)
+    log = space.study.log
+    used = float(np.average(uses[space.places(log)[1]], weights=log.weights))
+    if baseline.policy is not None:
+        used = space.logged_use(baseline.policy, uses, np.arange(len(log.state)))
+    if used > options.budget.limit * (1 + 1e-6):
+        raise OptionError(
+            f"safe=True may keep the baseline, which uses {used:.3g} for each decision, past the budget's limit of "
+            f"{options.budget.limit:g}. Give a baseline within it, or pass holdout=0.5 in place of `safe`."
+        )
 
 
 def safe_choice(guarantees: Guarantees, baseline: Baseline, delta: float) -> SafeChoice:

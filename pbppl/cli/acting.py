@@ -19,7 +19,10 @@ from pbppl.results import Fit, Trial
 
 def run_act(arguments: argparse.Namespace, show: Show) -> None:
     fit = saved_fit(arguments.saved, arguments.prior)
-    actions = fit.act(*_today(arguments, fit), details=True)
+    if arguments.predict:
+        show(as_csv(fit.predict(*_today(arguments, fit))))
+        return
+    actions = fit.act(*_today(arguments, fit), details=True, seed=arguments.seed, budget=arguments.budget)
     show(as_csv(actions))
     for warning in _doubts(actions):
         tell(f"warning: {warning}")
@@ -55,7 +58,9 @@ def _today(arguments: argparse.Namespace, fit: Fit) -> tuple[Table, int | str]:
             "today's with --step: a number, such as 0 for the first, or the name of a column."
         )
     step = arguments.step or "0"
-    table = open_table(arguments.rows, [*fit._learned.state_columns, "state"], arguments.encoding)
+    table = open_table(
+        arguments.rows, [*fit._learned.state_columns, *fit._learned.study.log.flag_names, "state"], arguments.encoding
+    )
     return table, int(step) if step.isdecimal() else step
 
 

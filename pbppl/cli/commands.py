@@ -20,6 +20,7 @@ from pbppl.cli.outputs import (
     write_files,
 )
 from pbppl.core.formatting import laid_out
+from pbppl.results import Comparison, Fit
 from pbppl.results.wording import estimate_lines, guarantee_text
 
 #: Each demo's domain, prior and log size.
@@ -45,7 +46,13 @@ def run_select(arguments: argparse.Namespace, show: Show) -> None:
     try:
         write_files(result, folder)
     finally:  # A folder that can't be written must not cost the answer too.
-        show(as_json(result_json(result) | {"skipped": log.skipped}) if arguments.json else str(result))
+        show(
+            as_json(result_json(result) | {"skipped": log.skipped}) if arguments.json else _printout(result, arguments)
+        )
+
+
+def _printout(result: Fit | Comparison, arguments: argparse.Namespace) -> str:
+    return result.summary() if arguments.verbose else str(result)
 
 
 def run_certify(arguments: argparse.Namespace, show: Show) -> None:

@@ -7,6 +7,7 @@ import runpy
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from pbppl.data import Log, read_log
 from pbppl.data.rows import Request
 from pbppl.data.task import Task
 from pbppl.results import Fit
+from pbppl.study.budget import Budget
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ def load_job(arguments: argparse.Namespace) -> Job:
     """What --task gives, with the flags over it."""
     fields = "gamma", "horizon", "allowed", "reward_range", "return_range"
     flags = {name: value for name, value in vars(arguments).items() if name in fields and value is not None}
+    if arguments.cost:
+        flags["cost"] = _amounts(arguments.cost, "--cost")
     columns: dict[str, Any] = {}
     if arguments.task is None:
         if arguments.gamma is None and arguments.horizon is None:
@@ -62,7 +66,10 @@ def load_job(arguments: argparse.Namespace) -> Job:
         task = replace(task, **flags)
     else:
         task, columns = read_task(arguments.task, flags)
-    columns |= _pairs(arguments.column, "--column", may_be_empty=True)
+    named: dict[str, Any] = _pairs(arguments.column, "--column", may_be_empty=True)
+    if "eligible" in named:
+        named["eligible"] = dict(map(_action_and_flag, named["eligible"]))
+    columns |= named
     reading = ("last", "encoding", "date_format", "spellings", "after_end")
     return Job(task, columns, {name: getattr(arguments, name) for name in reading})
 
@@ -97,6 +104,10 @@ def load_options(arguments: argparse.Namespace, job: Job, function: Callable[...
     options = {name: getattr(arguments, name) for name in keywords if name in arguments and name != "prior"}
     if options.get("baseline", "logged") != "logged":
         options["baseline"] = None if options["baseline"].lower() == "none" else job.policy(options["baseline"])
+    if ("limit" in arguments) != ("uses" in arguments):
+        raise OptionError("--budget and --uses go together, as in --budget 0.2 --uses call=1. Give both.")
+    if "limit" in arguments:
+        options["budget"] = Budget(arguments.limit, _amounts(arguments.uses, "--uses"))
     if "logger" in options:
         options["logger"] = job.policy(options["logger"])
     if getattr(arguments, "baseline_action", None) is not None:
@@ -113,6 +124,30 @@ def _pairs(flags: list[str], name: str, *, may_be_empty: bool = False) -> dict[s
             raise OptionError(f"{name} {flag!r} is not of the form NAME=VALUE. Write it so, as in group=4.")
         pairs.setdefault(key, []).extend(next(csv.reader([values], skipinitialspace=True)))
     return pairs
+
+
+def _amounts(flags: list[str], name: str) -> dict[str, float]:
+    """Each ACTION=AMOUNT. The action may hold any character."""
+    amounts = {}
+    for flag in flags:
+        action, _, amount = flag.rpartition("=")
+        with suppress(ValueError):
+            if action and action not in amounts:
+                amounts[action] = float(amount)
+                continue
+        raise OptionError(
+            f"{name} {flag!r} is not of the form ACTION=AMOUNT. Give it once for each action, as in call=5."
+        )
+    return amounts
+
+
+def _action_and_flag(given: str) -> tuple[str, str]:
+    action, _, flag = given.rpartition(":")
+    if not (action and flag):
+        raise OptionError(
+            f"--column eligible={given} names no action and column. Write it as in eligible=call:consent."
+        )
+    return action, flag
 
 
 def _is_python(spec: str) -> bool:

@@ -79,6 +79,8 @@ def result_json(result: Fit | Comparison) -> dict[str, Any]:
         "improvement": estimate_json(result.improvement),
         "value": estimate_json(result.value) | {"posterior": estimate_json(result.evaluate())},
         "guarantee": guarantee_json(result.guarantee),
+        "targeting": estimate_json(result.targeting),
+        "budget": result.use and {"use": estimate_json(result.use), "curve": result.budget_curve()},
         "policy": by_label(result) if result.task.states else _rules_json(result),
         "safe": _safe_json(result._assessment),
         "gamma": result.task.gamma,

@@ -48,6 +48,10 @@ def build_parser() -> argparse.ArgumentParser:
 
     command = new("act", acting.run_act, "print a saved fit's action for each row, as CSV")
     _acting_flags(command, None)
+    add = command.add_argument
+    add("--budget", type=float, metavar="TOTAL", help="for one step, the best actions that use at most this in all")
+    add("--seed", type=int, help="repeats the same draws, where the policy mixes actions")
+    add("--predict", action="store_true", help="print each action's predicted value in place of the action")
 
     command = new("explore", acting.run_explore, "say what to try next, or give today's rows a trial's actions")
     _acting_flags(command, "?")
@@ -100,8 +104,19 @@ def _log_flags(command: argparse.ArgumentParser) -> None:
             metavar=("LOW", "HIGH"),
             help=f"bounds on {what}; overrides the task's",
         )
+    add(
+        "--cost",
+        **_REPEATED,
+        metavar="ACTION=AMOUNT",
+        help="what an action costs, in the reward's units; may be repeated",
+    )
     add("--task", metavar="TASK", help="a TOML file, or file.py:function that returns a pbppl.Task")
-    add("--column", **_REPEATED, metavar="ROLE=NAMES", help=f"name the columns of {', '.join(ROLES)}; ROLE= for none")
+    add(
+        "--column",
+        **_REPEATED,
+        metavar="ROLE=NAMES",
+        help=f"name the columns of {', '.join(ROLES)}; ROLE= for none; eligible=ACTION:NAME",
+    )
     add("--where", **_REPEATED, metavar="COLUMN=VALUES", help="keep only some rows of LOG, as in group=3,4")
     add(
         "--last",
@@ -123,6 +138,13 @@ def _fit_flags(command: argparse.ArgumentParser) -> None:
     add("--caution", type=float, help="how much to fear pairs that were tried little (default 1; 0 plans on the mean)")
     _baseline_flags(command, "logged")
     add("--safe", action="store_true", help="keep only changes whose gain is guaranteed; holds out half by default")
+    add(
+        "--budget",
+        dest="limit",
+        type=float,
+        help="a limit on the mean use of one resource for each decision; needs --uses",
+    )
+    add("--uses", action="append", metavar="ACTION=AMOUNT", help="how much of it an action takes; may be repeated")
     add("--holdout", type=float, help="the share of the log kept for the estimates and the guarantee (default 0)")
     _guarantee_flags(add)
     add("--engine", choices=ENGINES, help="how the posterior is found (default auto)")
@@ -154,6 +176,7 @@ def _output_flags(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("output").add_argument
     add("--out", metavar="DIR", help="write report.html, and policy.csv and fit.nc, which hold rows and are private")
     add("--json", action="store_true", help="print one JSON object in place of the summary")
+    add("--verbose", action="store_true", help="print the summary in full")
 
 
 class _Settings(argparse.Action):

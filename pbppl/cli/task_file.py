@@ -46,7 +46,7 @@ def _check_keys(given: dict[str, Any]) -> None:
     for key in given:
         if key not in _KEYS:
             raise TaskError(f"the key {key!r} is unknown.{suggestion(key, _KEYS)} The keys are {', '.join(_KEYS)}.")
-    for name in ("columns", "offsets"):
+    for name in ("columns", "offsets", "cost"):
         if not isinstance(table := given.get(name, {}), dict):
             raise TaskError(f"{name} must be a table, but is {table!r}. Put its lines below the heading [{name}].")
     for key in given.get("columns", {}):

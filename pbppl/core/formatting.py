@@ -28,6 +28,11 @@ def rounded_down(value: float, uncertainty: float) -> str:
     return format(math.floor(value * 10**decimals) / 10**decimals, f"z,.{decimals}f")
 
 
+def trust_text(lam: float) -> str:
+    """How far a prior was trusted."""
+    return f"{'set aside' if lam < 0.1 else 'partly trusted' if lam < 0.7 else 'trusted'} (λ = {lam:.2f})"
+
+
 def printable(label: Label, most: int = 40) -> str:
     """A label that can't break a line or steer a terminal."""
     shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text(label))

@@ -41,11 +41,12 @@ class Log(Records):
         features: `None` for a log of labels. Otherwise a data frame with a row for each observation, and columns of
             floats or categories. `states` then numbers its rows.
         state, action, next_state: (N,) indices, in time order. A terminated step's next state may be −1.
-        reward: (N,), or `None` if rewards were not logged.
+        reward: (N,), or `None` if rewards were not logged. It is the negative of a `loss`.
         terminated: (N,) whether the step ended its episode for good.
         episode: (N,) episode numbers from 0, in order of their first step. `None` for counts.
         propensity: (N,) the chance that each action had, or `None`. NaN where it is unknown.
         cluster: (N,) codes from 0, shared by the records that are not independent; or `None`.
+        weight: (N,) how much of the population each record stands for, or `None`.
         adjust: A data frame of floats and categories with a row for each record, or `None`.
         time: (N,) the time of each decision, in seconds for dates; or `None`.
         unseen: The M steps whose reward is missing, with these same attributes and labels; or `None`.
@@ -224,12 +225,16 @@ class Log(Records):
             "episode": self.episode,
             "action": self.actions.take(self.action),
             **after.add_prefix("next_"),
-            "reward": self.reward,
+            "loss" if self.is_loss else "reward": None if self.reward is None else self.sign * self.reward + 0,
             "terminated": self.terminated,
             "propensity": self.propensity,
             "time": pd.to_datetime(self.time, unit="s") if self.dated and self.time is not None else self.time,
             "cluster": None if self.cluster is None else self.clusters.take(self.cluster),
+            "weight": self.weight,
         }
+        if self.flags is not None and self.next_flags is not None:
+            for name, flag, next_flag in zip(self.flag_names, self.flags.T, self.next_flags.T, strict=True):
+                others |= {} if name in features else {name: flag, f"next_{name}": next_flag}
         frame = pd.DataFrame({beside(name, features): each for name, each in others.items() if each is not None})
         place = int(self.episode is not None)
         frame = pd.concat([frame.iloc[:, :place], before, frame.iloc[:, place:]], axis=1)
@@ -253,8 +258,13 @@ class Log(Records):
             raise LogError(f"One log's features are {ours} and the other's {theirs}. Name the same columns in both.")
         if len(ours) > 1 and ours != theirs and sorted(ours) == sorted(theirs):
             raise LogError(f"One log's state is {ours} and the other's {theirs}. Name the columns in one order.")
-        if (self.cluster is None) != (later.cluster is None):
-            raise LogError("One log has a `cluster` and the other has none. Name its column in both or in neither.")
+        for role in ("cluster", "weight"):
+            if (getattr(self, role) is None) != (getattr(later, role) is None):
+                raise LogError(f"One log has a `{role}` and the other has none. Name its column in both or in neither.")
+        if self.is_loss != later.is_loss:
+            raise LogError("One log has a `loss` and the other a `reward`. Read both in the same way.")
+        if self.eligible != later.eligible:
+            raise LogError(f"One log's `eligible` is {self.eligible} and the other's {later.eligible}. Give both one.")
         first_has, later_has = ([] if log.adjust is None else sorted(log.adjust) for log in (self, later))
         if first_has != later_has:
             raise LogError(f"One log's `adjust` is {first_has} and the other's {later_has}. Name the same in both.")
@@ -292,8 +302,8 @@ class Log(Records):
         digest = hashlib.sha256(ascii([list(map(text, group)) for group in labels]).encode())
         for array in chain(steps, (self.reward, self.terminated, self.episode, self.count)):
             digest.update(b"none" if array is None else np.asarray(array, dtype="<f8").tobytes())
-        if self.propensity is not None:
-            digest.update(np.asarray(self.propensity, dtype="<f8").tobytes())
+        for array in (self.propensity, self.weight, self.flags):
+            digest.update(b"" if array is None else np.asarray(array, dtype="<f8").tobytes())
         if self.cluster is not None:
             digest.update(by_appearance(self.cluster)[0].astype("<f8").tobytes())
         if self.adjust is not None:

@@ -200,6 +200,7 @@ class Panel:
             rows.take(order[used]),
             next_state=np.where(paired, np.roll(rows.state[order], -1), np.int32(UNRECORDED))[used],
             reward=None if rows.reward is None else np.where(dropouts, np.nan, rows.reward[order])[used],
+            next_flags=None if rows.flags is None else rows.flags[np.where(paired, np.roll(order, -1), order)[used]],
             only_dropouts=not unpaid[used].any(),
             terminated=(terminated | closing)[used],
             episode=by_appearance(np.cumsum(begins)[used])[0],

@@ -1,6 +1,6 @@
 """`read_log`: from a file, a table or a dataset to a `Log`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ LAST = ("truncated", "terminated", "churn")
 def read_log(
     source: Any,
     *,
-    columns: Mapping[str, str | Sequence[str] | None] | None = None,
+    columns: Mapping[str, Any] | None = None,
     where: Mapping[str, Any] | None = None,
     last: str = "truncated",
     encoding: str | None = None,
@@ -44,6 +44,9 @@ def read_log(
             `features`, numbers and categories in place of `state`, whose next values are the columns ``next_<name>``;
             `adjust`, what else may have driven both the action and the outcome; `cluster`, which rows that are
             not independent share; and `categories`, those features that are categories whatever they look like.
+            `loss` takes the place of `reward` where less is better. `weight` is how much of the population a row
+            stands for. `eligible` maps an action to a column of flags, and allows it only where that is true.
+            With ``"state": None`` there is nothing to decide on, as in an A/B test.
         where: Maps a column to the value, or the values, to keep. A filter on an outcome voids the guarantees.
         last: Without a next state, what an episode's final row is: ``"truncated"`` (unused, and counted),
             ``"terminated"``, or ``"churn"``, which is terminated unless it falls on the log's last time.
@@ -79,7 +82,8 @@ def read_log(
             f"The propensities are not used, since they are not the actions' chances among the rows that a filter on "
             f"{chosen[0]!r} keeps. To use them, drop that filter.",
         )
-    countable = "next_state" in request.roles and not (request.features or request.roles.keys() & {"adjust", "cluster"})
+    by_row = request.features or request.roles.keys() & {"adjust", "cluster", "weight", "eligible"}
+    countable = "next_state" in request.roles and not by_row
     if countable and isinstance(table, PartitionedTable):
         warnings += (NO_PROPENSITIES,) if "propensity" in request.roles else ()
         return replace(Log.of(_reduced(table, request)), reading_warnings=table.warnings + warnings)

@@ -11,7 +11,7 @@ import pandas as pd
 from pbppl.core import limits
 from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.errors import LogError
-from pbppl.core.labels import Labels
+from pbppl.core.labels import Label, Labels
 from pbppl.data.column import present
 from pbppl.data.features import rows_of, stacked
 from pbppl.data.labelling import by_appearance
@@ -23,8 +23,10 @@ UNRECORDED = -1
 #: The fields that have an entry for each record, `adjust` aside.
 _ARRAYS = (
     *("state", "action", "next_state", "reward", "terminated", "episode"),
-    *("count", "spread", "propensity", "cluster", "time", "missed"),
+    *("count", "spread", "propensity", "cluster", "time", "missed", "weight", "flags", "next_flags"),
 )
+#: The one state of a log that has nothing to decide on.
+EVERYONE = "all"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +48,10 @@ class Records:
         only_dropouts: Whether all of the `unseen` steps were paid, and lack only the state that they led to.
         dated: Whether `time` holds dates.
         missed: (N,) how many earlier steps of its episode are among the `unseen`, or for one of those, are not.
+        outcome_column, is_loss: What the rewards were read from, and whether they are that column's negative.
+        eligible: The name of the column of flags of each action that has one.
+        flags, next_flags: (N, F) those columns, in the order of `flag_names`, before and after each step.
+        patterns: Into how many states each one was split by those flags.
     """
 
     states: Labels
@@ -80,6 +86,13 @@ class Records:
     unseen_at: Ints | None = None
     missed: Ints | None = None
     only_dropouts: bool = False
+    outcome_column: str = "reward"
+    is_loss: bool = False
+    weight: Floats | None = None
+    eligible: Mapping[Label, str] = field(default_factory=dict)
+    flags: Bools | None = None
+    next_flags: Bools | None = None
+    patterns: int = 1
 
     @classmethod
     def of(cls, records: "Records") -> Self:
@@ -147,6 +160,26 @@ class Records:
     def weights(self) -> Ints:
         """(N,) how many transitions each record stands for."""
         return np.ones(len(self.state), dtype=np.int64) if self.count is None else self.count
+
+    @property
+    def sign(self) -> int:
+        """What the logged outcome is multiplied by to give a reward."""
+        return -1 if self.is_loss else 1
+
+    @property
+    def flag_names(self) -> list[str]:
+        return sorted(set(self.eligible.values()))
+
+    @property
+    def unequal_weights(self) -> bool:
+        return self.weight is not None and bool(len(self.weight) and np.ptp(self.weight))
+
+    @property
+    def relative_weight(self) -> Floats:
+        """(N,) how much of the population each record stands for, with a mean of 1. None is quite 0."""
+        if self.weight is None or not self.unequal_weights:
+            return np.ones(len(self.state))
+        return np.maximum(self.weight / self.weight.mean(), 1e-9)
 
     @property
     def step(self) -> Ints:

@@ -51,8 +51,9 @@ def reduce_logs(logs: Sequence[R]) -> R:
 def _as_counts(log: Records) -> Records:
     if log.reduced:
         return log
-    if log.cluster is not None or log.adjust is not None:
-        raise LogError(f"A log that is reduced to counts can't keep `cluster` or `adjust`. {_IN_MEMORY}")
+    if any(each is not None for each in (log.cluster, log.adjust, log.weight, log.flags)):
+        roles = "`cluster` or `adjust`, nor `weight` or `eligible`"
+        raise LogError(f"A log that is reduced to counts can't keep {roles}. {_IN_MEMORY}")
     if log.unseen is not None:
         bias = f"Steps with no reward are left out of the counts, which biases the log if they differ. {_IN_MEMORY}"
         log = replace(log, unseen=None, unseen_at=None, selection_bias=log.selection_bias or bias)

@@ -13,14 +13,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pbppl.core import checks, limits
-from pbppl.core.arrays import Bools, Ints
+from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.errors import LogError
-from pbppl.core.labels import Labels, listing, plain, suggestion
+from pbppl.core.labels import Label, Labels, listing, plain, suggestion
 from pbppl.data.column import Column, Times
+from pbppl.data.eligibility import read_flags, refuse_ineligible
 from pbppl.data.features import observations
 from pbppl.data.labelling import as_features, cluster_indices, identifiers, label_indices, state_indices
 from pbppl.data.origin import Origin
-from pbppl.data.records import UNRECORDED, Records, added
+from pbppl.data.records import EVERYONE, UNRECORDED, Records, added
 from pbppl.data.sources import PartitionedTable, Table
 from pbppl.data.spelling import as_flags
 
@@ -28,7 +29,7 @@ Roles = dict[str, list[Column]]
 
 #: These take the column of their own name unless they are given another. The rest are read only when named.
 _BY_NAME = ("state", "action", "next_state", "reward", "terminated", "truncated", "episode", "time", "propensity")
-ROLES = (*_BY_NAME, "features", "adjust", "cluster", "categories")
+ROLES = (*_BY_NAME, "features", "adjust", "cluster", "categories", "loss", "weight", "eligible")
 _SEVERAL = ("state", "next_state", "features", "adjust", "cluster", "categories")
 SPELLINGS = ("same", "different")
 AFTER_END = ("drop", "keep")
@@ -43,6 +44,8 @@ class Request:
     Attributes:
         features: The features' names as they were asked for, if any. `on` makes their columns those of `state`.
         date_format, spellings, after_end: As for `read_log`.
+        is_loss: Whether the role `reward` holds the column that was named as `loss`.
+        eligible: The flag of each action that has one. The role `eligible` holds those names, sorted.
     """
 
     roles: Mapping[str, Sequence[str]]
@@ -51,6 +54,8 @@ class Request:
     spellings: str | None = None
     after_end: str | None = None
     features: tuple[str, ...] = ()
+    is_loss: bool = False
+    eligible: Mapping[Label, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.spellings is not None:
@@ -65,8 +70,10 @@ class Request:
             raise LogError(f"columns must map roles to column names, as in {{'state': 'bin'}}, but is {columns!r}.")
         if not isinstance(where, Mapping | None):
             raise LogError(f"where must map columns to the values to keep, as in {{'group': 4}}, but is {where!r}.")
-        roles = {}
-        for role, names in (columns or {}).items():
+        columns = dict(columns or {})
+        eligible = _flag_of_each_action(columns.pop("eligible", None))
+        roles = {"eligible": sorted(set(eligible.values()))} if eligible else {}
+        for role, names in columns.items():
             if role not in ROLES:
                 raise LogError(
                     f"columns has the unknown role {role!r}.{suggestion(str(role), ROLES)} "
@@ -79,14 +86,19 @@ class Request:
         features = tuple(roles.get("features", ()))
         if features and roles.get("state"):
             raise LogError("columns names both `state` and `features`. List all of those columns under one of them.")
-        for role in ("features" if features else "state", "action"):
-            if roles.get(role) == []:
-                raise LogError(f"columns gives no name for {role}, which every log needs. Name its column.")
+        if roles.get("action") == []:
+            raise LogError("columns gives no name for action, which every log needs. Name its column.")
+        if roles.get("state") == [] and not features:
+            roles["next_state"] = []
+        if loss := roles.pop("loss", []):
+            if roles.get("reward"):
+                raise LogError("columns names both `reward` and `loss`. Name the one outcome that is to count.")
+            roles["reward"] = loss
         filters = {
             str(name): [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
             for name, values in (where or {}).items()
         }
-        return cls(roles, filters, features=features)
+        return cls(roles, filters, features=features, is_loss=bool(loss), eligible=eligible)
 
     @property
     def expected(self) -> list[str]:
@@ -102,7 +114,7 @@ class Request:
     def numeric(self) -> list[str]:
         """The columns that may be read as amounts, and are read as nothing else."""
         uses = Counter([*(name for names in self.roles.values() for name in names), *self.filters])
-        roles = ("reward", "propensity", "adjust", *(("state", "next_state") if self.features else ()))
+        roles = ("reward", "propensity", "weight", "adjust", *(("state", "next_state") if self.features else ()))
         return [name for role in roles for name in self.roles.get(role, ()) if uses[name] == 1]
 
     def on(self, table: Table) -> "Request":
@@ -122,7 +134,10 @@ class Request:
         roles = {role: [table.require(name, f"for {role}") for name in names] for role, names in given.items()}
         for role in (role for role in _BY_NAME if role not in roles):
             roles[role] = _namesake(table, role, roles)
-        roles = {role: names for role, names in roles.items() if names}
+        roles = {role: names for role, names in roles.items() if names or role == "state"}
+        following = [table.matching(f"next_{name}")[:1] for name in roles.get("eligible", ())]
+        if "next_state" in roles and following and all(following):
+            roles["next_eligible"] = [name for (name,) in following]
         if len(roles.get("next_state", roles["state"])) != len(roles["state"]):
             raise LogError(
                 f"{'features' if features else 'state'} spans {roles['state']} but next_state spans "
@@ -167,6 +182,15 @@ class Request:
 def beside(name: str, taken: Collection[str]) -> str:
     """What a column is called in a table where others may have taken its name."""
     return beside(f"logged_{name}", taken) if name in taken else name
+
+
+def _flag_of_each_action(given: Any) -> dict[Label, str]:
+    if not isinstance(given, Mapping | None) or not all(np.isscalar(name) for name in (given or {}).values()):
+        raise LogError(
+            f"eligible must map an action to one column of flags, as in {{'call': 'consent'}} "
+            f"(--column eligible=call:consent), but is {given!r}."
+        )
+    return {plain(action): str(name) for action, name in (given or {}).items()}
 
 
 def _feature_columns(table: Table, features: Sequence[str]) -> list[str]:
@@ -267,6 +291,8 @@ class Rows:
     def states(self) -> tuple[Labels, list[Ints], pd.DataFrame | None]:
         """The states, each row's index into them for `state` and any `next_state`, and any features."""
         groups = [self.roles[role] for role in ("state", "next_state") if role in self.roles]
+        if not groups[0]:
+            return Labels([EVERYONE]), [np.zeros(len(self.origin.numbers), dtype=np.int32)], None
         if not self.request.features:
             for column in groups[0]:
                 column.require_values()
@@ -301,7 +327,10 @@ class Rows:
             state=state,
             action=action,
             next_state=next_state[0] if next_state else np.broadcast_to(UNRECORDED, len(state)),
-            reward=roles["reward"][0].amounts() if "reward" in roles else None,
+            reward=self._rewards(),
+            outcome_column=roles["reward"][0].name if "reward" in roles else "reward",
+            is_loss=self.request.is_loss,
+            weight=_weights(roles["weight"][0], action >= 0) if "weight" in roles else None,
             terminated=self.flags("terminated"),
             episode=episode,
             count=None,
@@ -325,7 +354,19 @@ class Rows:
         if "adjust" in roles:
             names = [column.name for column in roles["adjust"]]
             records = replace(records, adjust=observations(names, roles["adjust"], adjusting=True))
+        if "eligible" in roles:
+            flags = next_flags = read_flags(roles["eligible"], action >= 0)
+            if "next_eligible" in roles:
+                next_flags = read_flags(roles["next_eligible"], np.zeros(len(flags), dtype=bool), flags)
+            records = replace(records, eligible=self.request.eligible, flags=flags, next_flags=next_flags)
+            refuse_ineligible(records)
         return records
+
+    def _rewards(self) -> Floats | None:
+        if "reward" not in self.roles:
+            return None
+        outcome = self.roles["reward"][0].amounts()
+        return 0 - outcome if self.request.is_loss else outcome  # A bare minus would make −0.
 
     def _refuse_foresight(self) -> None:
         """Refuse the action, its chance or its reward among the columns that were known before the decision."""
@@ -335,6 +376,7 @@ class Rows:
             if any(column.name == other.name for _, other in known):
                 raise LogError(f"{column.title}, is named twice among `{state}` and `adjust`. Name it once.")
             known.append(("adjust", column))
+        known += [("eligible", column) for column in self.roles.get("eligible", ())]
         for later in ("action", "propensity", "reward"):
             for other, (role, column) in product(self.roles.get(later, ()), known):
                 # Over many steps, being in a state may itself be the reward.
@@ -345,6 +387,14 @@ class Rows:
                         f"{column.title}, is {what}, so it can't be in `{role}`, which holds what was known before "
                         "the decision. Leave it out, or give its value from the step before."
                     )
+
+
+def _weights(column: Column, acted: Bools) -> Floats:
+    weight = column.amounts()
+    column.refuse(acted & np.isnan(weight), "a weight")
+    column.refuse(weight < 0, doubt="a weight is how much of the population a row stands for. Make it 0 or more")
+    column.refuse(acted & (np.nansum(weight[acted]) == 0), doubt="some row must count. Give it a weight above 0")
+    return np.nan_to_num(weight)
 
 
 def empty_rows(columns: Sequence[Column]) -> Bools:

@@ -1,7 +1,8 @@
 """What is known for certain about a decision problem."""
 
+import math
 from collections.abc import Iterable, Mapping, Sized
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from pbppl.core import checks, limits
 from pbppl.core.arrays import Bools, Floats, Ints
-from pbppl.core.errors import TaskError
+from pbppl.core.errors import InputError, TaskError
 from pbppl.core.labels import Label, Labels, plain
 from pbppl.data.answers import as_pandas, is_unnamed
 from pbppl.data.offsets import successors_by_offsets
@@ -37,8 +38,9 @@ class Task:
         successors: (S, A, K) indices of the states that can follow, padded with −1. `T` and
             `reward` then have K in place of their last S.
         tied: (S, A) ids from 0 to G − 1. Pairs with one id share one distribution over their slots.
-        reward_range: (low, high) bounds on one reward.
-        return_range: (low, high) bounds on the return from any state.
+        reward_range: (low, high) bounds on one reward, or on one `loss`, as it is logged.
+        return_range: (low, high) bounds on the return from any state, net of any cost.
+        cost: Maps an action to what it costs, in the reward's units. Values and gains are net of it.
 
     Example:
         >>> Task(0.9, states=["new", "worn"], actions=["run", "fix"], reward=[[5, -1], [2, -3]])
@@ -57,6 +59,7 @@ class Task:
     tied: Ints | None
     reward_range: tuple[float, float] | None
     return_range: tuple[float, float] | None
+    cost: dict[Label, float] | None
 
     def __init__(
         self,
@@ -73,6 +76,7 @@ class Task:
         tied: ArrayLike | None = None,
         reward_range: tuple[float, float] | None = None,
         return_range: tuple[float, float] | None = None,
+        cost: Mapping[Any, float] | None = None,
     ) -> None:
         if gamma is None and horizon is None:
             raise TaskError(
@@ -95,7 +99,9 @@ class Task:
             tied=_array(tied, "tied", checks.integers, {2: "(S, A)"}),
             reward_range=_range(reward_range, "reward_range"),
             return_range=_range(return_range, "return_range"),
+            cost=None if cost is None else amounts_by_action(cost, "cost", TaskError) or None,
         )
+        refuse_unknown_actions(self.cost, self.actions, "cost", TaskError)
         _check_shapes(self)
         _check_reward(self)
         if self.states is not None:
@@ -161,6 +167,60 @@ class Task:
 
         given = ((field.name, getattr(self, field.name)) for field in fields(self))
         return f"Task({', '.join(f'{name}={brief(value)!r}' for name, value in given if value is not None)})"
+
+
+def amounts_by_action(given: Any, name: str, error: type[InputError]) -> dict[Label, float]:
+    """A mapping from actions to finite numbers, checked."""
+    if not hasattr(given, "items"):
+        raise error(f"{name} must map actions to amounts, as in {{'call': 5}}, but is {given!r}.")
+    if repeated := Labels.of(dict(given)).repeated():
+        raise error(f"{name} names the action {repeated[0]!r} twice. Give each once.")
+    return {
+        plain(action): checks.number(amount, f"{name}[{action!r}]", "a finite number", math.isfinite, error)
+        for action, amount in given.items()
+    }
+
+
+def refuse_unknown_actions(
+    named: Iterable[Label] | None, actions: Labels | None, name: str, error: type[InputError]
+) -> None:
+    """Raise if a mapping names an action that is not among these, where they are known."""
+    for action in named or ():
+        if actions is not None and actions.find(action) < 0:
+            raise error(f"{name} names an {actions.unknown(action, 'action')}")
+
+
+def for_each_action(amounts: Mapping[Label, float] | None, actions: Labels) -> Floats:
+    """(A,) a mapping's amounts, with 0 for an action that it leaves out."""
+    each = np.zeros(len(actions) + 1)
+    for action, amount in (amounts or {}).items():
+        each[actions.find(action)] = amount
+    return each[:-1]
+
+
+def net_reward_range(task: Task) -> tuple[float, float] | None:
+    """What the task declares of one reward less its cost. With one step, a return is that."""
+    if task.reward_range is None:
+        return task.return_range if task.horizon == 1 else None
+    costs = [0.0, *(task.cost or {}).values()]
+    return task.reward_range[0] - max(costs), task.reward_range[1] - min(costs)
+
+
+def with_range_negated(task: Task) -> Task:
+    """From a task whose `reward_range` is of a loss to one whose range is of its negative, or back."""
+    if task.reward_range is None or task.reward is not None:
+        return task
+    return replace(task, reward_range=(0 - task.reward_range[1], 0 - task.reward_range[0]))
+
+
+def task_tree(task: Task) -> dict[str, Any]:
+    """Its fields, as a saved file can hold them."""
+    return vars(task) | {"cost": task.cost and list(task.cost.items())}
+
+
+def task_fields(tree: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of the task that `task_tree` gave."""
+    return tree | {"cost": {plain(action): amount for action, amount in tree.get("cost") or ()}}
 
 
 def _unpickled(stored: dict[str, Any], reward_shape: tuple[int, ...]) -> Task:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pbppl.core.arrays import Bools, Ints
 from pbppl.core.errors import LogError
 from pbppl.data.column import Times, present
+from pbppl.data.eligibility import with_next_rows_flags
 from pbppl.data.features import equal_rows
 from pbppl.data.labelling import by_appearance
 from pbppl.data.records import UNRECORDED, Records, added
@@ -61,6 +62,8 @@ def from_transitions(rows: Rows) -> Records:
         if records.cluster is not None:
             begins |= np.diff(records.cluster) != 0
         records = replace(records, episode=np.cumsum(np.append(False, begins), dtype=np.int32))
+    if "next_eligible" not in rows.roles:
+        records = with_next_rows_flags(records)
     return records.set_aside()
 
 

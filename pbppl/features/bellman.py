@@ -1,7 +1,7 @@
 """Fitted Bellman backups, which find the best policy's Q-values or a given policy's, and notice when they run away."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ EPSILONS = (0.0, 0.75)
 
 
 class Backup(NamedTuple):
-    """One stage's regression: the `targets` of all N steps, the posterior, and the (O, A) mean of Q."""
+    """One stage's regression: the `targets` of all N steps before cost, the posterior, and the (O, A) mean of Q."""
 
     targets: Floats
     posterior: Posterior
@@ -55,7 +55,7 @@ class Bellman:
     def trusts(self) -> tuple[Trust, ...]:
         """For the stages before the last; and if more steps tell of the last, for that."""
         steps = self.steps
-        columns = prior_columns(steps.prior)
+        columns = prior_columns(steps.prior, steps.usual)
         masks = [steps.usable(0), *[steps.usable(steps.stages - 1)] * (not steps.usable(0).all())]
         regressions = (Regression(self.kernel, self.features, steps.state[on], steps.action[on]) for on in masks)
         return tuple(Trust(regression, columns, self.lam) for regression in regressions)
@@ -72,10 +72,35 @@ class Bellman:
         """The policy that is greedy on Q less `caution` deviations, if it acted at random with the chance `epsilon`."""
 
         def worth(stage: int, backup: Backup) -> Floats:
-            cautious = backup.q - caution * backup.posterior.noise * self._deviations[self.which(stage)]
-            return (1 - epsilon) * cautious.max(axis=1) + epsilon * cautious.mean(axis=1)
+            cautious, penalty = self._cautious(caution, stage, backup)
+            if penalty is None:
+                return (1 - epsilon) * cautious.max(axis=1) + epsilon * cautious.mean(axis=1)
+            best = cautious[np.arange(len(cautious)), (cautious - penalty).argmax(axis=1)]
+            return (1 - epsilon) * best + epsilon * cautious.mean(axis=1, where=penalty == 0)
 
         return self._solve(worth, start, lifetimes)
+
+    def _cautious(self, caution: float, stage: int, backup: Backup) -> tuple[Floats, Floats | None]:
+        """(O, A) Q less `caution` deviations; and any penalty that the choice takes off that, which is no part of Q."""
+        cautious = backup.q - caution * backup.posterior.noise * self._deviations[self.which(stage)]
+        return cautious, self._penalties[bool(caution) and not backup.posterior.speaks_for_untried]
+
+    @cached_property
+    def _penalties(self) -> list[Floats | None]:
+        """On what is not eligible, and on that and what was not tried."""
+        steps = self.steps
+        eligible = steps.eligible | ~steps.eligible.any(axis=1, keepdims=True)
+        closed = np.where(eligible, 0, np.inf)
+        both = closed if steps.penalty is None else closed + steps.penalty
+        return [each if each.any() else None for each in (closed, both)]
+
+    def charged(self, charge: Floats, gross: Floats | None = None) -> "Bellman":
+        """With this (A,) charge on top of each action's cost, and any other (N,) rewards before it."""
+        steps = self.steps
+        steps = replace(steps, cost=steps.cost + charge, gross=steps.gross if gross is None else gross)
+        other = replace(self, steps=replace(steps, task=replace(steps.task, return_range=None)))
+        vars(other).update(trusts=self.trusts)
+        return other
 
     def evaluate(self, policy: Floats) -> Solution:
         """A policy that is given as (T, O, A) probabilities."""
@@ -84,9 +109,14 @@ class Bellman:
     def _backup(self, stage: int, values: Floats) -> Backup:
         steps = self.steps
         trust = self.trusts[self.which(stage)]
-        targets = steps.reward + steps.onward * values[steps.next_state]
+        targets = steps.gross + steps.onward * values[steps.next_state]
         posterior = trust.posterior(targets[steps.usable(stage)])
-        return Backup(targets, posterior, posterior.values(self.features, trust.columns))
+        return Backup(targets, posterior, posterior.values(self.features, trust.columns) - steps.cost)
+
+    @cached_property
+    def _last_backup(self) -> Backup:
+        """At a horizon's last stage, it is the same for every policy."""
+        return self._backup(self.steps.stages - 1, np.zeros(len(self.steps.frame)))
 
     def _solve(self, worth: Callable[[int, Backup], Floats], start: Floats | None, lifetimes: float) -> Solution:
         if self.steps.task.horizon:
@@ -112,9 +142,9 @@ class Bellman:
     def _backwards(self, worth: Callable[[int, Backup], Floats]) -> Solution:
         steps = self.steps
         values = np.zeros((steps.stages + 1, len(steps.frame)))
-        backups = []
+        backups: list[Backup] = []
         for stage in reversed(range(steps.stages)):
-            backups.append(self._backup(stage, values[stage + 1]))
+            backups.append(self._backup(stage, values[stage + 1]) if backups else self._last_backup)
             claimed = worth(stage, backups[-1])
             values[stage] = claimed.clip(*steps.value_range)
         return Solution(backups[::-1], values[:-1], steps.stages > 1 and self._inflated(claimed), False)

@@ -22,7 +22,7 @@ from pbppl.features.mimic import Mimic
 from pbppl.features.trial import MeasuredDesign
 from pbppl.features.views import export, lines, plots
 from pbppl.modelling.base import SiteDraws, name_of
-from pbppl.study.acting import generator
+from pbppl.study.acting import Rows, drawn_actions, generator
 from pbppl.study.answers import Estimate, Improvement
 from pbppl.study.learned import Figure, Section
 
@@ -106,23 +106,43 @@ class LearnedFeatures(FeatureBeliefs):
             raise WrongSpace(f"`include_target` {_FOR_TABLES} Use `act` with details=True.")
         return export.to_arviz(self, groups)
 
-    def act(self, reading: tuple[Any, ...], seed: int | None, details: bool) -> pd.DataFrame:
+    def rows(self, source: Any, step: int | str, columns: Any, encoding: str | None) -> Rows:
+        return measured_rows(self.steps, self.study.log, source, step, columns, encoding)
+
+    def chances(self, rows: Rows) -> Floats | None:
+        """(n, A) the policy that is returned; `None` for a logger that is known only by its steps."""
+        if self.is_proposed:
+            return self.chances_at(rows.state, self.prior_at(rows.state), rows.step)
+        chances = self.baseline_at(rows.state, rows.step)
+        if chances is None and self.baseline and self.baseline.policy is not None:
+            raise PolicyError(
+                "This safe fit keeps the baseline, whose function can't be saved. Go on deciding by that function, "
+                "or act with the fit that `select` returns."
+            )
+        return chances
+
+    def act(self, rows: Rows, rng: np.random.Generator) -> Ints:
+        chances = self.chances(rows)
+        return np.full(len(rows.step), -1) if chances is None else drawn_actions(chances, rng)
+
+    def details(self, rows: Rows, chosen: Ints) -> dict[str, Any]:
+        policy = self.priced[0]
+        scores = np.sort(policy.scores(rows.state, self.prior_at(rows.state), rows.step))
+        margin = np.ptp(scores[:, -2:], axis=1)
+        margin[(margin >= (policy.habits.bar / 2 if policy.habits else np.inf)) | (not self.is_proposed)] = np.nan
+        tried = np.isin(chosen, self.steps.action)
+        if policy.habits is not None:
+            tried &= ~policy.habits.untried(policy.encoding.inputs(rows.state))[np.arange(len(chosen)), chosen]
+        return {"margin": margin, "far": policy.far(rows.state), "tried": tried}
+
+    def preferences(self, rows: Rows) -> Floats:
+        return self.plan.policy.scores(rows.state, self.prior_at(rows.state), rows.step)
+
+    def predict(self, rows: Rows) -> Floats:
         policy = self.plan.policy
-        rows = measured_rows(self.steps, *reading)
-        scores = policy.scores(rows.state, self.prior_at(rows.state), rows.step)
-        chosen = scores.argmax(axis=1)
-        margin = np.ptp(np.sort(scores)[:, -2:], axis=1)
-        if not self.is_proposed:
-            chances = self.baseline_at(rows.state, rows.step)
-            if chances is None and self.baseline and self.baseline.policy is not None:
-                raise PolicyError(
-                    "This safe fit keeps the baseline, whose function can't be saved. Go on deciding by that function, "
-                    "or act with the fit that `select` returns."
-                )
-            margin = np.full(len(chosen), np.nan)
-            chosen = np.full(len(chosen), -1) if chances is None else _drawn(chances, seed)
-        more = {"margin": margin, "far": policy.far(rows.state)} if details else {}
-        return rows.answer(self.task.actions or (), chosen, **more)
+        if self.prior is not None and any(each.coefficients[0] for each in policy.posteriors):  # Its level counts too.
+            return policy.scores(rows.state, self.prior.at(rows.state), rows.step, cautious=False)
+        return policy.scores(rows.state, self.prior_at(rows.state), rows.step, cautious=False)
 
     def policy_table(self) -> pd.DataFrame:
         steps = self.steps
@@ -133,28 +153,30 @@ class LearnedFeatures(FeatureBeliefs):
         if self.is_proposed:
             added["action"] = actions[self.decisions]
         elif self.baseline and self.baseline.policy is not None:
-            added["action"] = actions[_drawn(self.baseline.policy[steps.stage, steps.state], 0)]
+            added["action"] = actions[drawn_actions(self.baseline.policy[steps.stage, steps.state], generator(0))]
         else:
             added["action"] = added["logged_action"]
         return rows.assign(**{beside(name, steps.frame.columns): values for name, values in added.items()})
 
-    def rules(self, depth: int, choices: Ints, seen: Bools) -> Mimic:
-        """The tree that mimics some choices at the steps that are `seen`."""
-        return Mimic.of(self.plan.policy.encoding, self.steps, choices, seen, depth)
+    def rules(self, depth: int, policy: Floats, seen: Bools) -> Mimic:
+        """The tree that mimics a policy at the steps that are `seen`."""
+        return Mimic.of(self, policy, seen, depth)
 
     def design(self) -> MeasuredDesign:
         return MeasuredDesign(self)
 
     @property
     def state_columns(self) -> Sequence[str]:
-        return list(self.steps.frame)
+        return self.feature_names
 
     def take_prior(self, functions: Sequence[Callable[..., Any]]) -> None:
         """Whichever of these functions has the prior's name, or the only one, if it gives the values that it gave."""
         prior = self.prior
-        if prior is None or prior.solved is not None or not self.plan.policy.uses_prior:
+        if prior is None or prior.solved is not None or not (self.uses_prior or functions):
             return
         named = [function for function in functions if name_of(function) == prior.function_name]
+        if not (self.uses_prior or named):  # Only `predict` could need it.
+            return
         if not (named or len(functions) == 1):
             raise PriorError(
                 f"This fit trusts its prior, whose function {prior.function_name} can't be saved. Pass it, as in "
@@ -172,6 +194,12 @@ class LearnedFeatures(FeatureBeliefs):
 
     def lines(self, value: Estimate, gain: Improvement | None) -> dict[str, str]:
         return lines.lines(self, value)
+
+    def policy_line(self) -> str:
+        return lines.policy_line(self)
+
+    def prior_line(self) -> str:
+        return lines.prior_line(self)
 
     def count_changes(self) -> tuple[int, int]:
         steps = self.steps
@@ -211,9 +239,3 @@ class LearnedFeatures(FeatureBeliefs):
 
     def tree(self) -> dict[str, Any]:
         return storage.beliefs_tree(self)
-
-
-def _drawn(chances: Floats, seed: int | None) -> Ints:
-    """(n,) an action for each row of (n, A) chances."""
-    chances = chances.astype(float)
-    return generator(seed).multinomial(1, chances / chances.sum(axis=1, keepdims=True)).argmax(axis=1)

@@ -10,12 +10,15 @@ from pbppl.core.arrays import Floats, Ints
 from pbppl.core.labels import percent
 from pbppl.features.bellman import EPSILONS, Bellman, Solution
 from pbppl.features.encoding import Encoding
+from pbppl.features.habits import Habits
 from pbppl.features.kernel import Kernel, action_places, spread_rows
 from pbppl.features.policy import Policy
-from pbppl.features.regression import first_hyperparameters, tuned
+from pbppl.features.regression import Regression, first_hyperparameters, tuned
+from pbppl.features.rivals import Rivals
 from pbppl.features.steps import FeatureSteps
 from pbppl.features.trust import Posterior, prior_columns
 from pbppl.study.options import Options
+from pbppl.study.prediction import parts_of
 
 #: The most steps that each round of tuning sees. The last also bounds the steps that are backed up between rounds.
 _ROUNDS = (2000, 2000, 10_000)
@@ -24,6 +27,10 @@ _OTHER_UNITS = 5.0
 #: Where nothing ends, plans discount by at least this much. Beyond it, lasting differences between rows, such as a
 #: patient's weight, add up to values whose fitting errors drown the differences between actions.
 _MOST_GAMMA = 0.99
+#: Trees are fitted to at most this many steps, in this many parts. With fewer than the last, the process is alone.
+_MOST_BOOSTED = 200_000
+_PARTS = 3
+_FEWEST_BOOSTED = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +38,7 @@ class FittedQ:
     """What `learn` decided, as plain data.
 
     Attributes:
-        targets: (N,) of the first stage's last backup.
+        targets: (N,) of the first stage's last backup, before cost.
         epsilon: The chance of a random action that planning allowed for.
         curve: The evidence bound at each λ, for those targets.
     """
@@ -54,11 +61,13 @@ def learn(steps: FeatureSteps, options: Options) -> FittedQ:
             f"model's belief have γ = {_MOST_GAMMA}, and only the estimates have the task's. Lower gamma to match."
         )
         return replace(learned, warnings=(warning, *learned.warnings))
-    plan = _tuned(steps, options)
+    encoding = Encoding.of(steps.frame)
+    steps, habits, chances = _with_habits(steps, encoding, options.seed)
+    plan = _tuned(steps, encoding, habits, options)
     if not steps.prior.any() or isinstance(options.lam, float):
-        return plan.finished(options.delta)
+        return _with_rivals(plan.finished(options.delta), plan.bellman, chances, options.seed)
     # Length scales that were tuned beside a poor prior may suit the log less than those that were tuned without it.
-    plain = _tuned(replace(steps, prior=np.zeros_like(steps.prior)), options)
+    plain = _tuned(replace(steps, prior=np.zeros_like(steps.prior)), encoding, habits, options)
     other = replace(plain.bellman, steps=steps)
     rivals = plan.bellman, other
     targets = plan.solution.backups[0].targets
@@ -66,7 +75,59 @@ def learn(steps: FeatureSteps, options: Options) -> FittedQ:
         solution, epsilon = _plan(other, plan.caution, EPSILONS[0], None, final=True)
         plan = replace(plain, bellman=other, solution=solution, epsilon=epsilon)
     fitted = plan.finished(options.delta)
-    return fitted if options.caution or steps.stages > 1 else _or_prior_alone(fitted, rivals, options.delta)
+    alone = None if options.caution or steps.stages > 1 else _prior_alone(fitted, rivals, options.delta)
+    return alone or _with_rivals(fitted, plan.bellman, chances, options.seed)
+
+
+def process_alone(steps: FeatureSteps, options: Options) -> Policy:
+    """The Gaussian process with nothing beside it, for where only a quick regression is wanted."""
+    return _tuned(steps, Encoding.of(steps.frame), None, options).finished(options.delta).policy
+
+
+def _some_steps(steps: FeatureSteps, seed: int) -> tuple[Ints, Ints]:
+    """The steps that trees are fitted to, and parts of them that leave one another out. Copies stay together."""
+    some = np.sort(np.random.default_rng([seed, 23]).permutation(len(steps))[:_MOST_BOOSTED])
+    few = len(np.unique(steps.episode)) < 10 * _PARTS
+    return some, parts_of((steps.state if few else steps.episode)[some], _PARTS, seed)
+
+
+def _with_habits(steps: FeatureSteps, encoding: Encoding, seed: int) -> tuple[FeatureSteps, Habits, Floats]:
+    """The steps with the logger's habits, those habits, and its (O, A) chances. No step vouches for its own action."""
+    inputs = encoding.inputs(steps.frame)
+    some, part = _some_steps(steps, seed)
+    state = steps.state[some]
+    unit = float(steps.gross.std() * np.sqrt(steps.lifetime))
+    bar = 4 * float(np.abs(steps.value_range).max() + np.abs(steps.cost).max() or 1)
+    habits, left_out = Habits.of(inputs[state], steps.action[some], steps.eligible[state], part, unit, bar)
+    chances = np.empty(steps.eligible.shape)
+    others = np.setdiff1d(np.arange(len(inputs)), state)
+    chances[state] = left_out
+    if len(others):
+        chances[others] = habits.chances(inputs[others], steps.eligible[others])
+    return replace(steps, usual=habits.usual(chances), penalty=habits.penalty(inputs, steps.eligible)), habits, chances
+
+
+def _with_rivals(fitted: FittedQ, bellman: Bellman, chances: Floats, seed: int) -> FittedQ:
+    """For one step, with the other learners beside the process."""
+    steps = bellman.steps
+    policy = fitted.policy
+    posterior = policy.posteriors[0]
+    if steps.task.horizon != 1 or len(np.unique(steps.state)) < _FEWEST_BOOSTED or len(np.unique(steps.action)) < 2:
+        return fitted
+    some, part = _some_steps(steps, seed)
+    state = steps.state[some]
+    action = steps.action[some]
+    target = steps.gross[some] - posterior.constant - bellman.trusts[0].columns[state, action] @ posterior.coefficients
+    if target.std() <= 1e-6 * steps.gross.std() or not np.ptp(steps.gross):
+        return fitted
+    process = np.empty((len(some), steps.n_actions))
+    for k in range(_PARTS):
+        others = Regression(policy.kernel, bellman.features, state[part != k], action[part != k])
+        weights = others.covariance @ others.totals(target[part != k])
+        process[part == k] = bellman.features.values(weights)[state[part == k]]
+    rivals = Rivals.of(policy.encoding.inputs(steps.frame.iloc[state]), action, target, part, chances[state], process)
+    posterior = posterior._replace(weights=rivals.weights[0] * posterior.weights)
+    return replace(fitted, policy=replace(policy, posteriors=[posterior], rivals=rivals))
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +135,7 @@ class _Plan:
     """A solution under one kernel."""
 
     encoding: Encoding
+    habits: Habits | None
     bellman: Bellman
     solution: Solution
     epsilon: float
@@ -85,7 +147,17 @@ class _Plan:
         solution = self.solution
         posteriors = [backup.posterior for backup in solution.backups]
         covariances = [trust.regression.covariance.astype(np.float32) for trust in self.bellman.trusts]
-        policy = Policy(self.encoding, self.bellman.kernel, posteriors, covariances, self.caution, self.reach)
+        policy = Policy(
+            self.encoding,
+            self.bellman.kernel,
+            posteriors,
+            covariances,
+            self.caution,
+            self.reach,
+            steps.cost,
+            steps.flags,
+            self.habits,
+        )
         trust = self.bellman.trusts[0]
         targets = solution.backups[0].targets
         usable = targets[steps.usable(0)]
@@ -96,12 +168,11 @@ class _Plan:
         return FittedQ(policy, targets, self.epsilon, settled, score, curve or {0.0: score}, warnings)
 
 
-def _tuned(steps: FeatureSteps, options: Options) -> _Plan:
+def _tuned(steps: FeatureSteps, encoding: Encoding, habits: Habits | None, options: Options) -> _Plan:
     """Plans and the tuning of the kernel take turns."""
     rng = np.random.default_rng([options.seed, 5])
     caution = 1.0 if options.caution is None else options.caution
     lam = options.lam if isinstance(options.lam, float) else None
-    encoding = Encoding.of(steps.frame)
     sample = steps.sample(_ROUNDS[-1], rng)
     inputs = encoding.inputs(sample.frame)
     logs = first_hyperparameters(len(encoding.columns))
@@ -125,10 +196,10 @@ def _tuned(steps: FeatureSteps, options: Options) -> _Plan:
     reach = 1.5 * float(np.quantile(kernel.shared.nearest(inputs)[1], 0.99)) + 0.5
     if sample is not steps:
         bellman = Bellman(steps, kernel, kernel.features(encoding.inputs(steps.frame)), lam)
-        start = solution.backups[0].posterior.values(bellman.features, bellman.trusts[0].columns)
+        start = solution.backups[0].posterior.values(bellman.features, bellman.trusts[0].columns) - steps.cost
         start = (1 - epsilon) * start.max(axis=1) + epsilon * start.mean(axis=1)
         solution, epsilon = _plan(bellman, caution, epsilon, start.clip(*steps.value_range), final=True)
-    return _Plan(encoding, bellman, solution, epsilon, caution, reach)
+    return _Plan(encoding, habits, bellman, solution, epsilon, caution, reach)
 
 
 def _objective(bellman: Bellman, targets: Floats, delta: float = 1.0) -> float:
@@ -136,22 +207,24 @@ def _objective(bellman: Bellman, targets: Floats, delta: float = 1.0) -> float:
     return bellman.trusts[0].score(targets[bellman.steps.usable(0)], None, delta).objective
 
 
-def _or_prior_alone(fitted: FittedQ, rivals: Sequence[Bellman], delta: float) -> FittedQ:
-    """The prior's Q-values as they are, if no process explains their own Bellman targets better. Else `fitted`.
+def _prior_alone(fitted: FittedQ, rivals: Sequence[Bellman], delta: float) -> FittedQ | None:
+    """The prior's Q-values as they are, if no process explains their own Bellman targets better.
 
     On a short log a process mostly fits noise. It then stays in the policy only for its uncertainty.
     """
     steps = rivals[0].steps
     q = steps.prior[..., 0]
-    targets = steps.reward + steps.onward * q.max(axis=1)[steps.next_state]
+    best = np.where(steps.eligible, q - steps.cost, (q - steps.cost).min()).max(axis=1)
+    targets = steps.gross + steps.onward * best[steps.next_state]
     residual = targets - q[steps.state, steps.action]
     noise = float(np.sqrt(residual.var() + 1e-6 * targets.var() + 1e-30))
     evidence = -len(steps) / 2 * float(np.log(2 * np.pi * np.e * noise**2))
     score = Score(evidence, 0.0, evidence_bound(evidence, 0.0, delta))
     if score.objective < max(_objective(rival, targets, delta) for rival in rivals):
-        return fitted
+        return None
     level = residual.mean() / max(1 - steps.onward.mean(), 1 / steps.lifetime)
-    posterior = Posterior(float(level), np.ones(2), 0 * fitted.policy.posteriors[0].weights, noise)
+    _, coefficients, weights, _ = fitted.policy.posteriors[0]
+    posterior = Posterior(float(level), 1.0 * (np.arange(len(coefficients)) < 2), 0 * weights, noise)
     policy = replace(fitted.policy, posteriors=[posterior], caution=0.0)
     curve = rivals[0].trusts[0].curve(targets, delta) | {1.0: score}
     return FittedQ(policy, targets + steps.onward * level, 0.0, True, score, curve, ())
@@ -179,7 +252,7 @@ def _plan(bellman: Bellman, caution: float, least: float, start: Floats | None, 
 
 def _unexplained(steps: FeatureSteps, solution: Solution) -> Floats:
     """(N,) what is left to f + g of each step's target, at the step's own stage."""
-    columns = prior_columns(steps.prior)[steps.state, steps.action]
+    columns = prior_columns(steps.prior, steps.usual)[steps.state, steps.action]
     left = np.empty(len(steps))
     for stage, (targets, posterior, _) in enumerate(solution.backups):
         own = steps.stage == stage
@@ -206,7 +279,7 @@ def _other_units(steps: FeatureSteps, solution: Solution) -> tuple[str, ...]:
     """A prior that spreads far more than the targets do, or follows the fitted values and spreads far less."""
     targets, _, q = solution.backups[0]
     prior = steps.prior[steps.state, steps.action, 0]
-    fitted = q[steps.state, steps.action]
+    fitted = (q + steps.cost)[steps.state, steps.action]
     if not (prior.std() and fitted.std()):
         return ()
     too_large = prior.std() > _OTHER_UNITS * targets.std()

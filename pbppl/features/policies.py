@@ -11,6 +11,7 @@ from pbppl.core.errors import PolicyError
 from pbppl.core.labels import Labels
 from pbppl.data.answers import answers, call
 from pbppl.features.steps import FeatureSteps
+from pbppl.study.eligible import kept_eligible
 
 
 def choosing(choices: Ints, n_actions: int) -> Floats:
@@ -29,7 +30,8 @@ def probabilities(policy: Any, steps: FeatureSteps, name: str) -> Floats:
         own = getattr(getattr(policy, "task", None), "horizon", None) or 1
         if own not in (1, steps.stages):
             raise PolicyError(f"The {name} has {own} steps, and the task does not. Give the task that `horizon`.")
-        stages = [_table(policy.act(frame, step), frame, actions, name) for step in range(own)]
+        answer = getattr(policy, "_chances", policy.act)  # A fit that mixes two actions gives both.
+        stages = [_table(answer(frame, step), frame, actions, name) for step in range(own)]
     elif callable(policy):
         stages = [_table(call(policy, f"The {name}'s function", PolicyError, frame), frame, actions, name)]
     elif isinstance(policy, tuple) or np.isscalar(policy) or getattr(policy, "ndim", 1) == 0:
@@ -39,7 +41,10 @@ def probabilities(policy: Any, steps: FeatureSteps, name: str) -> Floats:
             f"The {name} is a {type(policy).__name__}, but measurements have no list of states to look up. Give an "
             "action, a function from a data frame to actions or their probabilities, a fit, or its rules."
         )
-    return np.broadcast_to(np.stack(stages), (steps.stages, len(frame), len(actions)))
+    chances = np.stack(stages)
+    if steps.flags.added:
+        chances = kept_eligible(chances, steps.eligible, name, lambda row: f"a row with {frame.iloc[row].to_dict()}")
+    return np.broadcast_to(chances, (steps.stages, len(frame), len(actions)))
 
 
 def _table(result: Any, frame: pd.DataFrame, actions: Labels, name: str) -> Floats:

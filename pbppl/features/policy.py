@@ -1,14 +1,17 @@
 """A learned policy as plain data, which acts on any rows."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.features.encoding import Encoding
-from pbppl.features.kernel import Kernel
+from pbppl.features.flags import Flags
+from pbppl.features.habits import Habits
+from pbppl.features.kernel import Features, Kernel
+from pbppl.features.rivals import Rivals
 from pbppl.features.trust import Posterior, prior_columns
 
 #: This many rows are decided at a time, to bound the memory.
@@ -23,6 +26,8 @@ class Policy:
         posteriors: One for each stage.
         covariances: Of the weights: for the stages before the last, and for the last if that differs.
         reach: How far, in length scales, a row like the logged ones may be from the nearest centre.
+        cost: (A,) what is taken off each action's reward.
+        habits: The logger's. A fit that release 0.2.0 saved has none.
     """
 
     encoding: Encoding
@@ -31,39 +36,66 @@ class Policy:
     covariances: Sequence[Floats]
     caution: float
     reach: float
+    cost: Floats
+    flags: Flags = field(default_factory=Flags)
+    habits: Habits | None = None
+    rivals: Rivals | None = None
 
     @property
     def uses_prior(self) -> bool:
         """Whether the prior has a say in any choice."""
         return any(posterior.coefficients[1] for posterior in self.posteriors)
 
+    def terms(self, frame: pd.DataFrame, prior: Floats) -> tuple[Features, Floats, Floats]:
+        """At some rows: the process's features, the regression's other columns, and the (n, A) rest of Q."""
+        inputs = self.encoding.inputs(frame)
+        usual = None
+        rest = np.zeros(prior.shape[:2]) - self.cost
+        if self.habits is not None:
+            chances = self.habits.chances(inputs, self.flags.eligible(frame, len(self.cost)))
+            usual = self.habits.usual(chances)
+            rest += 0 if self.rivals is None else self.rivals.values(inputs, chances)
+        return self.kernel.features(inputs), prior_columns(prior, usual), rest
+
+    def penalty(self, frame: pd.DataFrame) -> Floats:
+        """(n, A) what is taken off the actions that were not tried in such rows, unless the prior speaks for them."""
+        if not (self.habits and self.habits.gaps and self.caution):
+            return np.zeros((len(frame), len(self.cost)))
+        return self.habits.penalty(self.encoding.inputs(frame), self.flags.eligible(frame, len(self.cost)))
+
     def _scores(
-        self, frame: pd.DataFrame, prior: Floats, stages: Sequence[int], caution: float
+        self, frame: pd.DataFrame, prior: Floats, stages: Sequence[int], cautious: bool
     ) -> Iterator[tuple[int, slice, Floats]]:
-        """For each position in `stages` and each run of rows, Q less this many deviations."""
+        """For each position in `stages` and each run of rows."""
         for start in range(0, len(frame), _CHUNK):
             part = slice(start, start + _CHUNK)
-            features = self.kernel.features(self.encoding.inputs(frame.iloc[part]))
-            columns = prior_columns(prior[part])
-            deviations = [features.deviations(covariance) if caution else 0 for covariance in self.covariances]
+            rows = frame.iloc[part]
+            features, columns, rest = self.terms(rows, prior[part])
+            if cautious:
+                deviations = [features.deviations(each) if self.caution else 0 for each in self.covariances]
+                rest[~self.flags.eligible(rows, len(self.cost))] = -np.inf
+                penalty = self.penalty(rows)
             for position, stage in enumerate(stages):
                 posterior = self.posteriors[stage]
-                margin = caution * posterior.noise * deviations[-(stage == len(self.posteriors) - 1)]
-                yield position, part, posterior.values(features, columns) - margin
+                scores = posterior.values(features, columns) + rest
+                if cautious:
+                    scores -= self.caution * posterior.noise * deviations[-(stage == len(self.posteriors) - 1)]
+                    scores -= 0 if posterior.speaks_for_untried else penalty
+                yield position, part, scores
 
     def scores(self, frame: pd.DataFrame, prior: Floats, stage: Ints | int, *, cautious: bool = True) -> Floats:
-        """(n, A) what each row's choice at its stage maximises; or if not `cautious`, the mean of Q."""
+        """(n, A) what each row's choice maximises, with −∞ where not eligible; or if not `cautious`, the mean of Q."""
         scores = np.empty(prior.shape[:2])
         for each in np.unique(stage).tolist():
             rows = np.flatnonzero(np.broadcast_to(stage == each, len(frame)))
-            for _, part, found in self._scores(frame.iloc[rows], prior[rows], [each], self.caution * cautious):
+            for _, part, found in self._scores(frame.iloc[rows], prior[rows], [each], cautious):
                 scores[rows[part]] = found
         return scores
 
     def choices(self, frame: pd.DataFrame, prior: Floats) -> Ints:
         """(T, n) each row's action at every stage."""
         choices = np.empty((len(self.posteriors), len(frame)), dtype=np.int8)
-        for stage, part, scores in self._scores(frame, prior, range(len(self.posteriors)), self.caution):
+        for stage, part, scores in self._scores(frame, prior, range(len(self.posteriors)), True):
             choices[stage, part] = scores.argmax(axis=1)
         return choices
 

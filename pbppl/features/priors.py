@@ -18,7 +18,7 @@ from pbppl.data import Log, read_features
 from pbppl.data.answers import answers, call, in_order
 from pbppl.data.column import objects
 from pbppl.data.features import stacked
-from pbppl.data.task import Task
+from pbppl.data.task import Task, for_each_action
 from pbppl.features.declared import Logged, Simulator, Values
 from pbppl.features.learning import learn
 from pbppl.features.models.record import ModelRecord
@@ -44,6 +44,7 @@ class PriorValues(HoldsUserCode):
         moments: In a fit that release 0.2.0 saved, how the draws of that function become Q-values.
         model: The NumPyro model that was solved; or in a loaded fit, the record of it.
         changes: (N, A) how the model's Q-values at each fitted step move if that step is left out.
+        flags: The columns that the `function` does not get, as they are no features.
     """
 
     task: Task
@@ -55,6 +56,7 @@ class PriorValues(HoldsUserCode):
     warnings: tuple[str, ...] = ()
     model: "FittedModel | ModelRecord | None" = None
     changes: Floats | None = None
+    flags: tuple[str, ...] = ()
 
     @property
     def record(self) -> ModelRecord | None:
@@ -79,6 +81,12 @@ class PriorValues(HoldsUserCode):
     def at(self, frame: pd.DataFrame) -> Floats:
         """The Q-values at some rows, as `FeatureSteps.prior` holds them."""
         assert self.task.actions is not None
+        values = np.array(self._net(frame), dtype=float)
+        values[..., 0] += for_each_action(self.task.cost, self.task.actions)
+        return values
+
+    def _net(self, frame: pd.DataFrame) -> Floats:
+        assert self.task.actions is not None
         shape = len(frame), len(self.task.actions)
         if isinstance(self.solved, Surface):
             return self.solved.values(frame)[..., None]
@@ -86,6 +94,7 @@ class PriorValues(HoldsUserCode):
             return self.solved.scores(frame, np.zeros((*shape, 1)), 0, cautious=False)[..., None]
         if self.function is None:
             raise PriorError(f"This needs the prior's function. Pass load(path, prior={self.function_name}).")
+        frame = frame.drop(columns=list(self.flags))
         if self.moments is not None:
             values = self.moments.at(self.function, frame, self.task)
         else:
@@ -111,13 +120,15 @@ def read_prior(prior: Prior, steps: FeatureSteps, log: Log, options: Options) ->
     task = steps.task
     name = prior.describe()
     if isinstance(prior, Values):
-        return PriorValues(task, name, function=prior.function, function_name=name_of(prior.function))
+        return PriorValues(
+            task, name, function=prior.function, function_name=name_of(prior.function), flags=steps.flags.added
+        )
     if isinstance(prior, Simulator):
-        return PriorValues(task, name, solve(partial(_simulated, prior, task), steps, options.seed))
+        return PriorValues(task, name, solve(partial(_simulated, prior, steps), steps.without_flags(), options.seed))
     if isinstance(prior, UserModel) and "features" in inspect.signature(prior.function).parameters:
         from pbppl.features.models.fitting import FittedModel  # It imports JAX.
 
-        model = FittedModel.of(prior.function, name, steps, log, options)
+        model = FittedModel.of(prior.function, name, steps.without_flags(), log, options)
         solved, changes = model.solved()
         return PriorValues(task, name, solved, warnings=model.warnings, model=model, changes=changes)
     if not isinstance(prior, Logged):
@@ -140,8 +151,9 @@ def _logged(other: Log, fitted: FeatureSteps, log: Log) -> FeatureSteps:
     return steps
 
 
-def _simulated(prior: Simulator, task: Task, frame: pd.DataFrame, action: Ints, seed: int) -> Outcome:
+def _simulated(prior: Simulator, steps: FeatureSteps, frame: pd.DataFrame, action: Ints, seed: int) -> Outcome:
     """One step of the user's simulator, which takes the actions' labels."""
+    task = steps.task
     assert task.actions is not None
     numeric = all(type(label) in (int, float) for label in task.actions)
     labels = np.array(task.actions) if numeric else objects(task.actions)
@@ -160,4 +172,4 @@ def _simulated(prior: Simulator, task: Task, frame: pd.DataFrame, action: Ints, 
     if not np.isfinite(reward).all():
         row = frame.iloc[int(np.isfinite(reward).argmin())].to_dict()
         raise PriorError(f"{name} gave a reward that is not finite at {row}. Make it work where a feature is missing.")
-    return Outcome(following, reward, 1.0 * ended)
+    return Outcome(following, steps.net(reward, action), 1.0 * ended)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbppl.core.arrays import Bools, Ints
+from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.labels import Label, plain, text
 from pbppl.core.limits import FEWEST_SHOWN
 from pbppl.features.encoding import Encoding, Number
@@ -76,19 +76,31 @@ def _worded(label: Label) -> str:
     return repr(label) if isinstance(label, str) and _AMBIGUOUS.search(label) else text(plain(label))
 
 
+#: Some ranges, and the index of an action.
+Rule = tuple[list[Range], int]
+
+
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """Rules of which exactly one holds for any row. Each is some ranges, and the index of its action.
+    """Rules of which exactly one holds for any row.
 
     Attributes:
         step: What the rules call the stage, which they read as one more column.
     """
 
-    rules: list[tuple[list[Range], int]]
+    rules: list[Rule]
     step: str
 
     @classmethod
-    def of(cls, encoding: Encoding, frame: pd.DataFrame, stage: Ints, choices: Ints, depth: int) -> "Tree":
+    def of(
+        cls,
+        encoding: Encoding,
+        frame: pd.DataFrame,
+        stage: Ints,
+        choices: Ints,
+        depth: int,
+        worth: Floats | None = None,
+    ) -> "Tree":
         """Grow it from some rows, each with a stage and the action chosen there."""
         from sklearn.tree import DecisionTreeClassifier
 
@@ -100,7 +112,7 @@ class Tree:
         model = DecisionTreeClassifier(max_depth=depth, min_samples_leaf=fewest, random_state=0)
         nodes = model.fit(encoding.inputs(rows), choices[some]).tree_
 
-        def grown(node: int, ranges: dict[str, Range]) -> list[tuple[list[Range], int]]:
+        def grown(node: int, ranges: dict[str, Range]) -> list[Rule]:
             if nodes.children_left[node] < 0:
                 return [(list(ranges.values()), int(model.classes_[nodes.value[node].argmax()]))]
             owner = encoding.owner[nodes.feature[node]]
@@ -137,6 +149,29 @@ class Tree:
         """Each rule's conditions in words, and its action."""
         for ranges, action in self.rules:
             yield [condition for each in ranges for condition in each.conditions()], action
+
+
+def trimmed(rule: Rule, rows: pd.DataFrame, saving: Floats, needed: float, instead: int) -> list[Rule]:
+    """A rule whose rows nearest to a threshold take another action, until they save what is `needed`.
+
+    Its `rows` each have a `saving`. A rule with no threshold to move is given up whole.
+    """
+    ranges, action = rule
+    for position, each in reversed(list(enumerate(ranges))):
+        if each.column.name not in rows or not (math.isfinite(each.low) or math.isfinite(each.high)):
+            continue
+        side = 1 if math.isfinite(each.low) else -1
+        values = rows[each.column.name]
+        amounts = np.where(each.column.raised(values) < 0, side * values.fillna(each.column.mean), np.inf)
+        order = np.argsort(amounts)
+        last = np.searchsorted(np.cumsum(saving[order]), needed)
+        if last + FEWEST_SHOWN < len(order) and np.isfinite(amounts[order[last + 1]]):
+            decimals = 1 - math.floor(math.log10(each.column.sd))
+            threshold = side * (math.floor(amounts[order[last]] * 10**decimals) + 1) / 10**decimals
+            lost, kept = each.split_at(threshold, flagged_below=side < 0)[::side]
+            parts = ((lost, instead), (kept, action))[::side]
+            return [([*ranges[:position], part, *ranges[position + 1 :]], taken) for part, taken in parts]
+    return [(ranges, instead)]
 
 
 def _rounded(threshold: float, column: Number, values: pd.Series) -> float:

@@ -7,17 +7,19 @@ and no ratio, so it is that of the real logger however badly μ is estimated.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from pbppl.core.arrays import Bools, Floats, Ints, sum_by
-from pbppl.features.bellman import LONGEST, Bellman
+from pbppl.features.bellman import Bellman
+from pbppl.features.occupancy import occupancy
 from pbppl.features.policy import Policy
 from pbppl.features.steps import FeatureSteps
 from pbppl.study.balance import RARE
+from pbppl.study.eligible import among_eligible
 from pbppl.study.prediction import Inputs, parts_of, predicted_chances
 from pbppl.study.scores import Scorer, Scores
 
@@ -77,9 +79,12 @@ class FeatureScorer(Scorer):
         cluster[steps.next_state] = self.folds.clusters.for_tests
         cluster[steps.state] = self.folds.clusters.for_tests
         inputs = Inputs(self._inputs, self._inputs)
-        chances = predicted_chances(
-            inputs, parts_of(cluster, _PARTS, seed), steps.state, steps.action, steps.n_actions, seed
-        )
+        part = parts_of(cluster, _PARTS, seed)
+        free = steps.eligible[steps.state].sum(axis=1) > 1
+        free |= not free.any()
+        weight = self.folds.log.relative_weight[free]
+        chances = predicted_chances(inputs, part, steps.state[free], steps.action[free], weight, steps.n_actions, seed)
+        chances = among_eligible(chances, steps.eligible) if steps.flags.added else chances
         return np.broadcast_to(chances, (steps.stages, *chances.shape))
 
     @cached_property
@@ -106,9 +111,9 @@ class FeatureScorer(Scorer):
         by_more = self.balance.rare(self.steps.task.actions)  # type: ignore[arg-type]
         rare = rare if by_more is None else rare | by_more
         # Where an action's stated chance is small and it was taken, its weight stands for the rows that are like it.
-        stated = self.balance.chances_known & (
-            np.bincount(self.steps.action, 1 / self._propensity, rare.shape[1]) > 0.9 * len(rare)
-        )
+        weight = self.folds.log.relative_weight
+        stood_for = np.bincount(self.steps.action, weight / self._propensity, rare.shape[1])
+        stated = self.balance.chances_known & (stood_for > 0.9 * weight @ self.steps.eligible[self.steps.state])
         return rare & ~stated
 
     @cached_property
@@ -138,7 +143,7 @@ class FeatureScorer(Scorer):
     @property
     def _nothing(self) -> Scores:
         zeros = np.zeros(len(self.steps))
-        return Scores(0.0, zeros, zeros, zeros, np.zeros((len(zeros), self.steps.n_actions)), 0.0)
+        return Scores(0.0, zeros, zeros, zeros, np.zeros((len(zeros), self.steps.n_actions)), 0.0, 0.0)
 
     @cached_property
     def _shared_starts(self) -> bool:
@@ -148,7 +153,7 @@ class FeatureScorer(Scorer):
     @cached_property
     def _starts(self) -> Floats:
         """(N,) each step's share of the start distribution."""
-        starts = self.balance.seen_weight * (self.steps.step == 0) * (self.folds.judging | self._shared_starts)
+        starts = self.balance.stands_for * (self.steps.step == 0) * (self.folds.judging | self._shared_starts)
         return starts / (starts.sum() or 1)
 
     def _scored(self, policies: Sequence[Floats], logged: bool) -> tuple[Scores, Floats]:
@@ -166,9 +171,11 @@ class FeatureScorer(Scorer):
         terms = self._starts * sums.worth + scale * sums.surprise - sums.guessed
         mean = float(terms.sum())
         error = terms - self._starts * (self._starts @ sums.worth if self._shared_starts else mean)
-        occupancy = tried * ~self._untried + sums.untried  # What the logger did needs no trying.
-        spread = float(sums.squares[self.folds.judging].mean())
-        return Scores(mean, error, weight, weight - tried.sum(axis=1), occupancy, spread), sums.residual
+        taken = tried * ~self._untried + sums.untried  # What the logger did needs no trying.
+        spread = float(np.average(sums.squares, weights=self.folds.judging * self.folds.log.relative_weight))
+        return Scores(
+            mean, error, weight, weight - tried.sum(axis=1), taken, spread, float(sums.visits.sum())
+        ), sums.residual
 
     def _add_fold(self, sums: "_Sums", fold: int, policy: Floats, logged: bool) -> None:
         """Add what one fold's steps say of a policy, at each stage of the horizon."""
@@ -178,7 +185,7 @@ class FeatureScorer(Scorer):
         state = steps.state[held]
         action = steps.action[held]
         usual = self._usual[held]
-        seen = self.balance.seen_weight
+        seen = self.balance.stands_for
         even = seen[held] / seen[self.folds.judging].sum()
         untried = self._untried[held] & (not logged)
 
@@ -218,10 +225,28 @@ class FeatureScorer(Scorer):
             yield 1.0, np.ones(len(held))
             return
         bellman = self._bellmans[fold]
-        starts = self._starts > 0
-        others = starts & (self._shared_starts | (self.folds.fold != fold))
-        for visits, weights in _occupancy(bellman, policy, steps.state[others if others.any() else starts]):
-            yield visits, len(bellman.steps) * np.einsum("na,na->n", weights[steps.state[held]], self._usual[held])
+        for mass, weights in occupancy(bellman, policy, self._start_without(fold)):
+            yield mass.sum(), len(bellman.steps) * np.einsum("na,na->n", weights[steps.state[held]], self._usual[held])
+
+    def _start_without(self, fold: int) -> Floats:
+        """(O,) the start distribution in the other folds."""
+        others = self._starts * (self._shared_starts | (self.folds.fold != fold))
+        mass = sum_by(self.steps.state, others if others.any() else self._starts, len(self.steps.frame))
+        return mass / mass.sum()
+
+    def foreseen(self, fold: int, policy: Floats) -> float:
+        if self.too_thin:
+            return 0.0
+        return float(self._bellmans[fold].evaluate(policy).values[0] @ self._start_without(fold))
+
+    def paying(self, amounts: Floats) -> "FeatureScorer":
+        steps = self.steps
+        other = replace(self, steps=replace(steps, gross=0 * steps.gross, cost=-amounts))
+        vars(other).update(too_thin=self.too_thin)
+        if not self.too_thin:
+            paid = [each.charged(-amounts - steps.cost, 0 * each.steps.gross) for each in self._bellmans]
+            vars(other).update(_bellmans=paid, _chances=self._chances, _untried=self._untried)
+        return other
 
     def unchecked(self, scores: Scores) -> tuple[float, float]:
         """What was never tried may be off by as much as outcomes spread. One more step stands for what is rare."""
@@ -236,37 +261,4 @@ class FeatureScorer(Scorer):
     def always_paid_the_same(self) -> bool:
         steps = self.steps
         judging = self.folds.judging
-        return not np.ptp(steps.reward[judging]) and not (steps.reward.any() and np.ptp(1 * steps.ended[judging]))
-
-
-def _occupancy(bellman: Bellman, policy: Floats, starts: Ints) -> list[tuple[float, Floats]]:
-    """For each stage, the policy's discounted number of steps, and the (O, A) weight that a logged step would have.
-
-    These are the weights with which the regression makes its Q-values out of its targets, run forwards from the start
-    and kept from 0 to the largest that a fitted step has. Where actions do nothing, they hardly depend on the policy.
-    """
-    steps = bellman.steps
-    mass: Floats = np.bincount(starts, minlength=len(steps.frame)) / len(starts)
-    stages: list[tuple[float, Floats]] = []
-    for t in range(steps.task.horizon or int(2 * min(steps.lifetime, LONGEST)) + 1):
-        stage = min(t, steps.stages - 1)
-        regression = bellman.trusts[bellman.which(stage)].regression
-        total = float(mass.sum())
-        weights = bellman.features.values(
-            regression.covariance @ bellman.features.totals(mass[:, None] * policy[stage])
-        )
-        weights = np.maximum(weights + (total - regression.at_steps(weights).sum()) / len(regression.state), 0)
-        logged = regression.at_steps(weights)
-        weights = np.minimum(weights, logged.max()) * np.float64(total / (logged.sum() or 1))
-        going = weights[steps.state, steps.action] * steps.onward * steps.known
-        mass = sum_by(steps.next_state, going, len(mass))
-        if steps.task.horizon or not stages:
-            stages.append((total, weights))
-        else:
-            stages[0] = stages[0][0] + total, stages[0][1] + weights
-        if steps.task.horizon is None and mass.sum() < 1e-3:
-            break
-    if steps.task.horizon is None:  # The rest is like the last step, and dwindles as that did.
-        rest = mass.sum() / max(total - mass.sum(), total / steps.lifetime)
-        stages[0] = stages[0][0] + rest * total, stages[0][1] + rest * weights
-    return stages
+        return not np.ptp(steps.gross[judging]) and not (steps.gross.any() and np.ptp(1 * steps.ended[judging]))

@@ -8,21 +8,23 @@ from typing import Any
 import numpy as np
 
 from pbppl.core import limits
-from pbppl.core.arrays import Floats, Ints
+from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.errors import LogError, OptionError, TaskError
 from pbppl.core.labels import Labels, listing, plural
 from pbppl.data import Log
+from pbppl.data.eligibility import with_forced_chances
 from pbppl.data.features import is_category
-from pbppl.data.task import Task
+from pbppl.data.task import Task, net_reward_range, task_tree
 from pbppl.features import storage
 from pbppl.features.encoding import MOST_CATEGORIES, Encoding
 from pbppl.features.learned import LearnedFeatures
-from pbppl.features.learning import FittedQ, learn
-from pbppl.features.policies import choosing, probabilities
+from pbppl.features.learning import FittedQ, learn, process_alone
+from pbppl.features.planner import FeaturePlanner
+from pbppl.features.policies import probabilities
 from pbppl.features.policy import Policy
 from pbppl.features.priors import read_prior
 from pbppl.features.scoring import FeatureScorer
-from pbppl.features.steps import TASK_FIELDS, FeatureSteps, as_task_sees, reward_range, steps_of
+from pbppl.features.steps import TASK_FIELDS, FeatureSteps, as_task_sees, steps_of
 from pbppl.modelling.base import Prior
 from pbppl.study.answers import Baseline
 from pbppl.study.folds import Folds
@@ -58,8 +60,9 @@ class FeatureSpace(Space):
         if not len(seen):
             raise LogError("No row of the log has a next one. If each is a decision by itself, give horizon=1.")
         others = [other.actions for prior in priors if (other := prior.source_log()) is not None]
-        study = Study.of(log, seen, task, options)
-        steps = steps_of(study.log, replace(task, actions=task.actions or Labels.ordered(seen.actions, *others)))
+        actions = task.actions or Labels.ordered(seen.actions, *others)
+        study = Study.of(log, Log.of(with_forced_chances(seen, actions)), task, options)
+        steps = steps_of(study.log, replace(task, actions=actions))
         _refuse_known_reward(steps)
         logger = None
         if options.logger is not None:
@@ -73,7 +76,7 @@ class FeatureSpace(Space):
 
     @property
     def value_range(self) -> tuple[float, float] | None:
-        return reward_range(self.task) if self.task.horizon == 1 else self.task.return_range
+        return net_reward_range(self.task) if self.task.horizon == 1 else self.task.return_range
 
     @property
     def own_warnings(self) -> tuple[str, ...]:
@@ -85,8 +88,12 @@ class FeatureSpace(Space):
     def policy(self, given: Any, name: str) -> Floats:
         return probabilities(given, self.steps, name)
 
-    def choosing(self, choices: Ints) -> Floats:
-        return choosing(choices, self.steps.n_actions)
+    @property
+    def eligible(self) -> Bools:
+        return self.steps.eligible
+
+    def with_chances(self, chances: Floats) -> Floats:
+        return np.broadcast_to(chances, (self.steps.stages, *chances.shape))
 
     def chances(self, policy: Floats) -> Floats:
         return policy
@@ -121,7 +128,7 @@ class FeatureSpace(Space):
         plan = self._plain if is_plain else learn(fitted, options)
         return LearnedFeatures(study, options, steps, self.copies, values, plan)
 
-    def refit(self, learned: LearnedFeatures, folds: Folds, fold: int) -> Ints:
+    def refit(self, learned: LearnedFeatures, folds: Folds, fold: int) -> FeaturePlanner:
         kept = folds.without(fold)
         steps = fitted = learned.steps
         if learned.prior is not None:
@@ -129,7 +136,8 @@ class FeatureSpace(Space):
             fitted = prior.for_trust(steps)
         copies = kept * (1 if self.copies is None else self.copies)
         options = Options(lam=learned.options.lam, caution=learned.options.caution, seed=learned.options.seed)
-        return learn(fitted.fitted(len(steps), copies), options).policy.choices(steps.frame, steps.prior)
+        plan = learn(fitted.fitted(len(steps), copies), options)
+        return FeaturePlanner(steps, copies, kept * folds.log.relative_weight, plan, learned.fixed_trust)
 
     def scorer(self, folds: Folds) -> FeatureScorer:
         return FeatureScorer(folds, self.balance, self.steps, self._plain_policy, self._believed_logger)
@@ -154,11 +162,11 @@ class FeatureSpace(Space):
 
     def candidates(self, learned: LearnedFeatures, baseline: Floats | None) -> list[tuple[Floats, float]]:
         """The learned policy alone, whose gain is for the holdout to find."""
-        return [(self.choosing(learned.choices), np.inf)]
+        return [(learned.proposed, np.inf)]
 
     def mean_rewards(self, records: Ints) -> Floats:
         steps = self.steps
-        policy = learn(steps.take(records).pruned(), Options(seed=self.study.seed)).policy
+        policy = process_alone(steps.take(records).pruned(), Options(seed=self.study.seed))
         return policy.scores(steps.frame, steps.prior, 0, cautious=False)
 
     def weighting_obstacle(self, first_tested: int) -> str | None:
@@ -167,7 +175,7 @@ class FeatureSpace(Space):
         return "Some action shows only in the decisions that would test the policy. Declare the task's `actions`."
 
     def tree(self, learned: LearnedFeatures) -> dict[str, Any]:
-        return {"task": {name: getattr(self.task, name) for name in TASK_FIELDS}, "logger": self.logger}
+        return {"task": task_tree(self.task), "logger": self.logger}
 
     @classmethod
     def from_tree(cls, study: Study, tree: dict[str, Any]) -> "FeatureSpace":
@@ -175,9 +183,13 @@ class FeatureSpace(Space):
 
     def restored(self, tree: dict[str, Any], options: Options, **beside: Any) -> LearnedFeatures:
         steps = replace(self.steps, prior=tree["values"])
-        prior = tree["prior"] and storage.prior_from(tree["prior"], self.task)
-        learned = LearnedFeatures(self.study, options, steps, tree["copies"], prior, storage.plan_from(tree), **beside)
+        prior = tree["prior"] and storage.prior_from(tree["prior"], steps)
+        learned = LearnedFeatures(
+            self.study, options, steps, tree["copies"], prior, storage.plan_from(tree, steps), **beside
+        )
         vars(learned).update(choices=tree["choices"], shares=tree["relevance"])
+        if options.budget is not None:
+            vars(learned).update(storage.priced_from(tree, learned.plan.policy))
         return learned
 
 
@@ -211,10 +223,10 @@ def _check(log: Log, task: Task, options: Options) -> None:
 
 def _refuse_known_reward(steps: FeatureSteps) -> None:
     """The reader lets a feature of episodes equal the reward, as it may over many steps."""
-    if steps.task.horizon != 1 or len(steps) < _FEWEST_ALIKE or not np.ptp(steps.reward):
+    if steps.task.horizon != 1 or len(steps) < _FEWEST_ALIKE or not np.ptp(steps.gross):
         return
     for name, column in steps.frame.items():
-        if not is_category(column) and np.array_equal(column.to_numpy()[steps.state], steps.reward):
+        if not is_category(column) and np.array_equal(column.to_numpy()[steps.state], steps.as_logged):
             raise LogError(
                 f"The feature {name!r} equals the reward, so it can't be in `features`, which holds what was known "
                 "before the decision. Leave it out, or give its value from the step before."
@@ -222,7 +234,7 @@ def _refuse_known_reward(steps: FeatureSteps) -> None:
 
 
 def _column_warnings(steps: FeatureSteps) -> list[str]:
-    frame = steps.frame
+    frame = steps.without_flags().frame
     warnings = []
     if constant := [name for name in frame if frame[name].nunique(dropna=False) == 1]:
         warnings.append(f"These features never vary, so they can't inform a choice: {listing(map(repr, constant))}.")

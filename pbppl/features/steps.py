@@ -10,12 +10,14 @@ from pbppl.core import limits
 from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.errors import LogError, TaskError
 from pbppl.data import Log
-from pbppl.data.task import Task
+from pbppl.data.task import Task, for_each_action, net_reward_range
+from pbppl.features.flags import Flags, with_flag_columns
 
 _MOST_ACTIONS = 100
 _MOST_SHOWN = 5000
-TASK_FIELDS = ("gamma", "horizon", "actions", "reward_range", "return_range")
-PER_STEP = ("state", "action", "reward", "next_state", "ended", "known", "episode", "step")
+TASK_FIELDS = ("gamma", "horizon", "actions", "reward_range", "return_range", "cost")
+PER_STEP = ("state", "action", "gross", "next_state", "ended", "known", "episode", "step")
+_PER_OBSERVATION = ("prior", "usual", "penalty")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,23 +27,33 @@ class FeatureSteps:
     Attributes:
         frame: One row for each observation.
         state, next_state: (N,) rows of `frame`. A step that has no next state has its own in that place.
+        gross: (N,) the reward before its cost.
         known: (N,) whether the step's outcome is known. At a horizon, only its reward may be.
         episode: (N,) numbers that need not be consecutive.
         step: (N,) how many of its episode's decisions came before. At 0, the state is a draw from the start.
-        prior: (O, A, 1 + J) a prior's Q-values, or zeros. Mostly J is 0: see `Trust`.
+        prior: (O, A, 1 + J) a prior's Q-values before the action's cost, or zeros. Mostly J is 0: see `Trust`.
+        cost: (A,) what is taken off each action's reward.
+        sign: −1 if the rewards are the negative of a logged loss.
+        flags: The columns of `frame` that say what is eligible.
+        usual, penalty: (O, A) once the learner has read the logger's habits, as `Habits.at` gives them.
     """
 
     task: Task
     frame: pd.DataFrame
     state: Ints
     action: Ints
-    reward: Floats
+    gross: Floats
     next_state: Ints
     ended: Bools
     known: Bools
     episode: Ints
     step: Ints
     prior: Floats
+    cost: Floats
+    sign: int
+    flags: Flags
+    usual: Floats | None = None
+    penalty: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.state)
@@ -49,6 +61,29 @@ class FeatureSteps:
     @property
     def n_actions(self) -> int:
         return self.prior.shape[1]
+
+    @cached_property
+    def reward(self) -> Floats:
+        """(N,) net of cost."""
+        return self.gross - self.cost[self.action]
+
+    @property
+    def as_logged(self) -> Floats:
+        """(N,) the column of rewards or of losses."""
+        return self.sign * self.gross + 0
+
+    def net(self, as_logged: Floats, action: Ints) -> Floats:
+        """The rewards of some actions, from what that column would hold."""
+        return self.sign * as_logged - self.cost[action]
+
+    @cached_property
+    def eligible(self) -> Bools:
+        """(O, A)."""
+        return self.flags.eligible(self.frame, self.n_actions)
+
+    def without_flags(self) -> "FeatureSteps":
+        """As a prior sees them, with only the columns that were named as features."""
+        return replace(self, frame=self.frame.drop(columns=list(self.flags.added)), flags=Flags())
 
     @property
     def stages(self) -> int:
@@ -113,7 +148,8 @@ class FeatureSteps:
         used, position = np.unique(np.stack([self.state, self.next_state]), return_inverse=True)
         state, next_state = position.reshape(2, -1)
         frame = self.frame.iloc[used].reset_index(drop=True)
-        return replace(self, frame=frame, prior=self.prior[used], state=state, next_state=next_state)
+        arrays = {name: each[used] for name in _PER_OBSERVATION if (each := getattr(self, name)) is not None}
+        return replace(self, frame=frame, state=state, next_state=next_state, **arrays)
 
     def sample(self, most: int, rng: np.random.Generator) -> "FeatureSteps":
         return self if len(self) <= most else self.take(np.sort(rng.choice(len(self), most, replace=False))).pruned()
@@ -121,7 +157,7 @@ class FeatureSteps:
 
 def as_task_sees(log: Log, task: Task) -> Log:
     """The log that is fitted to a task. With one step, each row is a decision by itself."""
-    return log.decisions() if task.horizon == 1 else log.until(task.horizon)
+    return with_flag_columns(log.decisions() if task.horizon == 1 else log.until(task.horizon))
 
 
 def steps_of(log: Log, task: Task) -> FeatureSteps:
@@ -137,9 +173,12 @@ def steps_of(log: Log, task: Task) -> FeatureSteps:
         raise LogError(f"{log.place(int(bad.argmax()))} has an {unknown} Correct the log, or the task's `actions`.")
     if len(task.actions) > _MOST_ACTIONS:
         raise TaskError(f"There are {len(task.actions):,} actions, and measurements allow {_MOST_ACTIONS}. Merge some.")
-    if (bounds := reward_range(task)) and (bad := (log.reward < bounds[0]) | (log.reward > bounds[1])).any():
+    cost = for_each_action(task.cost, task.actions)
+    reward = log.reward if task.reward_range else log.reward - cost[action]
+    bounds = task.reward_range or net_reward_range(task)
+    if bounds and (bad := (reward < bounds[0]) | (reward > bounds[1])).any():
         raise LogError(
-            f"{log.place(int(bad.argmax()))} has the reward {log.reward[bad.argmax()]:g}, outside the task's range of "
+            f"{log.place(int(bad.argmax()))} has the reward {reward[bad.argmax()]:g}, outside the task's range of "
             f"{bounds[0]:g} to {bounds[1]:g}. Correct the log, or widen the range."
         )
     if task.horizon is None and task.gamma == 1 and not log.terminated.any():
@@ -159,15 +198,14 @@ def steps_of(log: Log, task: Task) -> FeatureSteps:
         frame=log.features,
         state=log.state.astype(np.int64),
         action=action,
-        reward=log.reward,
+        gross=log.reward,
         next_state=np.where(log.terminated & ~at_horizon | hidden, log.state, log.next_state).astype(np.int64),
         ended=log.terminated & ~at_horizon,
         known=~hidden,
         episode=log.episode,
         step=step,
         prior=np.zeros((*shape, 1)),
+        cost=cost,
+        sign=log.sign,
+        flags=Flags.of(log, task.actions),
     ).pruned()
-
-
-def reward_range(task: Task) -> tuple[float, float] | None:
-    return task.reward_range or (task.return_range if task.horizon == 1 else None)

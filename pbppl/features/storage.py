@@ -1,21 +1,26 @@
 """What a saved fit on features holds: the policy as arrays, and what its prior said at the logged rows."""
 
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
 
 from pbppl.bounds.evidence import Score
+from pbppl.core.arrays import Floats
 from pbppl.core.labels import Labels
-from pbppl.data.task import Task
 from pbppl.features.beliefs import FeatureBeliefs
+from pbppl.features.boosting import Boosted
 from pbppl.features.encoding import Category, Encoding, Number
+from pbppl.features.flags import Flags
+from pbppl.features.habits import Habits
 from pbppl.features.kernel import Basis, Kernel
 from pbppl.features.learning import FittedQ
 from pbppl.features.models.record import ModelRecord
 from pbppl.features.moments import Moments
 from pbppl.features.policy import Policy
 from pbppl.features.priors import PriorValues
+from pbppl.features.rivals import Rivals
+from pbppl.features.steps import FeatureSteps
 from pbppl.features.surface import Design, Surface
 from pbppl.features.trust import Posterior
 
@@ -36,13 +41,18 @@ def beliefs_tree(beliefs: FeatureBeliefs) -> dict[str, Any]:
         "choices": beliefs.choices,
         "relevance": beliefs.shares,
         "warnings": beliefs.fitting_warnings,
+        "priced": beliefs.options.budget and [[_posteriors_tree(each), each.cost] for each in beliefs.priced],
     }
 
 
-def plan_from(tree: dict[str, Any]) -> FittedQ:
+def priced_from(tree: dict[str, Any], policy: Policy) -> dict[str, Any]:
+    return {"priced": [replace(policy, posteriors=_posteriors(saved), cost=cost) for saved, cost in tree["priced"]]}
+
+
+def plan_from(tree: dict[str, Any], steps: FeatureSteps) -> FittedQ:
     """The plan that `beliefs_tree` saved."""
     curve = {lam: Score(*score) for lam, *score in tree["curve"]}
-    policy = _policy(tree["policy"])
+    policy = _policy(tree["policy"], steps.cost)
     return FittedQ(
         policy, tree["targets"], tree["epsilon"], tree["settled"], Score(*tree["score"]), curve, tuple(tree["warnings"])
     )
@@ -57,11 +67,13 @@ def _prior_tree(prior: PriorValues) -> dict[str, Any]:
     }
 
 
-def prior_from(tree: dict[str, Any], task: Task) -> PriorValues:
-    solved = _surface(tree["surface"]) if tree["surface"] else tree["solved"] and _policy(tree["solved"])
+def prior_from(tree: dict[str, Any], steps: FeatureSteps) -> PriorValues:
+    solved = _surface(tree["surface"]) if tree["surface"] else tree["solved"] and _policy(tree["solved"], steps.cost)
     moments = tree["moments"] and Moments(*tree["moments"])
     record = tree["record"] and ModelRecord.from_tree(tree["record"])
-    return PriorValues(task, tree["name"], solved, None, tree["function_name"], moments, model=record)
+    return PriorValues(
+        steps.task, tree["name"], solved, None, tree["function_name"], moments, model=record, flags=steps.flags.added
+    )
 
 
 def _surface_tree(surface: Surface) -> dict[str, Any]:
@@ -87,17 +99,44 @@ def _encoding(columns: list[Any]) -> Encoding:
 
 def _policy_tree(policy: Policy) -> dict[str, Any]:
     kernel = policy.kernel
-    return _pick(policy, ("covariances", "caution", "reach")) | {
+    habits = policy.habits
+    rivals = policy.rivals
+    return _pick(policy, ("covariances", "caution", "reach", "flags")) | {
         "columns": [vars(column) for column in policy.encoding.columns],
         "bases": [[basis.centres, basis.scale, basis.amplitude] for basis in (kernel.shared, kernel.own)],
         "actions": [kernel.places, kernel.likeness],
-        "posteriors": [np.array(each) for each in zip(*policy.posteriors, strict=True)],
+        "posteriors": _posteriors_tree(policy),
+        "habits": habits
+        and vars(habits) | {"trees": habits.trees.texts, "gaps": [[a, gap.texts] for a, gap in habits.gaps]},
+        "rivals": rivals
+        and vars(rivals) | {"rewards": rivals.rewards.texts, "effects": [each.texts for each in rivals.effects]},
     }
 
 
-def _policy(tree: dict[str, Any]) -> Policy:
+def _posteriors_tree(policy: Policy) -> list[Floats]:
+    return [np.array(each) for each in zip(*policy.posteriors, strict=True)]
+
+
+def _posteriors(tree: list[Floats]) -> list[Posterior]:
+    return [Posterior(*each) for each in zip(*tree, strict=True)]
+
+
+def _policy(tree: dict[str, Any], cost: Floats) -> Policy:
     shared, own = (Basis(*basis) for basis in tree["bases"])
-    posteriors = [Posterior(*each) for each in zip(*tree["posteriors"], strict=True)]
-    kernel = Kernel(shared, own, *tree["actions"])
-    encoding = _encoding(tree["columns"])
-    return Policy(encoding, kernel, posteriors, tree["covariances"], tree["caution"], tree["reach"])
+    added, of_action = tree["flags"]
+    if habits := tree["habits"]:
+        gaps = [(action, Boosted(texts)) for action, texts in habits["gaps"]]
+        habits = Habits(**habits | {"trees": Boosted(habits["trees"]), "gaps": gaps})
+    if rivals := tree["rivals"]:
+        effects = list(map(Boosted, rivals["effects"]))
+        rivals = Rivals(**rivals | {"rewards": Boosted(rivals["rewards"]), "effects": effects})
+    return Policy(
+        encoding=_encoding(tree["columns"]),
+        kernel=Kernel(shared, own, *tree["actions"]),
+        posteriors=_posteriors(tree["posteriors"]),
+        cost=cost,
+        flags=Flags(tuple(added), tuple(map(tuple, of_action))),
+        habits=habits,
+        rivals=rivals,
+        **{name: tree[name] for name in ("covariances", "caution", "reach")},
+    )

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbppl.core.arrays import Floats, Ints
-from pbppl.features.acting import measured_rows
+from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.features.beliefs import FeatureBeliefs
 from pbppl.features.bellman import Bellman
 from pbppl.features.policies import choosing
 from pbppl.features.rules import Tree
 from pbppl.features.steps import FeatureSteps
 from pbppl.features.trust import prior_columns
+from pbppl.study.acting import Rows, drawn_actions
 from pbppl.study.design import DRAWS, Cost, Design, Pairs, Shares
+from pbppl.study.eligible import among_eligible
 
 #: The baseline is evaluated on at most this many logged steps, and the cost and the length are summed over this many.
 _SAMPLE = 10_000
@@ -54,15 +55,21 @@ class MeasuredDesign(Design):
         return errors
 
     def _q_draws(self, rows: pd.DataFrame, prior: Floats, stage: Ints) -> Floats:
-        """Posterior draws of Q at some rows, (draws, n, A), given the fit's Bellman targets."""
-        policy = self.beliefs.plan.policy
+        """Posterior draws of Q at some rows, (draws, n, A), given the fit's Bellman targets.
+
+        They are net of a budget's price. An action that is not eligible is below all others.
+        """
+        policy = self.beliefs.priced[0]
         noise = np.array([posterior.noise for posterior in policy.posteriors])[stage]
         features = policy.kernel.own.features(policy.encoding.inputs(rows)) * noise[:, None]
         last = stage == len(policy.posteriors) - 1
         q = np.tile(policy.scores(rows, prior, stage, cautious=False), (DRAWS, 1, 1))
         for which, errors in ((~last, self._errors[0]), (last, self._errors[-1])):
             q[:, which] += np.einsum("nk,dak->dna", features[which], errors, optimize=True)
-        return q
+        return np.where(self._eligible(rows), q, q.min() - 1)
+
+    def _eligible(self, rows: pd.DataFrame) -> Bools:
+        return self.beliefs.steps.flags.eligible(rows, self.beliefs.steps.n_actions)
 
     def _inputs(self, rows: pd.DataFrame, stage: Ints) -> Floats:
         return np.column_stack([self.beliefs.plan.policy.encoding.inputs(rows), stage])
@@ -83,13 +90,25 @@ class MeasuredDesign(Design):
 
     def _baseline(self, rows: pd.DataFrame, prior: Floats, stage: Ints) -> Floats:
         if self.beliefs.baseline is None:
-            return self._learned(rows, prior, stage)
+            return self.beliefs.chances_at(rows, prior, stage)
         if (exact := self.beliefs.baseline_at(rows, stage)) is not None:
             return exact
-        return self._baseline_tree.predict(self._inputs(rows, stage)).reshape(len(rows), -1)
+        mimicked = self._baseline_tree.predict(self._inputs(rows, stage)).reshape(len(rows), -1)
+        return among_eligible(mimicked, self._eligible(rows))
 
-    def _learned(self, rows: pd.DataFrame, prior: Floats, stage: Ints) -> Floats:
-        return np.eye(prior.shape[1])[self.beliefs.plan.policy.scores(rows, prior, stage).argmax(axis=1)]
+    def _sparing(self, rows: pd.DataFrame, prior: Floats, stage: Ints) -> Floats:
+        """The best of the eligible actions that use least."""
+        used = np.where(self._eligible(rows), self.beliefs.uses, np.inf)
+        scores = self.beliefs.plan.policy.scores(rows, prior, stage)
+        return np.eye(prior.shape[1])[np.where(used == used.min(axis=1, keepdims=True), scores, -np.inf).argmax(axis=1)]
+
+    def use(self, shares: Shares) -> float:
+        """At the logged rows."""
+        log = self.beliefs.study.log
+        weight = np.zeros(log.episode.max() + 1)  # type: ignore[union-attr]
+        weight[log.episode] = log.relative_weight
+        used = shares.mix(*self._some_parts) @ self.beliefs.uses
+        return float(np.average(used, weights=weight[self._sample.episode[self._picked]]))
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -108,8 +127,8 @@ class MeasuredDesign(Design):
             f"propensities are exact all the same. {mend} to follow it exactly.",
         )
 
-    def _parts(self, rows: pd.DataFrame, prior: Floats, stage: Ints) -> tuple[Floats, Floats, Floats]:
-        """The share of the draws in which each action is best, the learned policy, and the baseline."""
+    def _parts(self, rows: pd.DataFrame, prior: Floats, stage: Ints) -> tuple[Floats, Floats, Floats, Floats]:
+        """The share of the draws in which each action is best, and the other policies that `Shares` mixes."""
         n_actions = prior.shape[1]
         size = max(_CHUNK // (DRAWS * n_actions), 1)
         best = np.empty((len(rows), n_actions))
@@ -117,7 +136,9 @@ class MeasuredDesign(Design):
             part = slice(first, first + size)
             winners = self._q_draws(rows.iloc[part], prior[part], stage[part]).argmax(axis=2)
             best[part] = choosing(winners, n_actions).sum(axis=0, dtype=float) / DRAWS
-        return best, self._learned(rows, prior, stage), self._baseline(rows, prior, stage)
+        learned = self.beliefs.chances_at(rows, prior, stage)
+        sparing = self._sparing(rows, prior, stage) if self.beliefs.options.budget else learned
+        return best, learned, self._baseline(rows, prior, stage), sparing
 
     def chances(self, shares: Shares, rows: pd.DataFrame, stage: Ints) -> Floats:
         """The trial at any rows."""
@@ -126,12 +147,10 @@ class MeasuredDesign(Design):
         chances = shares.mix(*self._parts(rows, self.beliefs.prior_at(rows), stage))
         return chances / chances.sum(axis=1, keepdims=True)
 
-    def assign(self, shares: Shares, rng: np.random.Generator, *reading: Any) -> pd.DataFrame:
-        steps = self.beliefs.steps
-        rows = measured_rows(steps, *reading)
+    def assign(self, shares: Shares, rng: np.random.Generator, rows: Rows) -> pd.DataFrame:
         chances = self.chances(shares, rows.state, rows.step)
-        action = rng.multinomial(1, chances).argmax(axis=1)
-        return rows.answer(steps.task.actions or (), action, propensity=chances[np.arange(len(action)), action])
+        action = drawn_actions(chances, rng)
+        return rows.answer(self.beliefs.actions, action, propensity=chances[np.arange(len(action)), action])
 
     @cached_property
     def _sample(self) -> FeatureSteps:
@@ -150,7 +169,7 @@ class MeasuredDesign(Design):
         return sample.frame.iloc[state], sample.prior[state], sample.stage[self._picked]
 
     @cached_property
-    def _some_parts(self) -> tuple[Floats, Floats, Floats]:
+    def _some_parts(self) -> tuple[Floats, Floats, Floats, Floats]:
         return self._parts(*self._some)
 
     @cached_property
@@ -176,7 +195,7 @@ class MeasuredDesign(Design):
         level, advantage = np.moveaxis(prior_columns(sample.prior)[..., :2], 2, 0)
         uncertain = np.stack([np.zeros_like(level), scale * baseline.mean(axis=0), level, advantage / 2], axis=2)
         inputs = policy.encoding.inputs(sample.frame)
-        bellman = Bellman(replace(sample, prior=uncertain), policy.kernel, policy.kernel.features(inputs), lam=1.0)
+        bellman = Bellman(replace(sample, prior=uncertain), policy.kernel, policy.kernel.features(inputs))
         rng = np.random.default_rng([self.beliefs.options.seed, 16])
         q = np.empty((DRAWS, len(self._picked), sample.n_actions))
         for stage, backup in enumerate(bellman.evaluate(baseline).backups):
@@ -186,7 +205,7 @@ class MeasuredDesign(Design):
                 trust = bellman.trusts[bellman.which(stage)]
                 features = policy.kernel.features(inputs[state])
                 draws = trust.draws(backup.posterior, DRAWS, rng)
-                q[:, which] = [draw.values(features, trust.columns[state]) for draw in draws]
+                q[:, which] = [draw.values(features, trust.columns[state]) - sample.cost for draw in draws]
         return q - q.mean(axis=2, keepdims=True)
 
     def cost(self, shares: Shares) -> Cost:
@@ -204,7 +223,7 @@ class MeasuredDesign(Design):
         steps = self.beliefs.steps
         q = self._q_draws(*self._some)
         draws, count, n_actions = q.shape
-        _, learned, baseline = self._some_parts
+        _, learned, baseline, _ = self._some_parts
         trial = shares.mix(*self._some_parts).ravel()
         length = len(steps) / len(np.unique(steps.episode))
         noise = np.array([posterior.noise for posterior in self.beliefs.plan.policy.posteriors])[self._some[2]]

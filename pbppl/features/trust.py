@@ -1,9 +1,10 @@
 """How far the evidence trusts a prior's Q-values, beside the Gaussian process that makes up for their errors.
 
-    Q = c + λ_V·V₀ + λ·(Q₀ − V₀ + Σⱼ βⱼ·Bⱼ) + f + g,    0 ≤ λ ≤ λ_V ≤ 1
+    Q = c + λ_V·V₀ + λ·(Q₀ − V₀) + Σⱼ βⱼ·Bⱼ + f + g,    0 ≤ λ ≤ λ_V ≤ 1
 
 V₀ is the mean of Q₀ over the actions, so a prior may be right about which states are good and wrong about what to do.
-The Bⱼ are further terms with standard Normal coefficients βⱼ. A prior has none, and a trial's cost has a few.
+The Bⱼ are further terms with standard Normal coefficients βⱼ. The learner has one, the logger's chances, whose
+coefficient is at least 0. A trial's cost has a few.
 """
 
 from dataclasses import dataclass
@@ -20,12 +21,15 @@ from pbppl.features.regression import Regression
 _GRID = np.array([(level, lam) for level in range(21) for lam in range(level + 1)]) / 20
 #: What a score is charged, in nats, for the tuning of the process and the trusts. A prior taken alone has none.
 TUNING = 4.0
+_TRUSTED = 0.5
 
 
-def prior_columns(values: Floats) -> Floats:
-    """(n, A, 2 + J) V₀, Q₀ − V₀ and the Bⱼ, from a prior's (n, A, 1 + J) Q₀ and Bⱼ."""
+def prior_columns(values: Floats, usual: Floats | None = None) -> Floats:
+    """(n, A, 2 + J) V₀, Q₀ − V₀ and the Bⱼ, from a prior's (n, A, 1 + J) Q₀ and Bⱼ, and the logger's (n, A) column."""
     level = np.broadcast_to(values[..., :1].mean(axis=1, keepdims=True), values[..., :1].shape)
-    return np.concatenate([level, values[..., :1] - level, values[..., 1:]], axis=2)
+    return np.concatenate(
+        [level, values[..., :1] - level, values[..., 1:], *([] if usual is None else [usual[..., None]])], axis=2
+    )
 
 
 class Posterior(NamedTuple):
@@ -38,8 +42,13 @@ class Posterior(NamedTuple):
     weights: Floats
     noise: float
 
+    @property
+    def speaks_for_untried(self) -> bool:
+        """Whether the prior is trusted so far that it may choose an action which the log never tried."""
+        return bool(self.coefficients[1] >= _TRUSTED)
+
     def values(self, features: Features, columns: Floats) -> Floats:
-        """(n, A) Q at rows with these features, and these columns of the prior."""
+        """(n, A) Q before cost, at rows with these features, and these columns of the prior."""
         own = features.values(self.weights)
         return self.constant + (columns.reshape(own.size, -1) @ self.coefficients).reshape(own.shape) + own
 
@@ -54,7 +63,7 @@ class Trust:
 
     @cached_property
     def _grid(self) -> Floats:
-        if not self.columns.any():
+        if not self.columns[..., :2].any():
             return _GRID[:1]
         return _GRID if self.lam is None else np.full((1, 2), self.lam)
 
@@ -94,9 +103,10 @@ class Trust:
         # β's prior is in units of reward, so its pull depends on the noise, which is found in turns with it.
         information, axes = self._directions
         along = (reach[2:] - grid @ products[:2, 2:]) @ axes
+        along = np.maximum(along, 0) if len(information) == 1 else along
         noise = squares / n
         for _ in range(3 if len(information) else 1):
-            ratio = grid[:, 1:] ** 2 / noise[:, None]
+            ratio = 1 / noise[:, None]
             beta = along * ratio / (1 + information * ratio)
             noise = np.maximum(squares - (beta * along).sum(axis=1), floor) / n
         evidence = -(n * np.log(2 * np.pi * np.e * noise) + np.log1p(information * ratio).sum(axis=1)) / 2
@@ -112,11 +122,10 @@ class Trust:
 
     def draws(self, posterior: Posterior, count: int, rng: np.random.Generator) -> list[Posterior]:
         """Draws about a posterior mean, at its trusts and noise."""
-        lam = posterior.coefficients[1]
         information, axes = self._directions
-        deviations = (1 + information * (lam / posterior.noise) ** 2) ** -0.5
+        deviations = (1 + information / posterior.noise**2) ** -0.5
         beta = (rng.standard_normal((count, len(axes))) * deviations) @ axes.T
-        changes = np.hstack([np.zeros((count, 2)), lam * beta])
+        changes = np.hstack([np.zeros((count, 2)), beta])
         root = posterior.noise * np.linalg.cholesky(self.regression.covariance)
         weights = posterior.weights + rng.standard_normal((count, len(root))) @ root.T - changes @ self._mimicry[0].T
         constants = posterior.constant - changes @ self._centred[1]
@@ -128,7 +137,6 @@ class Trust:
         grid = self._grid if grid is None else grid
         evidence, coefficients, noise, weights = self._search(targets, grid)
         best = evidence.argmax()
-        lam = grid[best, 1]
         weights = weights - self._mimicry[0] @ coefficients[best]
         regression = self.regression
         precision = regression.kernel.precision()
@@ -136,10 +144,8 @@ class Trust:
         kl += (
             (precision * regression.covariance).sum() - len(weights) + weights @ precision @ weights / noise[best]
         ) / 2
-        if lam:
-            gained = self._directions[0] * lam**2 / noise[best]
-            beta = coefficients[best, 2:] / lam
-            kl += (np.log1p(gained) - gained / (1 + gained) + beta**2).sum() / 2
+        gained = self._directions[0] / noise[best]
+        kl += (np.log1p(gained) - gained / (1 + gained) + coefficients[best, 2:] ** 2).sum() / 2
         fit = float(evidence[best] + kl - TUNING)
         return Score(fit, float(kl), evidence_bound(fit, float(kl), delta))
 

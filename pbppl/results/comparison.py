@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -17,6 +17,9 @@ from pbppl.results.ranking import comparable, ranking_note, ranking_rows
 from pbppl.results.report import render
 from pbppl.results.storage import container, format3
 from pbppl.results.storage.writing import write_atomically
+from pbppl.results.summary import Text
+
+_MAIN_COLUMNS = ("Prior", "Trust", "Gain", "Value", "Value behind", "Behind", "Weight")
 
 
 class UnknownPrior(PriorError, KeyError):
@@ -116,10 +119,18 @@ class Comparison:
         best = self[self.best]
         return render.snippet(self._assessments, self._table, best._lines(), best.warnings)
 
+    def summary(self) -> str:
+        """The table with every column, and the winner's `summary`."""
+        return Text(self._printout(None, self[self.best].summary()))
+
     def __repr__(self) -> str:
+        return self._printout(_MAIN_COLUMNS, str(self[self.best]))
+
+    def _printout(self, columns: Sequence[str] | None, winner: str) -> str:
         rows = pd.DataFrame(ranking_rows(self._table, self._assessments)).map(lambda cell: printable(cell, 28))
+        rows = rows if columns is None else rows.filter(columns)
         failures = [
             ("Failed", printable(f"{name}: {error}", 400)) for name, error in self._table["error"].items() if error
         ]
         remarks = laid_out([("Ranking", ranking_note(self._table)), *failures, ("Best", printable(self.best, 90))])
-        return f"{rows.to_string(index=False)}\n\n{remarks}\n{self[self.best]}"
+        return f"{rows.to_string(index=False)}\n\n{remarks}\n{winner}"

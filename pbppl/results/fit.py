@@ -11,7 +11,11 @@ import pandas as pd
 from pbppl.assessment.assessment import Assessment
 from pbppl.core import checks
 from pbppl.core.arrays import Floats, Ints
+from pbppl.core.errors import OptionError
+from pbppl.core.formatting import laid_out, printable
 from pbppl.data.task import Task
+from pbppl.results.answer import answer_lines, with_warnings
+from pbppl.results.budget import curve_table, plot_curve
 from pbppl.results.export import GROUPS, checked_groups, in_container, named
 from pbppl.results.forest import forest
 from pbppl.results.parameters import Parameters
@@ -19,15 +23,16 @@ from pbppl.results.report import render
 from pbppl.results.rules import Rules
 from pbppl.results.storage import container, format3
 from pbppl.results.storage.writing import write_atomically
-from pbppl.results.summary import sections, with_warnings
-from pbppl.study.acting import FIRST_STEP
+from pbppl.results.summary import Text, sections
+from pbppl.study.acting import FIRST_STEP, generator
+from pbppl.study.allocation import allocated
 from pbppl.study.answers import Estimate, Guarantee, Improvement
 from pbppl.study.learned import Learned
 from pbppl.trials.trial import Trial
 
 
 class Fit:
-    """A policy, how far it trusted the prior, and the posterior behind it. Print it for a summary.
+    """A policy, how far it trusted the prior, and the posterior behind it. Print it for the answer.
 
     Example:
         >>> import pbppl
@@ -47,7 +52,7 @@ class Fit:
     @property
     def task(self) -> Task:
         """The task, with its states, actions, start and terminal states filled in."""
-        return self._learned.task
+        return self._assessment.task
 
     @property
     def transitions(self) -> int:
@@ -66,7 +71,7 @@ class Fit:
     def probabilities(self) -> Floats:
         """(S, A) the chance of each action, 0 in terminal states; (H, S, A) with a horizon above 1.
 
-        Only a fit made with `safe=True` has any but 0 and 1, where it keeps a baseline that mixes.
+        They are 0 or 1, except where a budget runs out, and where `safe=True` keeps a baseline that mixes.
         """
         return self._learned.own("probabilities")
 
@@ -132,6 +137,25 @@ class Fit:
         gain = self._assessment.improvement
         return gain and replace(gain, believe=partial(self._learned.believed_gain, gain.lower))
 
+    @property
+    def targeting(self) -> Improvement | None:
+        """The gain over the best single action, which each fold picks for itself; `None` if there is no choice.
+
+        That action is given wherever it is eligible, at random as far as any budget goes, and the best of the rest
+        elsewhere. If this is "not shown", the log gives no reason to treat rows differently.
+        """
+        targeting = self._assessment.targeting
+        return None if targeting is None else targeting.gain
+
+    @property
+    def use(self) -> Estimate | None:
+        """The policy's mean use of the budget's resource for each decision, by steps that did not choose it."""
+        return self._assessment.use
+
+    def budget_curve(self) -> pd.DataFrame:
+        """The `gain` at each `limit`, from no use to all that pays, with its interval from `lower` to `upper`."""
+        return curve_table(self._assessment)
+
     @cached_property
     def warnings(self) -> list[str]:
         """What to know before acting on the fit. Each names its mend."""
@@ -159,6 +183,7 @@ class Fit:
         details: bool = False,
         seed: int | None = None,
         encoding: str | None = None,
+        budget: float | None = None,
     ) -> Any:
         """The action for each row of a data frame of states, as a Series with the frame's index.
 
@@ -172,8 +197,10 @@ class Fit:
             details: Give a data frame instead, of `action`, whether the state was `seen` in the fitted log, and the
                 action's `basis`: "data", "prior", "none", "terminal" or "unknown state". For measurements they are
                 `action`, its `margin` over the next best in units of reward, and whether the row is `far` from the log.
-            seed: Where a safe fit mixes actions, each row's is drawn at random: afresh, unless this is given.
+                Both end with `tried`: whether the log tried that action in such rows.
+            seed: Where the policy mixes actions, each row's is drawn at random: afresh, unless this is given.
             encoding: A text file's, as for `read_log`.
+            budget: For one step, a total of the budget's resource. These very rows get the best actions within it.
 
         Example:
             >>> import pbppl
@@ -181,8 +208,44 @@ class Fit:
             >>> pbppl.select(log, pbppl.Task(0.9)).act(pd.DataFrame({"state": ["worn", "new"]})).tolist()
             ['fix', None]
         """
-        table = self._learned.act((frame, step, columns, encoding), seed, details)
+        learned = self._learned
+        rows = learned.rows(frame, step, columns, encoding)
+        rng = generator(seed)
+        if budget is None:
+            chosen = learned.act(rows, rng)
+        else:
+            chosen = allocated(learned.preferences(rows), learned.uses, self._checked_total(budget), rng)
+        table = rows.answer(learned.actions, chosen, **learned.details(rows, chosen) if details else {})
         return table if details else table["action"]
+
+    def _checked_total(self, total: Any) -> float:
+        options = self._assessment.options
+        if options.budget is None:
+            raise OptionError("budget= needs to know what each action uses. Give `select` a Budget that says so.")
+        if self.task.horizon != 1 or options.safe:
+            raise OptionError("budget= is for one step, and for a fit that is not `safe`. Leave it out.")
+        return checks.number(total, "budget", "a total of at least 0", lambda amount: amount >= 0)
+
+    def _chances(self, frame: Any, step: int) -> Any:
+        """What `act` draws from, so that a fit which mixes actions can be judged as a policy."""
+        rows = self._learned.rows(frame, step, None, None)
+        chances = self._learned.chances(rows)
+        return self.act(frame, step) if chances is None else rows.by_action(self._learned.actions, chances).fillna(0)
+
+    def predict(
+        self,
+        frame: Any,
+        step: int | str = FIRST_STEP,
+        *,
+        columns: str | Sequence[str] | None = None,
+        encoding: str | None = None,
+    ) -> pd.DataFrame:
+        """The model's Q-values, net of cost: a column for each action, with NaN where it is not eligible.
+
+        They are beliefs, which no held-out step has checked. The arguments are those of `act`.
+        """
+        rows = self._learned.rows(frame, step, columns, encoding)
+        return rows.by_action(self._learned.actions, self._learned.predict(rows))
 
     def explore(self, *, max_cost: float | None = None) -> Trial:
         """What to try next: a `Trial`, which is a randomised policy for the next period.
@@ -281,6 +344,10 @@ class Fit:
         """For measurements, the columns that matter most."""
         return self._learned.own("plot_relevance")(ax)
 
+    def plot_budget(self, ax: Any = None) -> Any:
+        """The gain against the budget, with its interval."""
+        return plot_curve(self._assessment, ax)
+
     def plot_values(self, ax: Any = None) -> Any:
         """The estimate, interval and guarantee of the policy's value, beside the baseline's."""
         return forest(self._entries, ax)
@@ -297,8 +364,13 @@ class Fit:
     def _entries(self) -> dict[str, Assessment]:
         return {self._learned.prior_name or "no prior": self._assessment}
 
+    def summary(self) -> str:
+        """The printout in full: also the value, the guarantee, the model's own belief, the log, and every warning."""
+        lines = [*sections(self._assessment), *self._parameters.lines()]
+        return Text(laid_out([*lines, *(("Warning", printable(warning, 1000)) for warning in self.warnings)]))
+
     def _lines(self) -> list[tuple[str, str]]:
-        return [*sections(self._assessment), *self._parameters.lines()]
+        return answer_lines(self._assessment)
 
     def _page(self, subject: str = "") -> bytes:
         return render.page(self._entries, None, subject)

@@ -40,19 +40,14 @@ class Rules:
         space = assessment.space
         learned = assessment.learned
         mimic = learned.own("rules")
-        whole = mimic(depth, learned.choices, np.arange(len(space.study.log)) < len(space.study.fitted_log))
-        if space.study.cut is None:
-            held_out = assessment.cross_fitted(lambda choices, seen: mimic(depth, choices, seen).choices)
-        else:
-            held_out = assessment.estimates([space.choosing(whole.choices)] * space.n_folds)
+        whole = mimic(depth, learned.proposed, np.arange(len(space.study.log)) < len(space.study.fitted_log))
+        held_out = assessment.judged(lambda fit, seen: mimic(depth, fit.policy, seen).policy)
         agreement = float((whole.decisions == learned.decisions).mean())
-        return cls(
-            assessment, whole, agreement, assessment.as_value(held_out.value), assessment.as_gain(held_out, None)
-        )
+        return cls(assessment, whole, agreement, assessment.as_value(held_out.value), assessment.as_gain(held_out))
 
     @property
     def task(self) -> Task:
-        return self._assessment.space.task
+        return self._assessment.task
 
     def table(self) -> pd.DataFrame:
         """One row a rule: its `condition`, its `action`, and the `share` of the logged rows that it covers."""
@@ -65,6 +60,9 @@ class Rules:
     def lines(self) -> list[tuple[str, str]]:
         """How good the rules are, by title."""
         lines = estimate_lines(self.value, self.improvement, self._assessment.options.delta)
+        if fallback := self._mimic.fallback:
+            instead = ", or else ".join(map(printable, fallback))
+            lines.insert(0, ("Eligible", f"where a rule's action is not eligible, take {instead}"))
         return [*lines, ("Agrees", f"with the fit in {percent(self.agreement)} of the logged rows")]
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pbppl.core import checks
-from pbppl.core.arrays import Bools, Ints
+from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.errors import LogError, OptionError
 from pbppl.core.labels import Label
 from pbppl.data.column import Column, objects
@@ -37,19 +37,27 @@ class Rows:
         step: How many decisions came before each.
         filled: For each row of the source, whether it is one of these.
         index: The source's own, if it is a data frame.
+        eligible: (n, A) the actions that each one's flags allow.
     """
 
     state: Any
     step: Ints
     filled: Bools
     index: pd.Index | None
+    eligible: Bools
 
     @classmethod
-    def of(cls, source: Any, state: Any, step: Ints, filled: Bools) -> "Rows":
+    def of(cls, source: Any, state: Any, step: Ints, filled: Bools, eligible: Bools) -> "Rows":
         """The blank lines at the end of a file are no rows at all."""
         if isinstance(source, str | os.PathLike | Table):
             filled = np.trim_zeros(filled, "b")
-        return cls(state, step, filled, source.index if isinstance(source, pd.DataFrame) else None)
+        return cls(state, step, filled, source.index if isinstance(source, pd.DataFrame) else None, eligible)
+
+    def by_action(self, actions: Sequence[Label], values: Floats) -> pd.DataFrame:
+        """A row for each of the source's, from (n, A) values. They are NaN where an action is not eligible."""
+        table = np.full((len(self.filled), len(actions)), np.nan)
+        table[self.filled] = np.where(self.eligible, values, np.nan)
+        return pd.DataFrame(table, self.index, pd.Index(list(actions), name="action", tupleize_cols=False))
 
     def answer(self, actions: Sequence[Label], chosen: Ints, **details: Any) -> pd.DataFrame:
         """A row for each of the source's, with its `action` and any details. A blank row and the choice −1 get none."""
@@ -65,7 +73,7 @@ def framed(source: Any, names: Sequence[str]) -> Any:
     """A Series is one row if its index has these names, and otherwise the first one's column."""
     if not isinstance(source, pd.Series):
         return source
-    if all(name in source.index for name in names):
+    if names and all(name in source.index for name in names):
         return source.to_frame().T.infer_objects()
     return source.to_frame(names[0] if len(names) == 1 else source.name or "state")
 
@@ -104,6 +112,12 @@ def steps_in(table: Table, filled: Bools, step: int | str, horizon: int | None, 
         checks.number(step, "step", rule, lambda t: t.is_integer() and 0 <= t < (horizon or np.inf))
         steps = np.full(filled.sum(), step)
     return steps.astype(int) if horizon else np.zeros(len(steps), dtype=int)
+
+
+def drawn_actions(chances: Floats, rng: np.random.Generator) -> Ints:
+    """(n,) an action for each row of (n, A) chances."""
+    chances = chances.astype(float)
+    return rng.multinomial(1, chances / chances.sum(axis=1, keepdims=True)).argmax(axis=1)
 
 
 def generator(seed: int | None) -> np.random.Generator:

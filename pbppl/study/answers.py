@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pbppl.core.arrays import Floats
+from pbppl.core.labels import Label
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,13 @@ class Improvement:
         """A pickle holds the `posterior`, and not the fit that would compute it."""
         state = {each.name: getattr(self, each.name) for each in fields(self)}
         return state | {"believe": None, "posterior": self.posterior}
+
+
+class Targeting(NamedTuple):
+    """The gain over the best single action, and the action that most folds took for that."""
+
+    gain: Improvement
+    action: Label
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,8 @@
 """Weights that free a log of confounding by what the policy can't see, and of outcomes that went missing.
 
 The policy sees only the state. The logger may have gone by more: the `adjust` columns, the time, or whatever its logged
-propensities reflect. So each step is weighed by μ(a | state) / μ(a | all that was known) / P(its outcome was seen).
+propensities reflect. So each step is weighed by μ(a | state) / μ(a | all that was known) / P(its outcome was seen),
+and by its own `weight`.
 """
 
 from dataclasses import dataclass, replace
@@ -111,7 +112,8 @@ class Balance:
     def _chances(self, inputs: Inputs) -> Floats:
         log = self._all
         rows = np.arange(len(log.state))
-        return predicted_chances(inputs, self._parts, rows, log.action, len(log.actions), self.study.seed)
+        seed = self.study.seed
+        return predicted_chances(inputs, self._parts, rows, log.action, log.relative_weight, len(log.actions), seed)
 
     @cached_property
     def _action_drift(self) -> list[float]:
@@ -248,32 +250,42 @@ class Balance:
         inputs = Inputs.of([*columns, action], [time[again] for time in self._times if self._drifts])
         seen = 1 * np.isin(np.arange(n), self._seen)
         rows = log.action.astype(np.int64) * n + np.arange(n)
-        chances = predicted_chances(inputs, self._parts[again], rows, seen, 2, self.study.seed)[:, 1]
+        chances = predicted_chances(inputs, self._parts[again], rows, seen, log.relative_weight, 2, self.study.seed)[
+            :, 1
+        ]
         return np.maximum(chances.reshape(count, n).T[self._seen], RARE)
 
     @cached_property
-    def seen_weight(self) -> Floats:
-        """(N,) how many steps each record stands for, with those like it whose outcome is missing."""
+    def _chance_seen(self) -> Floats:
         if self._seen_by_action is None:
             return np.ones(len(self.log.state))
-        return 1 / self._seen_by_action[np.arange(len(self.log.state)), self.log.action].astype(float)
+        return self._seen_by_action[np.arange(len(self.log.state)), self.log.action].astype(float)
+
+    @cached_property
+    def stands_for(self) -> Floats:
+        """(N,) how many steps each record stands for: by its weight, and with like ones whose outcome is missing."""
+        return self.log.relative_weight / self._chance_seen
+
+    @property
+    def all_stand_for_one(self) -> bool:
+        return self.log.unseen is None and not self.log.unequal_weights
 
     @property
     def excess_seen(self) -> Floats | None:
         """(N,) the share of such records whose outcome would have gone missing under the action that loses most."""
         if self._seen_by_action is None:
             return None
-        return 1 - self._seen_by_action.min(axis=1) * self.seen_weight
+        return 1 - self._seen_by_action.min(axis=1) / self._chance_seen
 
     @cached_property
     def weight(self) -> Floats | None:
         """(N,) each record's weight, with a mean of 1 in each stratum and action; `None` if all are equal."""
         log = self.log
         propensity = self.propensity
-        if log.episode is None or (log.unseen is None and np.isnan(propensity).all()):
+        if log.episode is None or (self.all_stand_for_one and np.isnan(propensity).all()):
             return None
         cell = self._cell
-        weight = self.seen_weight
+        weight = self.stands_for
         if np.isnan(propensity).any() or np.abs(centred(propensity, cell)).max() > 1e-9:
             if self._by_state is None:
                 usual = np.bincount(cell)[cell] / np.bincount(log.state)[log.state]
@@ -294,7 +306,7 @@ class Balance:
     def _may_confound(self) -> bool:
         """Time alone confounds only if the outcomes move with it too, which is far quicker to test than to model."""
         log = self.log
-        if log.episode is None or self._adjusted or log.unseen is not None or not np.isnan(self._logged).all():
+        if log.episode is None or self._adjusted or not self.all_stand_for_one or not np.isnan(self._logged).all():
             return log.episode is not None
         surprise = centred(1.0 * self._outcome if log.reward is None else log.reward, self._cell)
         moves = any(bunching(each, [surprise], self._clusters.for_tests) < _WEIGHT_LEVEL for each in self._periods)
@@ -317,9 +329,13 @@ class Balance:
         if self.confounding is None or self.confounding >= _WEIGHT_LEVEL or self.weight is None:
             return None
         cell = self._cell
-        weight = np.minimum(self.weight, _MOST_COPIES)
+        own = self.log.relative_weight
+        weight = own * np.minimum(self.weight / own, _MOST_COPIES)
         weight *= (np.bincount(cell) / sum_by(cell, weight, 0))[cell]
         reward = self._outcome if self.log.reward is None else self.log.reward
+        if self.log.unequal_weights:  # Rare outcomes that were all kept, as buyers often are, must all stay.
+            squares = (reward - (sum_by(cell, weight * reward, 0) / np.bincount(cell))[cell]) ** 2
+            weight *= min(float(weight @ squares / (weight**2 @ squares or 1)), _MOST_COPIES) or 1
         order = np.lexsort((reward, self._outcome, cell))
         copies = np.empty(len(order), dtype=int)
         copies[order] = np.diff(np.floor(np.cumsum(weight[order]) + 0.5), prepend=0)

@@ -1,33 +1,39 @@
 """`Design`: what a state space must supply for a trial to be planned."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import WrongSpace
+from pbppl.study.acting import Rows
 
 #: The most draws from the posterior that a trial rests on.
 DRAWS = 200
 
 
 class Shares(NamedTuple):
-    """The shares of the decisions that follow a posterior draw's best action, the learned policy and the baseline."""
+    """The shares of the decisions that follow a posterior draw's best action, the learned policy and the baseline.
+
+    Before that, the share `spared` takes the action that uses least, so that the trial keeps within a budget.
+    """
 
     draws: float
     policy: float
     baseline: float
+    spared: float = 0.0
 
     @classmethod
     def of(cls, exposure: float) -> "Shares":
         """The shares when `exposure` of the decisions enter the trial, which keeps a tenth as its control arm."""
         return cls(0.75 * exposure, 0.15 * exposure, 1 - 0.9 * exposure)
 
-    def mix(self, draws: Floats, policy: Floats, baseline: Floats) -> Floats:
+    def mix(self, draws: Floats, policy: Floats, baseline: Floats, sparing: Floats) -> Floats:
         """Each action's chance in the trial, without the rounding errors that would clutter a log."""
-        return (self.draws * draws + self.policy * policy + self.baseline * baseline).round(12)
+        mixed = self.draws * draws + self.policy * policy + self.baseline * baseline
+        return (mixed + self.spared * (sparing - mixed)).round(12)
 
 
 class Cost(NamedTuple):
@@ -66,8 +72,12 @@ class Design(ABC):
     """What a state space must know to plan a trial. Where a fit has no baseline, its own policy stands in."""
 
     @abstractmethod
-    def assign(self, shares: Shares, rng: np.random.Generator, *reading: Any) -> pd.DataFrame:
-        """An action and its propensity for each of today's rows, which are read as for `Learned.act`."""
+    def assign(self, shares: Shares, rng: np.random.Generator, rows: Rows) -> pd.DataFrame:
+        """An action and its propensity for each of today's rows."""
+
+    @abstractmethod
+    def use(self, shares: Shares) -> float:
+        """The trial's mean use of the budget's resource."""
 
     def table(self, shares: Shares) -> Floats:
         """The chance of each action in each state, where states can be listed."""

@@ -3,16 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 
 from pbppl.bounds.evidence import Score
-from pbppl.core.arrays import Ints
+from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import WrongSpace
-from pbppl.data.task import Task
+from pbppl.core.labels import Labels
+from pbppl.data.task import Task, for_each_action
 from pbppl.modelling.base import SiteDraws
+from pbppl.study.acting import Rows
 from pbppl.study.answers import Baseline, Estimate, Improvement, SafeChoice
+from pbppl.study.budget import Frontier, Planner, Prices
 from pbppl.study.design import Design
 from pbppl.study.options import Options
 from pbppl.study.study import Study
@@ -53,8 +58,9 @@ class Learned(ABC):
         self, study: Study, options: Options, baseline: Baseline | None = None, safe: SafeChoice | None = None
     ) -> Self:
         """The same learning, on a study like its own and with a baseline."""
+        kept = {*self.of_learning, "frontier", "prices", "proposed"}
         copy = replace(self, study=study, baseline=baseline, safe=safe, options=options)
-        vars(copy).update({name: value for name, value in vars(self).items() if name in self.of_learning})
+        vars(copy).update({name: value for name, value in vars(self).items() if name in kept})
         return copy
 
     def own(self, member: str) -> Any:
@@ -70,9 +76,40 @@ class Learned(ABC):
     def task(self) -> Task: ...
 
     @property
+    def actions(self) -> Labels:
+        return self.task.actions or Labels()
+
+    @property
+    @abstractmethod
+    def planner(self) -> Planner: ...
+
+    @property
     @abstractmethod
     def choices(self) -> Ints:
-        """The learner's action in every state and stage, in the form that `Space.choosing` takes."""
+        """The learner's action in every state and stage, with no budget."""
+
+    @cached_property
+    def frontier(self) -> Frontier | None:
+        """Its policies within any limit on the budget's resource, if there is a budget."""
+        return self.frontier_of(self.planner) if self.options.budget else None
+
+    @property
+    def uses(self) -> Floats:
+        """(A,) how much of the budget's resource each action takes."""
+        return for_each_action(self.options.uses, self.actions)
+
+    def frontier_of(self, planner: Planner) -> Frontier:
+        assert self.options.budget is not None
+        return Frontier(planner, self.uses, self.options.budget.limit)
+
+    @cached_property
+    def prices(self) -> Prices:
+        return Prices() if self.frontier is None else self.frontier.prices(self.frontier.limit)
+
+    @cached_property
+    def proposed(self) -> Floats:
+        """The learner's own policy, within any budget."""
+        return self.planner.policy(self.choices) if self.frontier is None else self.frontier.policy(self.prices)
 
     @property
     @abstractmethod
@@ -159,8 +196,28 @@ class Learned(ABC):
     # How it acts.
 
     @abstractmethod
-    def act(self, reading: tuple[Any, ...], seed: int | None, details: bool) -> pd.DataFrame:
-        """Each row's `action`, with any details. `reading` is the frame, step, columns and encoding of `act`."""
+    def rows(self, source: Any, step: int | str, columns: Any, encoding: str | None) -> Rows:
+        """Today's rows, from the arguments of `Fit.act`."""
+
+    @abstractmethod
+    def act(self, rows: Rows, rng: np.random.Generator) -> Ints:
+        """(n,) each row's action, or −1."""
+
+    def chances(self, rows: Rows) -> Floats | None:
+        """(n, A) the probabilities behind `act`, for a state space whose policies can't be listed."""
+        return None
+
+    @abstractmethod
+    def details(self, rows: Rows, chosen: Ints) -> dict[str, Any]:
+        """What else `Fit.act` can say of each row and its action."""
+
+    @abstractmethod
+    def preferences(self, rows: Rows) -> Floats:
+        """(n, A) what the choice maximises with no budget; −∞ for an action that it may not take."""
+
+    @abstractmethod
+    def predict(self, rows: Rows) -> Floats:
+        """(n, A) the posterior mean of Q, or NaN."""
 
     @abstractmethod
     def policy_table(self) -> pd.DataFrame: ...
@@ -181,7 +238,15 @@ class Learned(ABC):
 
     @abstractmethod
     def lines(self, value: Estimate, gain: Improvement | None) -> dict[str, str]:
-        """Its lines of the printout, by title. It may compare its beliefs with these estimates."""
+        """Its lines of the summary, by title. It may compare its beliefs with these estimates."""
+
+    @abstractmethod
+    def policy_line(self) -> str:
+        """What to do, in a line."""
+
+    @abstractmethod
+    def prior_line(self) -> str:
+        """What the prior did, in a line."""
 
     def warnings(self, value: Estimate) -> list[str]:
         """What its belief in the value rests on, where that is little."""

@@ -10,6 +10,7 @@ from pbppl.core import checks
 from pbppl.core.errors import OptionError
 from pbppl.core.parallel import HoldsUserCode
 from pbppl.modelling.settings import Settings
+from pbppl.study.budget import Budget
 
 ENGINES = ("auto", "exact", "nuts", "svi")
 #: The holdout of `safe=True`, unless another is given.
@@ -49,6 +50,7 @@ class Options(HoldsUserCode):
     logger: Any = None
     safe: bool = False
     sampler: Mapping[str, Any] | None = None
+    budget: Budget | None = None
 
     def __post_init__(self) -> None:
         checks.choice(self.engine, "engine", ENGINES)
@@ -61,6 +63,8 @@ class Options(HoldsUserCode):
         }
         if not isinstance(self.safe, bool | np.bool_):
             raise OptionError(f"safe must be True or False, but is {self.safe!r}.")
+        if not isinstance(self.budget, Budget | None):
+            raise OptionError(f"budget must be a Budget, as in Budget(0.2, {{'call': 1}}), but is {self.budget!r}.")
         if self.safe:
             _check_safe_baseline(self.baseline)
             checked["holdout"] = checked["holdout"] or SAFE_HOLDOUT
@@ -77,6 +81,11 @@ class Options(HoldsUserCode):
                 if self.bound != "paper":
                     raise OptionError(f"{name} is the constant of {theorem}. Pass bound='paper', or leave it out.")
         vars(self).update(checked)
+
+    @property
+    def uses(self) -> Mapping[Any, float]:
+        """What each action takes of the budget's resource, if there is one."""
+        return self.budget.uses if self.budget else {}
 
     @property
     def settings(self) -> Settings:

@@ -79,14 +79,16 @@ def parts_of(cluster: Ints, count: int, seed: int) -> Ints:
     return np.random.default_rng([seed, 7]).permutation(len(labels))[index] % count
 
 
-def predicted_chances(inputs: Inputs, part: Ints, row: Ints, label: Ints, n_labels: int, seed: int) -> Floats:
+def predicted_chances(
+    inputs: Inputs, part: Ints, row: Ints, label: Ints, weight: Floats, n_labels: int, seed: int
+) -> Floats:
     """(n, L) each label's chance at every row, from a blend of frequencies, logistic regressions, a tree and a forest.
 
     The blend is the one that predicts best, so a label that has nothing to do with the inputs is found to be so.
 
     Args:
         part: (n,) each row is predicted from the other parts.
-        row, label: (N,) the rows at which a label was seen, and those labels.
+        row, label, weight: (N,) the rows at which a label was seen, those labels, and how much each counts.
     """
     from sklearn.dummy import DummyClassifier
     from sklearn.ensemble import RandomForestClassifier
@@ -117,14 +119,14 @@ def predicted_chances(inputs: Inputs, part: Ints, row: Ints, label: Ints, n_labe
                 warnings.simplefilter("ignore", ConvergenceWarning)
                 warnings.filterwarnings("ignore", "The number of unique classes")
                 warnings.filterwarnings("ignore", "'C' was deprecated")  # Its successor needs scikit-learn 1.10.
-                model.fit(columns[row[seen]], label[seen])
+                model.fit(columns[row[seen]], label[seen], sample_weight=weight[seen] if np.ptp(weight) else None)
             chances[j][np.ix_(asked, taken)] = model.predict_proba(columns[asked])
 
     some = rng.permutation(len(row))[:_MOST_ROWS]
     likelihood = chances[:, row[some], label[some]] + 1e-4
     blend = np.full(len(models), 1 / len(models))
     for _ in range(200):  # Expectation-maximisation.
-        blend *= (likelihood / (blend @ likelihood)).mean(axis=1)
+        blend *= np.average(likelihood / (blend @ likelihood), axis=1, weights=weight[some])
     return np.tensordot(blend.astype(np.float32), chances, 1)
 
 

@@ -28,6 +28,7 @@ class Scores:
             is 0 for the logger itself.
         occupancy: How much each state and action counts, in the state space's own form.
         spread: The variance of one step's advantage, r + γV(s′) − V(s), over the whole log.
+        lifetime: The policy's discounted number of steps.
     """
 
     mean: float
@@ -36,6 +37,7 @@ class Scores:
     tilt: Floats
     occupancy: Floats
     spread: float
+    lifetime: float
 
     def __sub__(self, other: "Scores") -> "Scores":
         difference = {name: value - getattr(other, name) for name, value in vars(self).items()}
@@ -62,6 +64,14 @@ class Scorer(ABC):
     @abstractmethod
     def score(self, policies: Sequence[Floats]) -> Scores:
         """The scores of a policy, which is given for each fold."""
+
+    @abstractmethod
+    def foreseen(self, fold: int, policy: Floats) -> float:
+        """A policy's value in the model of the other folds, up to a constant."""
+
+    @abstractmethod
+    def paying(self, amounts: Floats) -> "Scorer":
+        """The same, if each action's reward were this known (A,) amount."""
 
     @abstractmethod
     def unchecked(self, scores: Scores) -> tuple[float, float]:

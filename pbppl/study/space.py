@@ -13,13 +13,15 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from pbppl.bounds.betting import Aim, Bets
-from pbppl.core.arrays import Floats, Ints
-from pbppl.core.labels import text
+from pbppl.core.arrays import Bools, Floats, Ints
+from pbppl.core.labels import Labels, text
 from pbppl.data import Log
-from pbppl.data.task import Task
+from pbppl.data.task import Task, for_each_action
 from pbppl.modelling.base import Prior
 from pbppl.study.answers import Baseline, Check, Guarantee
 from pbppl.study.balance import Balance
+from pbppl.study.budget import Planner
+from pbppl.study.clusters import Clusters
 from pbppl.study.folds import Folds
 from pbppl.study.learned import Learned
 from pbppl.study.logger import check_logger, check_propensities
@@ -112,9 +114,14 @@ class Space(ABC):
     def policy(self, given: Any, name: str) -> Floats:
         """A policy in any form that users give one. Errors call it by `name`."""
 
+    @property
     @abstractmethod
-    def choosing(self, choices: Ints) -> Floats:
-        """The policy that makes a learner's choices."""
+    def eligible(self) -> Bools:
+        """(O, A) the actions that a policy may take."""
+
+    @abstractmethod
+    def with_chances(self, chances: Floats) -> Floats:
+        """The policy that has these (O, A) probabilities at every stage."""
 
     @abstractmethod
     def chances(self, policy: Floats) -> Floats:
@@ -129,8 +136,8 @@ class Space(ABC):
         """Choose trust and a policy from the fitted part. If not `alone`, some options may be meant for its rivals."""
 
     @abstractmethod
-    def refit(self, learned: Any, folds: Folds, fold: int) -> Ints:
-        """The choices that all of that learning makes without one fold."""
+    def refit(self, learned: Any, folds: Folds, fold: int) -> Planner:
+        """All of that learning again, without one fold."""
 
     @abstractmethod
     def scorer(self, folds: Folds) -> Scorer: ...
@@ -188,27 +195,49 @@ class Space(ABC):
         policy = self.policy(option, "baseline")
         if hasattr(option, "act"):
             return Baseline(policy, "fit", "another fit's policy")
-        taken = np.flatnonzero(self.chances(policy).any(axis=(0, 1)))
+        chances = self.chances(policy)
+        taken = np.flatnonzero(chances.any(axis=(0, 1)))
         if len(taken) == 1:
             return Baseline(policy, "given", f"always {text(self.actions[taken[0]])}")
+        if np.isscalar(option):
+            return Baseline(policy, "given", f"{text(option)} wherever it is eligible")
         return Baseline(policy, "given", "the policy given")
 
     @property
-    def actions(self) -> Sequence[Any]:
+    def actions(self) -> Labels:
         """The labels of the last axis of `chances`."""
-        return self.task.actions or ()
+        return self.task.actions or Labels()
+
+    @property
+    def cost(self) -> Floats:
+        """(A,) what each action costs."""
+        return for_each_action(self.task.cost, self.actions)
+
+    def logged_use(self, policy: Floats, uses: Floats, records: Ints) -> float:
+        """A policy's mean of some (A,) amounts at these records' own states."""
+        study = self.study
+        chances = self.chances(policy)
+        used = (chances @ uses)[study.stage[records] % len(chances), self.places(study.log)[0][records]]
+        return float(np.average(used, weights=(study.log.weights * study.log.relative_weight)[records]))
 
     @cached_property
     def chances_check(self) -> Check | None:
         """Whether the log bears out the logger that was given, or else its own propensities."""
-        log = self.study.log
+        study = self.study
+        log = study.log
+        clusters = study.clusters
+        kept: Any = slice(None)
+        if log.unequal_weights:
+            kept = study.representative
+            log = log.take(kept)
+            clusters = Clusters(np.unique(clusters.label[kept], return_inverse=True)[1], clusters.kind)
         if self.logger is not None:
-            state, action = self.places(log)
-            row = self.study.stage % len(self.logger) * self.logger.shape[1] + state
-            return check_logger(log, self.study.clusters, self.logger.reshape(-1, self.logger.shape[2]), row, action)
+            state, action = (each[kept] for each in self.places(study.log))
+            row = study.stage[kept] % len(self.logger) * self.logger.shape[1] + state
+            return check_logger(log, clusters, self.logger.reshape(-1, self.logger.shape[2]), row, action)
         if log.propensity is None or np.isnan(log.propensity).all():
             return None
-        return check_propensities(log, self.study.clusters)
+        return check_propensities(log, clusters)
 
     @cached_property
     def balance(self) -> Balance:

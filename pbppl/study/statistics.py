@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, gammaincc
 
-from pbppl.core.arrays import Floats, Ints, sum_by
+from pbppl.core.arrays import Bools, Floats, Ints, sum_by
 from pbppl.data import Log
 
 #: A check of the log fails below this p-value.
@@ -19,8 +19,15 @@ _TINY = 1e-12
 
 
 def strata(log: Log) -> Ints:
-    """(N,) groups of records that are alike without any model: the states, or for features all records together."""
-    return log.state if log.features is None else np.zeros(len(log.state), dtype=int)
+    """(N,) groups of records that are alike without any model: the states, or for features those of equal flags."""
+    if log.features is None:
+        return log.state
+    return np.zeros(len(log.state), dtype=int) if log.flags is None else pattern_of(log.flags)
+
+
+def pattern_of(flags: Bools) -> Ints:
+    """(N,) a number from 0 for each combination of (N, F) flags."""
+    return pd.DataFrame(flags).groupby(list(range(flags.shape[1]))).ngroup().to_numpy()
 
 
 def centred(values: Floats, group: Ints) -> Floats:

@@ -74,6 +74,12 @@ class Study:
             return np.zeros(len(self.log.state), dtype=int)
         return self.log.step % horizon
 
+    @cached_property
+    def representative(self) -> Ints:
+        """Records that are a plain sample of the population: each is kept with a chance that goes by its weight."""
+        weight = self.log.relative_weight
+        return np.flatnonzero(np.random.default_rng([self.seed, 22]).random(len(weight)) * weight.max() < weight)
+
     def time_of(self, log: Log) -> Floats | None:
         """When each record of this log, or of its fitted part, happened. Without times, an order that was kept does."""
         if log.time is not None:
@@ -116,6 +122,8 @@ class Study:
             parts.append(plural(len(np.unique(self.clusters.label)), "cluster"))
         if log.adjust is not None:
             parts.append(f"adjusted for {listing(map(repr, log.adjust))}")
+        if log.unequal_weights:
+            parts.append("weighted")
         if self.cut is not None:
             parts.append(f"{len(self.cut.later):,} held out")
         return "; ".join(parts)

@@ -12,13 +12,13 @@ from pbppl.modelling.export import Variables
 from pbppl.study.answers import Estimate, posterior_value
 from pbppl.study.learned import Learned
 from pbppl.tabular.inference.data import ConjugatePrior
-from pbppl.tabular.learning import Plan, declared_prior, trust_curve
+from pbppl.tabular.learning import Plan, declared_prior, planner_of, trust_curve
 from pbppl.tabular.options import bound_for, lam_for
+from pbppl.tabular.planner import TablePlanner
 from pbppl.tabular.planning import MDP
 from pbppl.tabular.planning.chain import advantages, occupancy, policy_values, step_values
-from pbppl.tabular.posterior import Belief, Posterior
+from pbppl.tabular.posterior import Belief, Posterior, QValues
 from pbppl.tabular.problem import Problem
-from pbppl.tabular.problem.policies import choosing
 from pbppl.tabular.targets import TARGETS
 
 #: The most draws from the prior that are exported, without latent sites and with them.
@@ -36,13 +36,12 @@ class TableBeliefs(Learned):
     plan: Plan
     of_learning = (
         *("draws", "prior_name", "bound_name", "lam_option", "p_best", "curve", "_reweighted_curve"),
-        *("prior_draws", "prior_replicates", "log_prior", "misfits"),
+        *("prior_draws", "prior_replicates", "log_prior", "misfits", "planner"),
     )
 
     @cached_property
-    def proposed(self) -> Floats:
-        """The learner's own policy."""
-        return choosing(self.plan.pairs, self.problem.layout.n_pairs)
+    def planner(self) -> TablePlanner:
+        return planner_of(self.plan, self.options)
 
     @cached_property
     def adopted(self) -> Floats:
@@ -206,6 +205,14 @@ class TableBeliefs(Learned):
     def expected_value(self) -> float:
         """The policy's value in the mean model. That is its posterior mean to first order, and takes no draws."""
         return float(self._taken.sum(axis=0) @ self._mean_model.reward)
+
+    @cached_property
+    def q_values(self) -> Floats:
+        """(H, P) a prior on `Q`'s posterior mean; or else what each pair is worth if the policy follows it."""
+        if isinstance(self.belief, QValues):
+            return self.belief.mean[None]
+        V = step_values(self._mean_model, self.adopted)
+        return advantages(self._mean_model, V) + V[:, self.problem.layout.state]
 
     @cached_property
     def impact(self) -> Floats:

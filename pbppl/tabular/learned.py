@@ -11,15 +11,16 @@ from pbppl.bounds.evidence import Score
 from pbppl.core.arrays import Floats, Ints
 from pbppl.data.task import Task
 from pbppl.modelling.base import SiteDraws
+from pbppl.study.acting import Rows
 from pbppl.study.answers import Estimate, Improvement, posterior_gain
 from pbppl.study.learned import Figure, Section
 from pbppl.study.options import Options
-from pbppl.tabular import predictive, storage
-from pbppl.tabular.acting import actions_for, table_rows
+from pbppl.tabular import acting, predictive, storage
 from pbppl.tabular.beliefs import TableBeliefs
-from pbppl.tabular.options import bound_for, caution_for
+from pbppl.tabular.options import bound_for
 from pbppl.tabular.priors.reading import site_draws
-from pbppl.tabular.problem import action_indices, pair_probabilities
+from pbppl.tabular.problem import action_indices
+from pbppl.tabular.problem.policies import given_policy
 from pbppl.tabular.trial import TableDesign
 from pbppl.tabular.views import export, lines, plots, privacy, report
 from pbppl.tabular.views.changes import changes, count_changes
@@ -71,8 +72,7 @@ class LearnedTable(TableBeliefs):
 
     @property
     def settings(self) -> dict[str, Any]:
-        caution = caution_for(self.options, bound_for(self.options, self.belief.site))
-        return {"lam": self.lam_option, "caution": caution, "draws": self.draws}
+        return {"lam": self.lam_option, "caution": self.planner.caution, "draws": self.draws}
 
     @property
     def fitting_warnings(self) -> tuple[str, ...]:
@@ -88,7 +88,7 @@ class LearnedTable(TableBeliefs):
         return posterior_gain(ours, theirs, self.options.delta, lower)
 
     def evaluate(self, policy: Any) -> Estimate:
-        return self.believed(self.values(pair_probabilities(self.problem.layout, policy))[0])
+        return self.believed(self.values(given_policy(self.problem.layout, self.study.log, policy, "policy"))[0])
 
     def sample_policies(self, n: int, seed: int) -> Ints:
         layout = self.problem.layout
@@ -113,8 +113,20 @@ class LearnedTable(TableBeliefs):
     def arviz_groups(self, groups: list[str], include_target: bool | None) -> dict[str, Any]:
         return export.to_arviz(self, groups, include_target)
 
-    def act(self, reading: tuple[Any, ...], seed: int | None, details: bool) -> pd.DataFrame:
-        return actions_for(self, table_rows(self.problem.layout, *reading), seed)
+    def rows(self, source: Any, step: int | str, columns: Any, encoding: str | None) -> Rows:
+        return acting.table_rows(self, source, step, columns, encoding)
+
+    def act(self, rows: Rows, rng: np.random.Generator) -> Ints:
+        return acting.actions_for(self, rows, rng)
+
+    def details(self, rows: Rows, chosen: Ints) -> dict[str, Any]:
+        return acting.details_of(self, rows, chosen)
+
+    def preferences(self, rows: Rows) -> Floats:
+        return acting.preferences(self, rows)
+
+    def predict(self, rows: Rows) -> Floats:
+        return acting.at_rows(self.problem.layout, self.q_values, rows, np.nan)
 
     def policy_table(self) -> pd.DataFrame:
         layout = self.problem.layout
@@ -133,8 +145,9 @@ class LearnedTable(TableBeliefs):
                 "basis": self.basis[pairs],
             }
         )
-        if self.safe is not None:
+        if self.safe is not None or self.options.budget is not None:
             table.insert(3, "probability", policy[step, pairs])
+        if self.safe is not None:
             table.insert(4, "change", changes(self)[0][step, state] >= 0)
         return table if layout.horizon else table.drop(columns="step")
 
@@ -147,6 +160,12 @@ class LearnedTable(TableBeliefs):
 
     def lines(self, value: Estimate, gain: Improvement | None) -> dict[str, str]:
         return lines.lines(self, value, gain)
+
+    def policy_line(self) -> str:
+        return lines.policy_line(self)
+
+    def prior_line(self) -> str:
+        return lines.prior_line(self)
 
     def warnings(self, value: Estimate) -> list[str]:
         return belief_warnings(self, value)

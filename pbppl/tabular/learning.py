@@ -18,6 +18,7 @@ from pbppl.study.options import Options
 from pbppl.tabular.inference.data import ConjugatePrior, DirichletPrior
 from pbppl.tabular.inference.family import Family
 from pbppl.tabular.options import bound_for, caution_for, lam_for
+from pbppl.tabular.planner import TablePlanner
 from pbppl.tabular.posterior import Posterior
 from pbppl.tabular.priors.reading import read_prior
 from pbppl.tabular.problem import Problem
@@ -91,8 +92,13 @@ def learn(problem: Problem, model: Prior | None, options: Options, whole: Plan |
             (score,) = _scores([replace(sampled, kl=sampled.kl + score.kl - posterior.kl)], options)
         posterior = sampled
     warnings += [*unusable, *posterior.warnings, *(posterior.sampling.warnings if posterior.sampling else ())]
-    pairs = posterior.belief.plan(caution_for(options, bound))
+    pairs = TablePlanner(posterior.belief, caution_for(options, bound)).choices(np.zeros(len(problem.layout.actions)))
     return Plan(prior, posterior, pairs, score, curve, tuple(warnings), family.proposals())
+
+
+def planner_of(plan: Plan, options: Options) -> TablePlanner:
+    belief = plan.posterior.belief
+    return TablePlanner(belief, caution_for(options, bound_for(options, belief.site)), plan.pairs)
 
 
 def trust_curve(learned: Plan, options: Options, *, sample: bool) -> dict[float, Score]:

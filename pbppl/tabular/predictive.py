@@ -32,8 +32,8 @@ def predictive_score(study: Study, belief: Belief) -> float:
         return belief.predictive(steps.counts(layout))
     observed = rewards.pool.observed
     if observed.ends is not None:
-        rate = (rewards.values[steps.pair] - observed.ends[0]) / np.ptp(observed.ends)
-        chance = np.where(steps.reward > np.mean(observed.ends), rate, 1 - rate)
+        rate = (rewards.gross[steps.pair] - observed.ends[0]) / np.ptp(observed.ends)
+        chance = np.where(steps.reward + rewards.layout.cost[steps.pair] > np.mean(observed.ends), rate, 1 - rate)
         return _mean(1.0 * steps.weight, np.log(np.maximum(chance, 1e-300)))
     variance = (observed.variance + rewards.se**2)[steps.pair]
     return _mean(1.0 * steps.weight, _log_normal(steps.reward - rewards.values[steps.pair], variance))
@@ -70,10 +70,10 @@ def _left_out_rewards(rewards: Rewards) -> tuple[Floats, Floats]:
     observed = rewards.pool.observed
     uncertainty = np.maximum(rewards.se**2, 1e-12 * observed.variance)
     if observed.ends is not None:
-        return _left_out_ends(observed, rewards.values, uncertainty)
+        return _left_out_ends(observed, rewards.gross, uncertainty)
     reward = observed.mean + np.array([[-1], [1]]) * np.sqrt(observed.variance * (1 - 1 / np.maximum(observed.n, 1)))
     others = np.maximum(1 - uncertainty / observed.variance, 1e-6)  # Their share of the posterior's precision.
-    log_chances = _log_normal((reward - rewards.values) / others, observed.variance + uncertainty / others)
+    log_chances = _log_normal((reward - rewards.gross) / others, observed.variance + uncertainty / others)
     return np.tile(observed.n / 2, 2), log_chances.ravel()
 
 

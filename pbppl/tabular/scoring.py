@@ -22,7 +22,7 @@ from pbppl.study.statistics import centred
 from pbppl.tabular.nuisance import NO_SHRINKAGE, Shrinkage, nuisance_model
 from pbppl.tabular.planning import MDP
 from pbppl.tabular.planning.chain import advantages, next_values, occupancy, step_values
-from pbppl.tabular.problem import Problem
+from pbppl.tabular.problem import Problem, Rewards
 from pbppl.tabular.problem.infer import align, first_records
 from pbppl.tabular.problem.policies import logged_frequencies
 from pbppl.tabular.problem.steps import Steps
@@ -76,15 +76,15 @@ class TableScorer(Scorer):
         return 1.0 * self.steps.weight * (self.fold >= 0)
 
     @cached_property
-    def _seen_weight(self) -> Floats:
+    def _stands_for(self) -> Floats:
         """(N,) for each record, as `Balance` has it."""
-        return np.ones(len(self.folds.fold)) if self.folds.log.unseen is None else self.balance.seen_weight
+        return np.ones(len(self.folds.fold)) if self.balance.all_stand_for_one else self.balance.stands_for
 
     @cached_property
     def frequencies(self) -> Floats:
         """μ, as in the judging steps. A state that they miss has the whole log's."""
         layout = self.problem.layout
-        weight = self._seen_weight[self.steps.record] * (self.judging + 1e-9 * self.steps.weight)
+        weight = self._stands_for[self.steps.record] * (self.judging + 1e-9 * self.steps.weight)
         return logged_frequencies(layout, sum_by(self.steps.pair, weight, layout.n_pairs))
 
     def _shares(self, weight: Floats | None) -> _Shares:
@@ -97,7 +97,7 @@ class TableScorer(Scorer):
 
     @cached_property
     def _logged_shares(self) -> _Shares:
-        return self._shares(self._seen_weight)
+        return self._shares(self._stands_for)
 
     @cached_property
     def _balanced_shares(self) -> _Shares:
@@ -123,13 +123,13 @@ class TableScorer(Scorer):
         log = self.folds.log
         layout = self.problem.layout
         first = first_records(log, layout.task.horizon) if self.estimated_start else np.zeros(0, dtype=int)
-        weight = self._seen_weight[first]
+        weight = self._stands_for[first]
         return first, align(log, layout.states, layout.actions)[0][first], weight / (weight @ log.weights[first] or 1)
 
     @cached_property
     def start(self) -> Floats:
         first, state, share = self._firsts
-        if self.folds.log.unseen is None or not len(first):
+        if self.balance.all_stand_for_one or not len(first):
             return self.problem.task.start
         return sum_by(state, share, len(self.problem.layout.states))
 
@@ -151,7 +151,7 @@ class TableScorer(Scorer):
     @cached_property
     def logged(self) -> Scores:
         """No step chose μ, so all may judge it at once. That is less biased where states are thin."""
-        judges = replace(self.steps, weight=self.judging * self._seen_weight[self.steps.record])  # type: ignore[arg-type]
+        judges = replace(self.steps, weight=self.judging * self._stands_for[self.steps.record])  # type: ignore[arg-type]
         model = nuisance_model(judges.take(np.flatnonzero(self.fold >= 0)), self.problem.rewards, NO_SHRINKAGE)
         return replace(self._logged, mean=float(step_values(model, self.frequencies)[0] @ self.start))
 
@@ -176,6 +176,15 @@ class TableScorer(Scorer):
             [fold.score(self._on_whole_log(policy), self._balanced_shares) for fold, policy in each], self._rare
         )
         return replace(scores, mean=scores.mean - self._logged.mean + self.logged.mean)
+
+    def foreseen(self, fold: int, policy: Floats) -> float:
+        return float(step_values(self._parts[fold].model, self._on_whole_log(policy))[0] @ self.start)
+
+    def paying(self, amounts: Floats) -> "TableScorer":
+        layout = self.problem.layout
+        paid = amounts[layout.action]
+        rewards = Rewards(layout, "pair", paid, paid, (amounts.min(), amounts.max()))
+        return replace(self, problem=replace(self.problem, rewards=rewards))
 
     def _on_whole_log(self, policy: Floats) -> Floats:
         layout = self.problem.layout
@@ -205,7 +214,8 @@ class TableScorer(Scorer):
         error[first] += share * (worth - (share * count[first]) @ worth)
         mean = float(scale * sum(part.total for part in parts))
         spread = sum(part.squares for part in parts) / max(self.judging.sum(), 1)
-        return Scores(mean, error, scale * weight, scale * tilt, np.stack([occupancies, occupancies * rare]), spread)
+        both = np.stack([occupancies, occupancies * rare])
+        return Scores(mean, error, scale * weight, scale * tilt, both, spread, float(occupancies.mean(axis=0).sum()))
 
     @cached_property
     def _rare(self) -> Floats:

@@ -6,16 +6,17 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pbppl.core import checks
-from pbppl.core.arrays import Floats, Ints, sum_by
+from pbppl.core.arrays import Bools, Floats, Ints, sum_by
 from pbppl.core.errors import PolicyError
 from pbppl.core.labels import Labels, plain, plural
 from pbppl.data import Log
+from pbppl.data.eligibility import allowed_by
 from pbppl.data.task import Task
 from pbppl.modelling.base import Prior
 from pbppl.study.answers import Baseline
+from pbppl.study.eligible import among_eligible
 from pbppl.study.folds import Folds
 from pbppl.study.logger import refuse_impossible
 from pbppl.study.options import Options
@@ -28,14 +29,16 @@ from pbppl.tabular import storage
 from pbppl.tabular.guarantees.candidates import candidates
 from pbppl.tabular.guarantees.certifier import Certifier
 from pbppl.tabular.learned import LearnedTable
-from pbppl.tabular.learning import learn
+from pbppl.tabular.learning import learn, planner_of
 from pbppl.tabular.options import bound_for, refuse_unused_constant
+from pbppl.tabular.planner import TablePlanner
 from pbppl.tabular.priors.reading import implied_shape
-from pbppl.tabular.problem import Layout, Problem, pair_probabilities, resolve
+from pbppl.tabular.problem import Layout, Problem, resolve
 from pbppl.tabular.problem.endings import as_task_sees
+from pbppl.tabular.problem.flags import with_flags
 from pbppl.tabular.problem.infer import align
 from pbppl.tabular.problem.layout import rewards_only
-from pbppl.tabular.problem.policies import by_label, choosing, logged_frequencies, mappings
+from pbppl.tabular.problem.policies import any_action, by_label, given_policy, logged_frequencies, mappings
 from pbppl.tabular.problem.steps import Steps
 from pbppl.tabular.scoring import TableScorer
 
@@ -64,7 +67,7 @@ class Table(Space):
         others = [as_task_sees(other, task) for prior in priors if (other := prior.source_log()) is not None]
         shape = next((shape for prior in priors if None in task.shape and (shape := implied_shape(prior))), ())
         named = task
-        if policy is not None:
+        if policy is not None and not log.eligible:
             shape = _array_shape(by_label(policy), task)
             named = _with_policy_labels(task, log, by_label(policy))
         # What the log allows is no fact about the world, so a holdout is not kept to it.
@@ -72,6 +75,11 @@ class Table(Space):
         whole = resolve(replace(named, allowed=None) if unbound else named, seen, shape=shape, others=others)
         for other in others:
             refuse_overlap(seen, other, rewards_only(task))
+        if log.eligible:
+            task, seen = with_flags(task, whole.task, seen)
+            flagged = resolve(replace(task, allowed=None) if unbound else task, seen)
+            whole = replace(flagged, warnings=whole.warnings)
+            others = []
         study = Study.of(log, seen, task, options)
         logger = None if options.logger is None else _logger(options.logger, seen, whole.layout)
         if study.cut is None:
@@ -107,9 +115,8 @@ class Table(Space):
         return align(log, self.whole.layout.states, self.whole.layout.actions)[:2]
 
     def policy(self, given: Any, name: str) -> Floats:
-        return pair_probabilities(
-            self.problem.layout, given, partial=name == "policy" and self.study.declared.shape[0] is None
-        )
+        partial = name == "policy" and (self.study.declared.shape[0] is None or bool(self.study.log.eligible))
+        return given_policy(self.problem.layout, self.study.log, given, name, partial=partial)
 
     def policy_warnings(self, policy: Floats) -> list[str]:
         layout = self.problem.layout
@@ -120,8 +127,12 @@ class Table(Space):
             "guarantee, and as the log's own choices in the estimates. Give it one there."
         ]
 
-    def choosing(self, choices: Ints) -> Floats:
-        return choosing(choices, self.problem.layout.n_pairs)
+    @cached_property
+    def eligible(self) -> Bools:
+        return self.chances(np.ones(self.problem.layout.n_pairs))[0] > 0
+
+    def with_chances(self, chances: Floats) -> Floats:
+        return chances[self._cells].astype(float)
 
     @cached_property
     def _cells(self) -> tuple[Ints, Ints]:
@@ -136,11 +147,19 @@ class Table(Space):
         table[:, *self._cells] = steps
         return table
 
+    @property
+    def _weighted_visits(self) -> Floats:
+        log = self.study.fitted_log
+        if not log.unequal_weights:
+            return self.problem.visits
+        steps = Steps.of(log, self.problem.layout)
+        return sum_by(steps.pair, log.relative_weight[steps.record], self.problem.layout.n_pairs)
+
     def logged_baseline(self) -> Baseline:
         layout = self.problem.layout
         if self.logger is None or self.balance.known != "logger":
             description = "the log's action frequencies, which only estimate current practice"
-            return Baseline(logged_frequencies(layout, self.problem.visits), "logged", description)
+            return Baseline(logged_frequencies(layout, self._weighted_visits), "logged", description)
         chances = self.logger[:, *self._cells]
         policy = np.array([logged_frequencies(layout, step) for step in chances])
         decided = self.logger.sum(axis=2)[:, self._cells[0]] > 0
@@ -172,11 +191,12 @@ class Table(Space):
             plan = replace(plan, warnings=(*plan.warnings, _NOTHING_SAMPLED))
         return LearnedTable(self.study, options, prior, plan)
 
-    def refit(self, learned: LearnedTable, folds: Folds, fold: int) -> Ints:
+    def refit(self, learned: LearnedTable, folds: Folds, fold: int) -> TablePlanner:
         steps = self._steps if folds.log is self.study.log else Steps.of(folds.log, self.whole.layout)
         steps = self._balanced(learned.options, steps)
         others = steps.take(np.flatnonzero(folds.without(fold)[steps.record]))
-        return learn(learned.problem.of_steps(folds.log, others), learned.model, learned.options, learned.plan).pairs
+        plan = learn(learned.problem.of_steps(folds.log, others), learned.model, learned.options, learned.plan)
+        return planner_of(plan, learned.options)
 
     def scorer(self, folds: Folds) -> TableScorer:
         return TableScorer(folds, self.balance, self.whole, self.problem, self.study.declared.start is None)
@@ -198,10 +218,13 @@ class Table(Space):
         if learned is None:
             return Certifier(self.study, self.whole, self.problem)
         model = learned.belief.transitions.mean_model(with_reference=False) if self.study.cut else None
-        return Certifier(self.study, self.whole, self.problem, True, learned.plan.prior, model)
+        may_mix = learned.options.budget is not None
+        return Certifier(self.study, self.whole, self.problem, True, learned.plan.prior, model, may_mix)
 
     def candidates(self, learned: LearnedTable, baseline: Floats | None) -> list[tuple[Floats, float]]:
         assert baseline is not None
+        if learned.options.budget is not None:  # Part of a change may use more than all of it does.
+            return [(learned.proposed, np.inf)]
         return candidates(self.bounds(learned), learned.proposed, baseline)
 
     def each_state(self, least: float) -> Floats:
@@ -221,7 +244,7 @@ class Table(Space):
         between = (total**2 / np.maximum(n, 1)).sum()
         within = (len(cell) * reward.var() - between) / max(len(cell) - np.count_nonzero(n), 1)
         spread = max(between - np.count_nonzero(n) * within, 0) / len(cell)
-        return reward.mean() + (total / (n + np.clip(within / (spread + 1e-300), 1, 1e6))).reshape(shape)
+        return reward.mean() + (total / (n + np.clip(within / (spread + 1e-300), 1, 1e6))).reshape(shape) - self.cost
 
     def tree(self, learned: LearnedTable) -> dict[str, Any]:
         return storage.problem_tree(learned.problem) | {"logger": self.logger}
@@ -241,20 +264,17 @@ def _above_mean(pair: Ints, reward: Floats) -> Ints:
     return 1 * (centred(reward, pair) > 1e-9 * np.abs(reward))
 
 
-def _logger(policy: Any, log: Log, resolved: Layout) -> Floats:
+def _logger(policy: Any, log: Log, layout: Layout) -> Floats:
     """(T, S, A) from any form of policy. It may take actions that the task no longer allows."""
-    task = resolved.task
-    bare = Task(task.gamma, horizon=task.horizon, states=task.states, actions=task.actions, terminal=task.terminal)
-    layout = Layout.of(bare, resolved.state_columns)
-    policy = by_label(policy)
-    if isinstance(policy, Mapping | pd.Series):  # It may know of states that this log never met.
-        policy = {state: choice for state, choice in policy.items() if layout.states.find(state) >= 0}
     try:
-        chances = np.atleast_2d(pair_probabilities(layout, policy, partial=True))
+        table = any_action(layout, log, policy, partial=True)
     except PolicyError as error:
         raise PolicyError(f"logger is not a policy for this log. {error}") from None
-    table = np.moveaxis(layout.to_table(chances.T, 0), -1, 0)
     state, action, _ = align(log, layout.states, layout.actions)
+    if log.flags is not None:
+        eligible = np.ones(layout.pair_of.shape, dtype=bool)
+        eligible[state] = allowed_by(log.flags, log.eligible, layout.actions)
+        table = among_eligible(table, eligible) * table.any(axis=2, keepdims=True)
     refuse_impossible(log, table.max(axis=0)[state, action] + layout.terminal[state])
     return table
 

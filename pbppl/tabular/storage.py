@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from pbppl.bounds.evidence import Score
 from pbppl.data import Log
-from pbppl.data.task import Task
+from pbppl.data.task import Task, task_fields, task_tree
 from pbppl.tabular.beliefs import TableBeliefs, worst_pairs
 from pbppl.tabular.learning import Plan
 from pbppl.tabular.planning.linear import SMALL
@@ -29,7 +29,6 @@ from pbppl.tabular.problem import Layout, Problem, Rewards
 from pbppl.tabular.problem.pooling import Observed, Pool
 
 #: The attributes of each object that are stored under their own names.
-_TASK = "gamma horizon states actions reward start terminal allowed successors tied reward_range return_range"
 _PROBLEM = "visits start_source"
 _REWARDS = "by values ended unseen se dof shared final"
 _Q_VALUES = "pair_trust weights centre spread slope factor moving known_gain"
@@ -96,7 +95,7 @@ def _fitted_misfits(posterior: Posterior) -> list[tuple[int, str]]:
 def problem_tree(problem: Problem) -> dict[str, Any]:
     counts = problem.counts.tocoo()
     return _pick(problem, _PROBLEM) | {
-        "task": _pick(problem.task, _TASK),
+        "task": task_tree(problem.task),
         "counts": [counts.data, counts.row, counts.col],
         "rewards": _rewards_tree(problem.rewards),
     }
@@ -117,7 +116,7 @@ def _rewards(tree: dict[str, Any], layout: Layout) -> Rewards:
 
 
 def problem_from(tree: dict[str, Any], log: Log) -> Problem:
-    layout = Layout.of(Task(**_pick(tree["task"], _TASK)), log.state_columns)
+    layout = Layout.of_log(Task(**task_fields(tree["task"])), log)
     count, group, slot = tree["counts"]
     return Problem(
         layout=layout,

@@ -3,21 +3,23 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pbppl.core.arrays import Floats, Ints, sum_by
 from pbppl.core.pooling import Moments
+from pbppl.study.acting import Rows, drawn_actions
 from pbppl.study.design import DRAWS, Cost, Design, Pairs, Shares
-from pbppl.tabular.acting import drawn, table_rows
+from pbppl.study.eligible import among_eligible
+from pbppl.tabular.acting import at_rows
 from pbppl.tabular.beliefs import TableBeliefs
 from pbppl.tabular.nuisance import Shrinkage, nuisance_model
 from pbppl.tabular.planning import MDP
 from pbppl.tabular.planning.chain import next_values, occupancy, step_values
 from pbppl.tabular.pooled import pooled_draws
-from pbppl.tabular.problem import Layout, action_indices
+from pbppl.tabular.problem import Layout
+from pbppl.tabular.problem.policies import choosing
 from pbppl.tabular.problem.steps import Steps
 
 #: Q-values closer than this, relative to their size, are tied.
@@ -77,6 +79,7 @@ class TableDesign(Design):
         averaged = []
         for _, models in belief.transitions.models(self._draws, seed, "Planning the trial"):
             q = np.stack(list(islice(q_draws, models.copies))).reshape(models.copies, *steps.shape)
+            q = q - self.beliefs.prices.high * self.beliefs.uses[layout.action]
             highest = layout.best(q)[..., layout.state]
             best = _normalised(layout, (q >= highest - _TIE * np.abs(highest)).astype(float))
             start = np.tile(layout.task.start, models.copies)
@@ -90,19 +93,36 @@ class TableDesign(Design):
         return _state_totals(self.layout, _occupancy(self._model, policy, self.layout.task.start))
 
     def policy(self, shares: Shares) -> Floats:
-        return shares.mix(self._sampled[0], self._learned, self._baseline)
+        return shares.mix(self._sampled[0], self._learned, self._baseline, self._sparing)
+
+    @cached_property
+    def _sparing(self) -> Floats:
+        """In each state, the best of the actions that use least."""
+        if self.beliefs.options.budget is None:
+            return self._learned
+        layout = self.layout
+        used = self.beliefs.uses[layout.action]
+        least = used == -layout.best(-used)[layout.state]
+        return choosing(layout.greedy(np.where(least, self.beliefs.planner.scores, -np.inf)), layout.n_pairs)
+
+    def use(self, shares: Shares) -> float:
+        policy = self.policy(shares)
+        return self.beliefs.planner.use(policy if self.layout.horizon else policy[0], self.beliefs.uses)
 
     def table(self, shares: Shares) -> Floats:
         table = np.moveaxis(self.layout.to_table(self.policy(shares).T, 0), -1, 0)
         return table if self.layout.horizon else table[0]
 
-    def assign(self, shares: Shares, rng: np.random.Generator, *reading: Any) -> pd.DataFrame:
+    def assign(self, shares: Shares, rng: np.random.Generator, rows: Rows) -> pd.DataFrame:
         layout = self.layout
-        rows = table_rows(layout, *reading)
-        policy = self.policy(shares)
-        pair = drawn(layout, policy, rows.step, rows.state, rng)
-        propensity = np.where(pair >= 0, policy[rows.step, pair], np.nan)
-        return rows.answer(layout.actions, action_indices(layout, pair), propensity=propensity)
+        chances = at_rows(layout, self.policy(shares), rows, 0)
+        if not rows.eligible.all():
+            chances = among_eligible(chances, rows.eligible).round(12)
+        live = (rows.state >= 0) & ~layout.terminal[rows.state]
+        action = np.full(len(live), -1)
+        action[live] = drawn_actions(chances[live], rng)
+        propensity = np.where(live, chances[np.arange(len(live)), action], np.nan)
+        return rows.answer(layout.actions, action, propensity=propensity)
 
     def cost(self, shares: Shares) -> Cost:
         """The cost, with a bound two standard errors above it."""

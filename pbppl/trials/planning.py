@@ -6,6 +6,7 @@ from scipy.special import ndtri
 
 from pbppl.core.arrays import Floats, sum_by
 from pbppl.data.task import Task
+from pbppl.study.budget import Budget
 from pbppl.study.design import Design, Pairs, Shares
 
 #: The least exposure that is worth a trial, and the relative tolerance to which the largest within a cap is found.
@@ -15,11 +16,25 @@ _TOLERANCE = 0.01
 _LATER_STEPS = 4
 
 
-def exposure_within(design: Design, max_cost: float) -> float:
+def shares_within(design: Design, exposure: float, budget: Budget | None) -> Shares:
+    """The shares at this exposure, with as few decisions spared as keeps a trial within the budget."""
+    shares = Shares.of(exposure)
+    if budget is None or not exposure:
+        return shares
+
+    def excess(spared: float) -> float:
+        return design.use(shares._replace(spared=spared)) - budget.limit
+
+    if excess(0) <= 0:
+        return shares
+    return shares._replace(spared=1.0 if excess(1) >= 0 else float(brentq(excess, 0, 1, xtol=1e-6)))
+
+
+def exposure_within(design: Design, max_cost: float, budget: Budget | None) -> float:
     """The largest share of the decisions that can enter the trial, if its cost's upper bound is to be in the cap."""
 
     def excess(exposure: float) -> float:
-        return design.cost(Shares.of(exposure)).upper - max_cost
+        return design.cost(shares_within(design, exposure, budget)).upper - max_cost
 
     if excess(1) <= 0:
         return 1.0

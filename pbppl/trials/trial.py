@@ -14,8 +14,8 @@ from pbppl.core.arrays import Floats, sum_by
 from pbppl.core.formatting import amounts, laid_out, printable
 from pbppl.core.labels import percent, plural, text
 from pbppl.study.acting import FIRST_STEP, generator
-from pbppl.study.design import Cost, Pairs, Shares
-from pbppl.trials.planning import exposure_within, sample_size, value_of_information
+from pbppl.study.design import Cost, Pairs
+from pbppl.trials.planning import exposure_within, sample_size, shares_within, value_of_information
 
 _POWER = 0.8
 #: The printout and the report list this many pairs.
@@ -48,7 +48,9 @@ class Trial:
         self._assessment = assessment
         self._design = assessment.learned.design()
         self._max_cost = max_cost
-        self._shares = Shares.of(1 if max_cost is None else exposure_within(self._design, max_cost))
+        budget = assessment.options.budget
+        exposure = 1 if max_cost is None else exposure_within(self._design, max_cost, budget)
+        self._shares = shares_within(self._design, exposure, budget)
 
     @property
     def policy(self) -> Floats:
@@ -103,7 +105,8 @@ class Trial:
             seed: Leave it out, and each call draws afresh. A seed that is used twice gives the same rows the same
                 luck, and so makes the propensities false.
         """
-        return self._design.assign(self._shares, generator(seed), frame, step, columns, encoding)
+        rows = self._assessment.learned.rows(frame, step, columns, encoding)
+        return self._design.assign(self._shares, generator(seed), rows)
 
     def episodes_needed(self, power: float = _POWER, gain: float | None = None) -> int | None:
         """How many episodes of this trial would show that the fit's present policy gains `gain` over the baseline.
@@ -140,7 +143,7 @@ class Trial:
         assessment = self._assessment
         held_out = assessment.held_out
         if assessment.safe is not None and assessment.proposed is not None:
-            held_out = assessment.estimates([assessment.proposed] * assessment.space.n_folds)
+            held_out = assessment.of_fixed(assessment.proposed)
         gain = held_out.gain
         return gain.mean if gain is not None and gain.reason is None and gain.mean > 0 else None
 
@@ -156,6 +159,8 @@ class Trial:
     def _shares_text(self) -> str:
         shares = self._shares
         drawing = f"{percent(shares.draws)} of the decisions take each action with the chance that it is the best"
+        if shares.spared:
+            drawing = f"to keep within the budget, {percent(shares.spared)} use the least. Otherwise {drawing}"
         if self._assessment.baseline is None:
             return f"{drawing}, and the rest follow the policy"
         return f"{drawing}, {percent(shares.policy)} follow the policy, and {percent(shares.baseline)} the baseline"

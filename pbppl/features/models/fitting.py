@@ -101,18 +101,18 @@ def _with_likelihood(evidence: Evidence, steps: FeatureSteps, seed: int) -> tupl
 
     Two rewards are Bernoulli, if the model's means stay between them. Any others, and Bellman targets, are Normal.
     """
-    density = _density(observing(evidence, "reward", steps.reward), steps)
-    outcomes = np.unique(steps.reward)
+    density = _density(observing(evidence, "reward", steps.as_logged), steps)
+    outcomes = np.unique(steps.as_logged)
     if steps.task.horizon == 1 and len(outcomes) != 2:
         return density, None
     prior = Sample.forwards(density, _PRIOR_DRAWS, np.random.default_rng([seed, 21]))
     if steps.task.horizon == 1:
         means = np.array([each.means["reward"] for each in prior.evaluations()])
         if outcomes[0] <= means.min() and means.max() <= outcomes[1]:
-            density = _density(observing(evidence, "reward", steps.reward, (outcomes[0], outcomes[1])), steps)
+            density = _density(observing(evidence, "reward", steps.as_logged, (outcomes[0], outcomes[1])), steps)
         return density, None
     everywhere = replace(prior, seen=~prior.seen)
-    guess = Forwards(everywhere, steps, seed).surface.values(steps.frame)[..., None]
+    guess = Forwards(everywhere, steps, seed).surface.values(steps.frame)[..., None] + steps.cost[:, None]
     targets = _targets(replace(steps, prior=guess), np.ones(len(steps), dtype=bool), seed)
     return _density(observing(evidence, "target", targets), steps), guess
 
@@ -120,5 +120,5 @@ def _with_likelihood(evidence: Evidence, steps: FeatureSteps, seed: int) -> tupl
 def _targets(steps: FeatureSteps, kept: Bools, seed: int) -> Floats:
     """(N,) the Bellman targets of a plan on the steps that are `kept`, with NaN for the others."""
     targets = np.full(len(steps), np.nan)
-    targets[kept] = learn(steps.take(kept).pruned(), Options(seed=seed)).targets
+    targets[kept] = learn(steps.take(kept).pruned(), Options(seed=seed)).targets - steps.cost[steps.action[kept]]
     return np.where(steps.usable(0), targets, np.nan)

@@ -102,9 +102,9 @@ class Forwards:
         own = rng.integers(count, size=len(frame)), np.arange(len(frame))
         stacks = {name: np.stack([each[name] for each in runs]) for name in runs[0]}
         found = {name: stack.mean(axis=0) if name == "reward" else stack[own] for name, stack in stacks.items()}
-        return self._outcome(frame, found | self.stand_ins(frame, action, rng))
+        return self._outcome(frame, action, found | self.stand_ins(frame, action, rng))
 
-    def _outcome(self, frame: pd.DataFrame, found: dict[str, Floats]) -> Outcome:
+    def _outcome(self, frame: pd.DataFrame, action: Ints, found: dict[str, Floats]) -> Outcome:
         for name, values in found.items():
             if (bad := ~np.isfinite(values)).any():
                 raise PriorError(
@@ -114,7 +114,11 @@ class Forwards:
                 )
         changed = {name: _like(frame[name], found[NEXT + name]) for name in frame if NEXT + name in found}
         ended = found.get("terminated", np.zeros(len(frame))).clip(0, 1)
-        return Outcome(frame.assign(**changed), found["reward"], ended)
+        return Outcome(frame.assign(**changed), self._net(found["reward"], action), ended)
+
+    def _net(self, reward: Floats, action: Ints) -> Floats:
+        """A model describes the reward as it is logged. Only Q-values of many steps are net already."""
+        return reward if self._gives_values and self.steps.task.horizon != 1 else self.steps.net(reward, action)
 
     def left_out_changes(self) -> Floats:
         """(n, A) how each seen row's Q-values would move if the posterior had not seen it. Other rows have 0.
@@ -144,9 +148,10 @@ class Forwards:
         others = self.stand_ins(frame, action, np.random.default_rng(self.seed))
         runs = [each | others for each in self._runs(frame, action, draws, np.full(len(draws), self.seed))]
         found = {name: np.concatenate([each[name] for each in runs]) for name in runs[0]}
+        action = np.tile(action, len(draws))
         if self._once:
-            return found["reward"].reshape(len(draws), -1)
-        outcome = self._outcome(frame.iloc[np.tile(np.arange(len(frame)), len(draws))], found)
+            return self._net(found["reward"], action).reshape(len(draws), -1)
+        outcome = self._outcome(frame.iloc[np.tile(np.arange(len(frame)), len(draws))], action, found)
         later = self.steps.task.gamma * (1 - outcome.ended) * self.surface.values(outcome.following).max(axis=1)
         return (outcome.reward + later).reshape(len(draws), -1)
 

@@ -109,8 +109,8 @@ class Evidence:
         assert log.features is not None
         record = np.arange(len(steps))
         model = OnRows(function, name, steps.frame.iloc[steps.state], steps.action, steps.episode, set()).take(record)
-        following = log.features.reindex(log.next_state[record])
-        columns = {"reward": steps.reward, "terminated": np.where(steps.known, steps.ended, np.nan)}
+        following = log.features[list(steps.frame)].reindex(log.next_state[record])
+        columns = {"reward": steps.as_logged, "terminated": np.where(steps.known, steps.ended, np.nan)}
         return cls(model, log, record, columns | {NEXT + name: values_of(following[name]) for name in following})
 
     def __len__(self) -> int:

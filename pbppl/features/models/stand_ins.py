@@ -11,7 +11,7 @@ from pbppl.core.arrays import Floats, Ints
 from pbppl.data.features import equal_rows, is_category
 from pbppl.data.task import Task
 from pbppl.features.encoding import Encoding
-from pbppl.features.learning import learn
+from pbppl.features.learning import process_alone
 from pbppl.features.models.rows import NEXT
 from pbppl.features.policy import Policy
 from pbppl.features.steps import FeatureSteps
@@ -20,9 +20,9 @@ from pbppl.study.options import Options
 
 def regression(steps: FeatureSteps, outcome: Floats, seed: int) -> Policy:
     """The learner's own fit to an (N,) outcome of the steps, whose Q-values are that outcome's means."""
-    once = replace(steps, task=Task(horizon=1, actions=steps.task.actions), reward=outcome, step=0 * steps.step)
-    once = replace(once, next_state=once.state, ended=np.ones(len(once), dtype=bool))
-    return learn(once, Options(seed=seed, caution=0.0)).policy
+    once = replace(steps, task=Task(horizon=1, actions=steps.task.actions), gross=outcome, step=0 * steps.step)
+    once = replace(once, next_state=once.state, ended=np.ones(len(once), dtype=bool), cost=0 * once.cost)
+    return process_alone(once, Options(seed=seed, caution=0.0))
 
 
 def missing_parts(steps: FeatureSteps, given: tuple[str, ...]) -> list[str]:
@@ -53,7 +53,7 @@ class StandIns:
     @cached_property
     def _means(self) -> dict[str, Policy]:
         known = self.steps.take(self.steps.known)
-        outcomes = {"reward": (self.steps, self.steps.reward), "terminated": (known, 1.0 * known.ended)}
+        outcomes = {"reward": (self.steps, self.steps.as_logged), "terminated": (known, 1.0 * known.ended)}
         return {name: regression(*outcomes[name], self.seed) for name in self.names if name in outcomes}
 
     @cached_property

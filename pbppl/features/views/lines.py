@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pbppl.core.formatting import amounts, printable
+from pbppl.core.formatting import amounts, printable, trust_text
 from pbppl.core.labels import listing, percent, plural
 from pbppl.features.beliefs import FeatureBeliefs
 from pbppl.features.models.record import ModelRecord
@@ -10,13 +10,15 @@ from pbppl.study.answers import Estimate, width
 
 #: A column with less than this share of the relevance is not named.
 _NEGLIGIBLE = 0.02
+#: The answer names only those with this share.
+_MAIN = 0.1
 
 
 def lines(beliefs: FeatureBeliefs, value: Estimate) -> dict[str, str]:
     """Each line, by its title."""
     found = {
         "Policy": _policy(beliefs),
-        "Task": f"{plural(beliefs.steps.frame.shape[1], 'feature')}; starts as in the log",
+        "Task": f"{plural(len(beliefs.feature_names), 'feature')}; starts as in the log",
         "Prior": printable(beliefs.prior_name or "none", 70),
     }
     if beliefs.is_proposed:  # Otherwise these would be about a policy that is not returned.
@@ -30,6 +32,20 @@ def lines(beliefs: FeatureBeliefs, value: Estimate) -> dict[str, str]:
     return found
 
 
+def policy_line(beliefs: FeatureBeliefs) -> str:
+    shares = beliefs.relevance if beliefs.is_proposed and len(set(beliefs.decisions)) > 1 else {}
+    named = [printable(name, 24) for name, share in shares.items() if share >= _MAIN]
+    return _policy(beliefs) + (f", mostly by {listing(named, 3)}" if named else "")
+
+
+def prior_line(beliefs: FeatureBeliefs) -> str:
+    if beliefs.prior_name is None:
+        return "none"
+    words = f"{trust_text(beliefs.lam)}: {printable(beliefs.prior_name, 60)}"
+    worse = [printable(each.site) for each in beliefs.record.equations if each.is_worse] if beliefs.record else []
+    return f"{words}, which misfits {listing(worse, 3)}" if worse else words
+
+
 def action_names(beliefs: FeatureBeliefs) -> list[str]:
     actions = beliefs.steps.task.actions or ()
     return [printable(label) if isinstance(label, str) else f"action {printable(label)}" for label in actions]
@@ -41,7 +57,8 @@ def _policy(beliefs: FeatureBeliefs) -> str:
             return "the baseline"
         return "the baseline. Only its logged actions are known, so `act` gives none: decide as before"
     names = action_names(beliefs)
-    shares = np.bincount(beliefs.decisions) / len(beliefs.steps)
+    steps = beliefs.steps
+    shares = np.average(beliefs.proposed[steps.stage, steps.state], 0, beliefs.study.log.relative_weight)
     taken = [a for a in np.argsort(-shares, kind="stable") if shares[a]]
     if len(taken) == 1:
         return f"{names[taken[0]]} in every logged row"

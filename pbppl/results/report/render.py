@@ -14,6 +14,7 @@ import pandas as pd
 from pbppl.assessment.assessment import Assessment
 from pbppl.core.formatting import rounded_down
 from pbppl.core.labels import percent, text
+from pbppl.results.budget import plot_curve
 from pbppl.results.forest import forest, forest_height
 from pbppl.results.parameters import Parameters
 from pbppl.results.ranking import ranking_note, ranking_rows
@@ -86,6 +87,7 @@ def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject:
         trial_rows=[row | {key: learned.withheld(row[key]) for key in row if key == "State"} for row in trial._rows()],
         plain_assumptions=_assumptions(best),
         ranking=_ranking(entries, None if table is None else table.assign(error=table["error"].map(_kind_of))),
+        budget=None if best.budget_curve is None else _picture(partial(plot_curve, best)),
         forest=_picture(partial(forest, entries), forest_height(len(entries) + 1)),
         figures=[(title, _picture(draw)) for title, draw in learned.figures()],
         parameters=[

@@ -15,7 +15,12 @@ from pbppl.assessment.assessment import Assessment
 from pbppl.assessment.estimates import StudentT
 from pbppl.study.answers import posterior_gain, posterior_value
 
-_NOT_LOGGED = dict.fromkeys(("features", "adjust", "cluster", "time", "missed", "selection_bias", "only_dropouts"))
+_NOT_LOGGED = {
+    **dict.fromkeys(("features", "adjust", "cluster", "time", "missed", "selection_bias", "only_dropouts")),
+    **dict.fromkeys(("weight", "flags", "next_flags")),
+    **{"outcome_column": "reward", "is_loss": False, "eligible": [], "patterns": 1},
+}
+_NOT_LEARNED: dict[str, Any] = {"flags": [[], []], "habits": None, "rivals": None}
 _UNCHECKED = (
     "Release 0.1.0 saved this fit, and its verdict was never checked on held-out data. Its numbers are the "
     "model's own belief, which flatters the policy that it chose. Fit the log again for a checked verdict."
@@ -31,7 +36,8 @@ def upgraded(tree: dict[str, Any]) -> dict[str, Any]:
     own = _features(tree) if tree.get("space") == "measurements" else _table(tree)
     guarantee = {name: value for name, value in tree["guarantee"].items() if name != "needed"}
     shared = {name: tree[name] for name in ("options", "rivals", "held_out", "provenance")}
-    return shared | {"guarantee": guarantee, "shuffled": False, "fold_fits": None, "estimates": {}} | own
+    lacking = dict.fromkeys(("fold_fits", "budget", "budget_curve", "targeting"))
+    return shared | lacking | {"guarantee": guarantee, "shuffled": False, "estimates": {}} | own
 
 
 def upgraded_table(table: pd.DataFrame, entries: Sequence[Assessment]) -> pd.DataFrame:
@@ -111,7 +117,9 @@ def _features(tree: dict[str, Any]) -> dict[str, Any]:
         baseline[1] = "logged" if baseline[0] is None else baseline[1]
     learned = tree | tree["learned"] | tree["results"] | {"values": steps["prior"], "copies": None}
     learned["epsilon"] = learned["slip"]
+    learned["policy"] = learned["policy"] | _NOT_LEARNED
     if prior := learned["prior"]:
+        prior |= {"solved": prior["solved"] and prior["solved"] | _NOT_LEARNED}
         learned["prior"] = prior | {"moments": prior["model"] and prior["model"][:2], "surface": None, "record": None}
     return {
         "space": "features",

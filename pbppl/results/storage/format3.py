@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pbppl.assessment.assessment import Assessment, FoldFits
+from pbppl.assessment.assessment import Assessment
 from pbppl.assessment.estimates import StudentT
+from pbppl.assessment.fold_fits import FoldFit, FoldFits
 from pbppl.assessment.held_out import HeldOut
-from pbppl.core.labels import Labels
+from pbppl.core.labels import Labels, plain
 from pbppl.data import Log
 from pbppl.data.column import objects
 from pbppl.data.features import is_category
 from pbppl.data.origin import Origin
-from pbppl.data.task import Task
-from pbppl.study.answers import Baseline, Check, Estimate, Guarantee, Improvement, SafeChoice
+from pbppl.data.task import Task, task_fields
+from pbppl.study.answers import Baseline, Check, Estimate, Guarantee, Improvement, SafeChoice, Targeting
+from pbppl.study.budget import Budget, Prices
 from pbppl.study.options import Options
 from pbppl.study.order import Cut, Ordering
 from pbppl.study.space import Space
@@ -25,10 +27,11 @@ from pbppl.study.study import Study
 _LOG = (
     *("action_column", "state", "action", "next_state", "reward", "terminated", "episode", "count", "reduced"),
     *("spread", "propensity", "cluster", "time", "missed", "selection_bias", "only_dropouts"),
+    *("outcome_column", "is_loss", "weight", "flags", "next_flags", "patterns"),
 )
 _OPTIONS = ("delta", "seed", "holdout", "split", "safe", "lam", "caution", "draws")
-_RESULTS = ("transitions", "log_summary", "guaranteed_gain")
-_ESTIMATES = {"value": Estimate, "baseline_value": Estimate, "improvement": Improvement}
+_RESULTS = ("transitions", "log_summary", "guaranteed_gain", "budget_curve")
+_ESTIMATES = {"value": Estimate, "baseline_value": Estimate, "improvement": Improvement, "use": Estimate}
 
 
 def to_tree(assessment: Assessment) -> dict[str, Any]:
@@ -36,6 +39,9 @@ def to_tree(assessment: Assessment) -> dict[str, Any]:
     space = assessment.space
     study = space.study
     held_out = assessment.held_out
+    budget = assessment.options.budget
+    targeting = assessment.targeting
+    fold_fits = vars(assessment).get("fold_fits")
     estimates = {name: getattr(assessment, name) for name in _ESTIMATES}
     return {name: getattr(assessment, name) for name in _RESULTS} | {
         "space": space.name,
@@ -48,7 +54,9 @@ def to_tree(assessment: Assessment) -> dict[str, Any]:
         "baseline": assessment.baseline and astuple(assessment.baseline),
         "rivals": assessment.rivals,
         "safe": assessment.safe and astuple(assessment.safe),
-        "fold_fits": vars(assessment).get("fold_fits"),
+        "budget": budget and [budget.limit, list(budget.uses.items()), assessment.learned.prices, assessment.proposed],
+        "targeting": targeting and [asdict(targeting.gain), targeting.action],
+        "fold_fits": fold_fits and [_policies(fold_fits.dealt), fold_fits.reason, _policies(fold_fits.forward)],
         "held_out": [estimate and astuple(estimate) for estimate in held_out[:3]],
         "estimates": {name: estimate and asdict(estimate) for name, estimate in estimates.items()},
         "guarantee": asdict(assessment.guarantee),
@@ -60,18 +68,21 @@ def to_tree(assessment: Assessment) -> dict[str, Any]:
 
 def from_tree(tree: dict[str, Any], kind: type[Space]) -> Assessment:
     """The fit, in the state space that its tree names."""
-    options = Options(**tree["options"])
+    budget = tree["budget"] and Budget(tree["budget"][0], {plain(action): use for action, use in tree["budget"][1]})
+    options = Options(**tree["options"], budget=budget)
     log = _log(tree["log"])
     cut = None
     if tree["fitted"]:
         earlier, later = np.split(np.arange(len(log.state)), [tree["fitted"]])
         cut = Cut(log.take(earlier), log.take(later), len(later) / len(earlier))
     ordering = Ordering(log, tree["shuffled"], options.seed, ())
-    space = kind.from_tree(Study(Task(**tree["resolved"]["task"]), None, ordering, cut), tree["resolved"])
+    space = kind.from_tree(Study(Task(**task_fields(tree["resolved"]["task"])), None, ordering, cut), tree["resolved"])
     baseline = tree["baseline"] and Baseline(*tree["baseline"])
     safe = tree["safe"] and SafeChoice(*tree["safe"])
     learned = space.restored(tree["learned"], options, baseline=baseline, safe=safe)
-    assessment = Assessment(space, options, space.choosing(learned.choices), learned, baseline, tree["rivals"])
+    if budget is not None:
+        vars(learned).update(prices=Prices(*tree["budget"][2]), proposed=tree["budget"][3])
+    assessment = Assessment(space, options, learned.proposed, learned, baseline, tree["rivals"])
     value, gain, baseline_value = (each and StudentT.restored(each) for each in tree["held_out"])
     vars(assessment).update(
         {name: tree[name] for name in _RESULTS},
@@ -82,12 +93,21 @@ def from_tree(tree: dict[str, Any], kind: type[Space]) -> Assessment:
         checks=tuple(Check(*check) for check in tree["checks"]),
         log_warnings=tuple(tree["warnings"]),
         provenance=dict(tree["provenance"]),
+        targeting=tree["targeting"]
+        and Targeting(Improvement(**_with_tuples(tree["targeting"][0])), plain(tree["targeting"][1])),
     )
     for name, saved in tree["estimates"].items():
         vars(assessment)[name] = saved and _ESTIMATES[name](**_with_tuples(saved))
     if tree["fold_fits"] is not None:
-        vars(assessment).update(fold_fits=FoldFits(*tree["fold_fits"]))
+        dealt, reason, forward = tree["fold_fits"]
+        vars(assessment).update(
+            fold_fits=FoldFits(list(map(FoldFit, dealt)), reason, forward and list(map(FoldFit, forward)))
+        )
     return assessment
+
+
+def _policies(fits: list[FoldFit] | None) -> list[Any] | None:
+    return None if fits is None else [fit.policy for fit in fits]
 
 
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
@@ -103,6 +123,7 @@ def _log_tree(log: Log) -> dict[str, Any]:
             name: None if frame is None else [_column_tree(frame[each]) for each in frame]
             for name, frame in frames.items()
         },
+        "eligible": list(log.eligible.items()),
         "states": log.states if log.features is None else None,
     }
 
@@ -116,6 +137,7 @@ def _log(tree: dict[str, Any]) -> Log:
         state_columns=tuple(tree["state_columns"]),
         features=features,
         adjust=adjust,
+        eligible={plain(action): name for action, name in tree["eligible"]},
         clusters=Labels(() if tree["cluster"] is None else range(tree["cluster"].max() + 1)),
         **{name: tree[name] for name in _LOG},
     )

@@ -37,6 +37,7 @@ class Certifier(Bounds):
         is_learned: Whether the policies were chosen with the fitted part. If not, they were chosen without the log.
         prior: The prior as read.
         model: The fitted part's guess at the MDP, which a holdout's replay is told.
+        may_mix: Whether a budget lets the learner mix actions.
     """
 
     study: Study
@@ -45,6 +46,7 @@ class Certifier(Bounds):
     is_learned: bool = False
     prior: Any = None
     model: MDP | None = None
+    may_mix: bool = False
 
     def value(self, policy: Floats, delta: float) -> Guarantee:
         guarantee = self._own(policy, delta)
@@ -94,7 +96,7 @@ class Certifier(Bounds):
     def learned(self, policy: Floats, delta: float, sign: int = 1) -> Guarantee:
         """For the policy that was learned from the fitted part, or with `sign` −1 for that part's frequencies."""
         if self.study.cut is None:
-            return self._any(policy, delta, sign, deterministic=sign > 0)
+            return self._any(policy, delta, sign, deterministic=sign > 0 and not self.may_mix)
         return self._held_out(policy, delta, sign)
 
     @cached_property

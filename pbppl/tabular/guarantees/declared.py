@@ -8,7 +8,7 @@ import numpy as np
 from pbppl.core.arrays import Floats, Ints
 from pbppl.core.labels import Labels
 from pbppl.data import Log
-from pbppl.data.task import Task
+from pbppl.data.task import Task, net_reward_range
 from pbppl.study.space import NoGuarantee
 from pbppl.tabular.planning import Adversary
 from pbppl.tabular.problem import Layout, Rewards
@@ -143,14 +143,12 @@ def _signed(bounds: tuple[float, float], sign: int) -> tuple[float, float]:
 
 
 def _logged_reward_range(task: Task) -> tuple[float, float]:
-    if task.reward_range is not None:
-        return task.reward_range
+    if (declared := net_reward_range(task)) is not None:
+        return declared
     if task.return_range is None:
         raise NoGuarantee(
             "A rare reward may be far worse than any logged. Declare the task's `reward_range`, or its `reward`."
         )
-    if task.horizon == 1:
-        return task.return_range
     # A reward is one return, less γ times the next if there is one.
     low, high = _with_zero(task.return_range) if task.horizon else task.return_range
     return low - task.gamma * max(high, 0), high - task.gamma * min(low, 0)

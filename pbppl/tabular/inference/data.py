@@ -119,7 +119,7 @@ class GaussianPrior(ConjugatePrior):
             raise PriorError(
                 "The covariance of the prior's Q is not positive definite, or has NaN. Add a little to its diagonal."
             )
-        factor = block_diag(*np.tril(factors))[layout.state * len(layout.actions) + layout.action]
+        factor = block_diag(*np.tril(factors))[layout.at_pairs(np.arange(loc.size))]
         return cls(mean, factor @ factor.T)
 
 
@@ -151,9 +151,10 @@ class RewardPrior(ConjugatePrior):
 def finite_by_pair(array: Floats, layout: Layout, name: str) -> Floats:
     """The (P,) pairs of an (S, A) array, or of one flattened state by state. They must be finite."""
     shape = layout.pair_of.shape
-    if array.shape not in (shape, (layout.pair_of.size,)):
-        raise PriorError(f"{name} has shape {array.shape}. This task needs shape {shape}, for (states, actions).")
-    pairs = array.reshape(shape)[layout.state, layout.action]
+    unsplit = shape[0] // layout.patterns, shape[1]
+    if not any(array.shape in (each, (each[0] * each[1],)) for each in (shape, unsplit)):
+        raise PriorError(f"{name} has shape {array.shape}. This task needs shape {unsplit}, for (states, actions).")
+    pairs = layout.at_pairs(array)
     if (bad := ~np.isfinite(pairs)).any():
         value = "NaN" if np.isnan(pairs[bad.argmax()]) else "infinite"
         raise PriorError(f"{name} is {value} at {layout.name(bad.argmax())}. Make it finite.")

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.modelling.base import site_variables
 from pbppl.modelling.export import Variables
+from pbppl.tabular.planning import Plan
 from pbppl.tabular.planning.linear import SMALL
 from pbppl.tabular.problem import Problem
 
@@ -21,6 +22,8 @@ MOST_OBSERVATIONS = 2000
 MOST_ENTRIES = 2_000_000
 #: The weight of a relaxed site at λ = 1, where it is certain. No log can move it.
 CERTAIN = 1e12
+#: A prior that a pair trusts less than this does not speak for it.
+LEAST_TRUST = 0.1
 
 
 class Observations(NamedTuple):
@@ -77,8 +80,21 @@ class Belief(ABC):
         """The `Transitions` in which policies are evaluated."""
 
     @abstractmethod
-    def plan(self, caution: float) -> Ints:
-        """Choose a pair in each state, or −1 in a terminal one. With a horizon there is a first axis for the step."""
+    def plan(self, caution: float, charge: Floats) -> Plan:
+        """The best pairs, and the scores that they maximise, if this (P,) charge is taken off each reward."""
+
+    def barred(self, caution: float) -> Bools:
+        """A mask of the pairs that a cautious plan leaves alone: never tried, in a state where another was.
+
+        A pair needs no trying if a trusted prior speaks for it, or if the task declares all that it does.
+        """
+        problem = self.problem
+        layout = problem.layout
+        rewards = problem.rewards
+        certain = (layout.n_outcomes[layout.group] == 1) | (rewards.by == "pair" and not layout.gamma)
+        known = (problem.pooled_visits > 0) | (problem.visits > 0) | (certain & (not rewards.logged))
+        spoken_for = self.informed & (np.max(list(self.trusts.values()), axis=0) >= LEAST_TRUST)
+        return ~known & ~spoken_for & (layout.best(1.0 * known)[layout.state] > 0) & bool(caution)
 
     @abstractmethod
     def optimal_pairs(self, total: int, seed: int) -> Iterator[Bools]:

@@ -1,14 +1,14 @@
 """The cautious plan: where the log is thin, expect the worst, expect no leaps, and heed the other evidence."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from pbppl.core.arrays import Floats, Ints, run_ids, sum_by
+from pbppl.core.arrays import Floats, run_ids, sum_by
 from pbppl.core.pooling import Moments
-from pbppl.tabular.planning import MDP, Adversary, Outcomes, optimal_plan
+from pbppl.tabular.planning import MDP, Adversary, Outcomes, Plan, optimal_plan
 from pbppl.tabular.planning.adversary import backup
 from pbppl.tabular.planning.endings import idle_pairs
 from pbppl.tabular.posterior.advantages import corrections
@@ -121,8 +121,14 @@ def _kept_near(mdp: MDP, problem: Problem, rewards: Rewards, extent: float) -> M
 
 
 def cautious_plan(
-    problem: Problem, cells: Cells, parts: Sequence[Floats], prior: Floats, trusts: dict[str, Floats], caution: float
-) -> Ints:
+    problem: Problem,
+    cells: Cells,
+    parts: Sequence[Floats],
+    prior: Floats,
+    trusts: dict[str, Floats],
+    caution: float,
+    charge: Floats,
+) -> Plan:
     """Plan in the cautious model, correct its advantages at that plan's values, and plan again.
 
     Args:
@@ -130,9 +136,7 @@ def cautious_plan(
         parts: The three parts of each group's probability, as `cautious_model` takes them.
         prior: The pseudo-counts that a prior on `T` adds to the cells.
         trusts: The (P,) trust in each site that the prior has.
-
-    Returns:
-        The pair chosen in each state, with shape (S,), or (H, S) with a horizon.
+        charge: (P,) what to take off each reward.
     """
     layout = problem.layout
     extent = min(caution, 1)
@@ -144,14 +148,15 @@ def cautious_plan(
     named, evenly, placed = parts
     rewards = cautious_rewards(problem, caution, placed[layout.group] * (1 - on_rewards))
     mdp, adversary = cautious_model(cells, named, evenly, placed, rewards, caution)
+    mdp = replace(mdp, reward=mdp.reward - charge)
     if not pooling:
-        return optimal_plan(mdp, adversary).pairs
+        return optimal_plan(mdp, adversary)
 
     def penalties(V: Floats) -> Floats:
         """What to take off each reward. None is raised, or a loop would collect its correction again and again."""
         Q = backup(mdp, adversary, V)
         claimed = Moments.of(cells.group, problem.rewards.worth(cells.group, cells.slot, V), prior, layout.n_pairs)
-        change = extent * corrections(problem, Q, V, claimed, on_moves, on_rewards)
+        change = extent * corrections(problem, Q + charge, V, claimed, on_moves, on_rewards)
         return np.maximum(change[layout.greedy(Q + change)[layout.state]] - change, 0)
 
     if mdp.horizon:
@@ -161,10 +166,10 @@ def cautious_plan(
     if mdp.gamma == 1:  # A state that can't end must keep its way of staying for nothing.
         idle = idle_pairs(mdp)
         penalty[idle[idle >= 0]] = 0
-    return optimal_plan(replace(mdp, reward=mdp.reward - penalty), adversary, V).pairs
+    return optimal_plan(replace(mdp, reward=mdp.reward - penalty), adversary, V)
 
 
-def _plan_by_step(mdp: MDP, adversary: Adversary | None, horizon: int, penalties: Callable[[Floats], Floats]) -> Ints:
+def _plan_by_step(mdp: MDP, adversary: Adversary | None, horizon: int, penalties: Callable[[Floats], Floats]) -> Plan:
     """Plan by backward induction. Far from the end the penalties change little, and are worked out less often."""
     afresh = np.round(1.25 ** np.arange(64))
     V: Floats = np.zeros(mdp.n_states)
@@ -174,5 +179,5 @@ def _plan_by_step(mdp: MDP, adversary: Adversary | None, horizon: int, penalties
             penalty = penalties(V)
         step = optimal_plan(replace(mdp, reward=backup(mdp, adversary, V) - penalty, horizon=1))
         V = step.V[0]
-        steps.append(step.pairs[0])
-    return np.stack(steps[::-1])
+        steps.append(astuple(step))
+    return Plan(*map(np.concatenate, zip(*steps[::-1], strict=True)))

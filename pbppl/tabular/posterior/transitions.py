@@ -10,7 +10,7 @@ from pbppl.core.arrays import Bools, Floats, Ints, run_ids
 from pbppl.core.labels import percent, text
 from pbppl.core.parallel import progress
 from pbppl.modelling.export import Variables, varying
-from pbppl.tabular.planning import MDP, Outcomes, optimal_plan
+from pbppl.tabular.planning import MDP, Outcomes, Plan, optimal_plan
 from pbppl.tabular.planning.chain import policy_values
 from pbppl.tabular.planning.endings import Endless
 from pbppl.tabular.planning.linear import SMALL
@@ -66,10 +66,10 @@ class Transitions(Belief):
         """The MDP of the `mean`."""
         return self.mean(with_reference=with_reference).mdp(self.problem.rewards).finite()
 
-    def plan(self, caution: float) -> Ints:
+    def plan(self, caution: float, charge: Floats) -> Plan:
         parts = self.parts(caution)
         try:
-            return cautious_plan(self.problem, self.cells, parts, self.pseudo_counts(), self.trusts, caution)
+            return cautious_plan(self.problem, self.cells, parts, self.pseudo_counts(), self.trusts, caution, charge)
         except Endless as endless:
             raise endless.explained(self.problem.layout.states, "the best policy") from None
 
@@ -112,7 +112,7 @@ class Transitions(Belief):
         layout = self.problem.layout
         rng = np.random.default_rng([seed, 4])
         if rewards_only(layout.task) and (pool := self.problem.rewards.pool):
-            return _reward_observations(pool.observed, source._mean_rewards(n, seed), rng)
+            return _reward_observations(pool.observed, source._mean_rewards(n, seed) + layout.cost, rng)
         seen = self.problem.counts.tocoo()
         cell = np.searchsorted(np.cumsum(seen.data), exported(int(seen.data.sum())), side="right")
         group = seen.row[cell]

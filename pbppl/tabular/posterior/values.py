@@ -96,7 +96,7 @@ class QValues(Belief):
             variance = variance + self.slope**2 * (self.factor**2).sum(axis=1)[:, None]
         return np.sqrt((self.weights * variance).sum(axis=2).mean(axis=0))
 
-    def plan(self, caution: float) -> Ints:
+    def plan(self, caution: float, charge: Floats) -> Plan:
         """Greedy in the mean, with unvisited pairs lowered by `caution` standard deviations.
 
         That is passed on to the pairs that lead there. Otherwise a step that goes nowhere would look
@@ -104,11 +104,13 @@ class QValues(Belief):
         """
         unvisited = self.targets.precision == 0
         sd = self.sd
-        if not unvisited.any():
-            return self.problem.layout.first_pairs(self._greedy(self.mean))
+        if not (unvisited.any() or charge.any()):
+            layout = self.problem.layout
+            best = self._greedy(self.mean)
+            return Plan(layout.first_pairs(best), layout.best(self.mean), self.mean, best)
         share = np.minimum(sd**2 * self.targets.precision, 1)  # How fast a mean follows its target.
         offset = np.where(unvisited, self.mean - caution * sd, self.mean) - share * self.targets.value
-        return damped_plan(empirical_mdp(self.problem), share, offset).pairs
+        return damped_plan(empirical_mdp(self.problem), share, offset - charge)
 
     def _greedy(self, Q: Floats) -> Bools:
         layout = self.problem.layout
@@ -151,7 +153,7 @@ class QValues(Belief):
         """
         layout = self.problem.layout
         mdp = empirical_mdp(self.problem).finite()
-        chosen = self.plan(1.0)[mdp.live]
+        chosen = self.plan(1.0, np.zeros(layout.n_pairs)).pairs[mdp.live]
         gain = self.gain()
         onward = csr_array((diags_array(gain) if gain.ndim == 1 else gain) @ (mdp.gamma * mdp.moves[:, mdp.live]))
         solve = splu((eye_array(len(chosen)) - onward[chosen]).tocsc()).solve

@@ -19,6 +19,7 @@ from pbppl.tabular.inference.data import DirichletPrior, NormalPrior, RewardPrio
 from pbppl.tabular.priors.reading import ReadyMade
 from pbppl.tabular.problem import Layout, Problem, infer
 from pbppl.tabular.problem.endings import as_task_sees
+from pbppl.tabular.problem.flags import split_log
 from pbppl.tabular.problem.layout import rewards_only
 from pbppl.tabular.problem.pooling import Observed, Pool
 from pbppl.tabular.problem.steps import Steps
@@ -87,17 +88,23 @@ class FromLog(ReadyMade):
     strength: float
 
     def _steps(self, layout: Layout) -> Steps:
-        return Steps.of(as_task_sees(self.log, layout.task), layout, "the prior's log")
+        log = as_task_sees(self.log, layout.task)
+        log = log if layout.patterns == 1 else split_log(log, layout.states, layout.patterns)
+        return Steps.of(log, layout, "the prior's log")
 
     def _alpha(self, layout: Layout, steps: Steps) -> csr_array:
         counts = steps.counts(layout)
         return counts.multiply(self.strength / np.maximum(counts.sum(axis=1), 1)[:, None]).tocsr()
 
     def _rewards(self, layout: Layout, steps: Steps) -> tuple[Pool, Floats, Floats]:
-        """The log's pooled rewards, their (P,) means, and the visits that those are worth."""
+        """The log's pooled rewards, their (P,) means as logged, and the visits that those are worth."""
         pool = Pool(layout, Observed.of(layout, steps))
         n = pool.observed.n
-        return pool, pool.updated(*pool.reference, n)[0], np.minimum(self.strength, n + pool.reference[1])
+        return (
+            pool,
+            self.log.sign * pool.updated(*pool.reference, n)[0],
+            np.minimum(self.strength, n + pool.reference[1]),
+        )
 
     def __call__(self, task: Task | None = None) -> Any:
         task = task or (Task(0) if len(self.log) else Task(horizon=1))
@@ -249,7 +256,7 @@ class _Rewards(ReadyMade):
             )
         layout = problem.layout
         mean = finite_by_pair(self.R, layout, "The prior's R")
-        low, high = problem.task.reward_range or (-np.inf, np.inf)
+        low, high = sorted(layout.sign * end + 0 for end in problem.task.reward_range or (-np.inf, np.inf))
         if (bad := (mean < low) | (mean > high)).any():
             raise PriorError(
                 f"The prior's R is {mean[bad.argmax()]:g} at {layout.name(bad.argmax())}, outside the task's "

@@ -57,7 +57,7 @@ def read_model(prior: Prior, problem: Problem) -> Any:
     """Read a model as plain data if its targets are conjugate and its only latent sites, or else as a `LatentPrior`."""
     task = problem.task
     trace = outline(prior, task)
-    sites, warnings = targets_of(trace, prior, task)
+    sites, warnings = targets_of(trace, prior, task, problem.layout.patterns)
     values = latent_values(trace)
     twice = (run(prior, task, lambda site: values.get(site["name"]), seed) for seed in (0, 1))
     refuse_hidden_randomness(prior.describe(), *(_content(each, sites) for each in twice))
@@ -106,11 +106,11 @@ def _content(trace: Trace, targets: Trace) -> dict[str, Any]:
     return {name: trace[name]["value"] for name in trace if name in targets} | samples
 
 
-def targets_of(trace: Trace, prior: Prior, task: Task | None) -> tuple[Trace, tuple[str, ...]]:
+def targets_of(trace: Trace, prior: Prior, task: Task | None, patterns: int = 1) -> tuple[Trace, tuple[str, ...]]:
     """The target sites, with `R` last, checked to be things that can be tempered; and a warning for each lookalike."""
     sites = {name: site for name, site in trace.items() if site["type"] not in ("plate", "control_flow")}
     whose = f"The prior {prior.describe()}"
-    unused = {name: why for name in sites if (why := _why_unused(name, sites, prior, task))}
+    unused = {name: why for name in sites if (why := _why_unused(name, sites, prior, task, patterns))}
     warnings = tuple(
         f"{whose} has a site {name!r} that counts as an ordinary one: {why}" for name, why in unused.items()
     )
@@ -146,7 +146,7 @@ def _is_altered(site: Site) -> bool:
     return site["type"] == "sample" and (site["is_observed"] or is_weighted(site))
 
 
-def _why_unused(name: str, sites: Trace, prior: Prior, task: Task | None) -> str | None:
+def _why_unused(name: str, sites: Trace, prior: Prior, task: Task | None, patterns: int) -> str | None:
     """Why a site that looks like a target is none, and the mend. Without a task, `T` gives the shape."""
     if name not in TARGETS:
         meant = _LOOKALIKES.get(name.lower())
@@ -165,7 +165,7 @@ def _why_unused(name: str, sites: Trace, prior: Prior, task: Task | None) -> str
         return "the task declares `reward`. Leave that out to learn the rewards from the log, or rename the site."
     if "Q" in sites:
         return "its site 'Q' already includes the rewards. Rename the one that is not its belief."
-    if len(shape) != 2 or shape != (wanted or shape):
+    if len(shape) != 2 or (wanted or shape) not in (shape, (shape[0] * patterns, shape[1])):
         return f"it has shape {shape}, and mean rewards have {wanted or '(states, actions)'}. Reshape it, or rename it."
     if _is_altered(site) or (site["type"] == "sample" and site["fn"].support.is_discrete):
         return "it is observed, scaled, masked or discrete. Give mean rewards a plain continuous site, or rename it."

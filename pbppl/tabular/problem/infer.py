@@ -163,5 +163,5 @@ def start_distribution(log: Log, layout: Layout) -> tuple[Floats, str]:
     if not len(first):
         return ~layout.terminal / np.sum(~layout.terminal), "uniform, as the log holds only counts"
     state = align(log, layout.states, layout.actions)[0]
-    seen = sum_by(state[first], log.weights[first], len(layout.states))
+    seen = sum_by(state[first], (log.weights * log.relative_weight)[first], len(layout.states))
     return seen / seen.sum(), f"as in the log's {'decisions' if layout.task.horizon == 1 else 'episodes'}"

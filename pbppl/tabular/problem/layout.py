@@ -17,7 +17,8 @@ from pbppl.core import checks, limits
 from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.core.errors import InputError, TaskError
 from pbppl.core.labels import Labels, listing
-from pbppl.data.task import Task, check_size
+from pbppl.data import Log
+from pbppl.data.task import Task, check_size, for_each_action
 
 
 def rewards_only(task: Task) -> bool:
@@ -34,6 +35,8 @@ class Layout:
         state, action, group: (P,) indices.
         successors: (P, K) states padded with −1, or `None` if any state may follow.
         state_columns: The names of the log's columns that a state was read from.
+        patterns: Into how many states flags of eligibility have split each of the user's.
+        sign: −1 if rewards are the negative of a logged loss.
     """
 
     task: Task
@@ -45,6 +48,8 @@ class Layout:
     group: Ints
     successors: Ints | None
     state_columns: tuple[str, ...] = ()
+    patterns: int = 1
+    sign: int = 1
 
     @classmethod
     def of(cls, task: Task, state_columns: tuple[str, ...] = ()) -> "Layout":
@@ -78,6 +83,27 @@ class Layout:
         layout = cls(task, states, actions, terminal, state, action, group, successors, state_columns)
         layout._check_structure()
         return layout
+
+    @classmethod
+    def of_log(cls, task: Task, log: Log) -> "Layout":
+        return replace(cls.of(task, log.state_columns), patterns=log.patterns, sign=log.sign)
+
+    @cached_property
+    def cost(self) -> Floats:
+        """(P,) what each pair's action costs."""
+        return for_each_action(self.task.cost, self.actions)[self.action]
+
+    def at_pairs(self, array: Any) -> Any:
+        """The (P,) pairs of an (S, A) array, or of one flattened state by state. It may be for the unsplit states."""
+        table = array.reshape(-1, len(self.actions))
+        return table[self.state // (len(self.states) // len(table)), self.action]
+
+    def split_moves(self, T: Any) -> Any:
+        """Transitions among unsplit states, as among the split ones. They lead to each pattern of flags alike."""
+        count = self.patterns
+        if count == 1 or T.shape[-1:] != (self.width // count,):
+            return T
+        return T.repeat(count, axis=0).repeat(count, axis=-1) / count
 
     def _check_structure(self) -> None:
         tied = self.task.tied
@@ -259,6 +285,7 @@ class Layout:
 
     def by_pair(self, array: Floats, name: str, error: type[InputError]) -> Floats:
         """The (P, K) pairs of an (S, A, K) array, or of a (G, K) one if pairs are tied."""
+        array = self.split_moves(array)
         full = (len(self.states), len(self.actions), self.width)
         if array.shape[-1:] == full[-1:]:
             self.check_entries(name)

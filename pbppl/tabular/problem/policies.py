@@ -13,8 +13,11 @@ from pbppl.core import checks
 from pbppl.core.arrays import Floats, Ints, sum_by
 from pbppl.core.errors import PolicyError
 from pbppl.core.labels import listing
+from pbppl.data import Log
 from pbppl.data.answers import answers, call
 from pbppl.data.task import Task
+from pbppl.study.eligible import kept_eligible
+from pbppl.tabular.problem.flags import unsplit_labels
 from pbppl.tabular.problem.layout import Layout
 
 
@@ -89,6 +92,38 @@ def pair_probabilities(layout: Layout, policy: Any, *, partial: bool = False) ->
     if _has_steps(layout, policy):
         return _by_step(layout, [_from_array(layout, step) for step in array])
     return _from_array(layout, array)
+
+
+def any_action(resolved: Layout, log: Log, policy: Any, *, partial: bool) -> Floats:
+    """(T, S, A) from any form of policy, which may take actions that the task does not allow.
+
+    If flags have split the states, it may be for those or for the states before that.
+    """
+    task = resolved.task
+    policy = by_label(policy)
+    named = [state for step in mappings(policy) for state in dict(step)]
+    for_split = callable(policy) or any(resolved.states.find(state) >= 0 for state in named)
+    if not (for_split or named or np.isscalar(policy)):
+        for_split = len(resolved.states) in np.shape(policy)[:2]
+    count = 1 if for_split else resolved.patterns
+    states = unsplit_labels(resolved.states, count, len(log.flag_names))
+    terminal = states.take(np.flatnonzero(resolved.terminal[::count]))
+    bare = Task(task.gamma, horizon=task.horizon, states=states, actions=task.actions, terminal=terminal)
+    layout = Layout.of(bare, resolved.state_columns)
+    if partial and isinstance(policy, Mapping | pd.Series):  # It may know of states that this log never met.
+        policy = {state: choice for state, choice in policy.items() if states.find(state) >= 0}
+    chances = np.atleast_2d(pair_probabilities(layout, policy, partial=partial))
+    return np.moveaxis(layout.to_table(chances.T, 0), -1, 0).repeat(count, axis=1)
+
+
+def given_policy(layout: Layout, log: Log, policy: Any, name: str, *, partial: bool = False) -> Floats:
+    """`pair_probabilities` for a policy that is to be judged on this log, and so is kept to what is eligible."""
+    if not log.eligible:
+        return pair_probabilities(layout, policy, partial=partial)
+    table = any_action(layout, log, policy, partial=partial or hasattr(policy, "act"))
+    table = kept_eligible(table, layout.pair_of >= 0, name, lambda state: f"state {layout.states[state]!r}")
+    pairs = table[:, layout.state, layout.action]
+    return pairs if len(pairs) > 1 else pairs[0]
 
 
 def _has_steps(layout: Layout, policy: Any) -> bool:

@@ -27,7 +27,7 @@ _SAME_SIZE = 1e4
 
 
 class Observed(NamedTuple):
-    """What a log says of each pair's rewards.
+    """What a log says of each pair's rewards, before their cost.
 
     Attributes:
         n, mean, variance, dof: (P,) the visits, the mean and variance of one reward, and that variance's
@@ -45,6 +45,7 @@ class Observed(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout, steps: Steps) -> "Observed":
+        steps = steps.before_cost(layout)
         assert steps.reward is not None
         lowest = float(steps.extremes[0].min())
         highest = float(steps.extremes[1].max())

@@ -123,7 +123,7 @@ def resolve(task: Task, log: Log, *, shape: tuple[int, ...] = (), others: Sequen
         task = replace(task, terminal=infer.terminal_states(logs, task.states, task.actions))
     if isinstance(task.allowed, str):
         task = replace(task, allowed=infer.logged_pairs(log, task))
-    layout = Layout.of(task, log.state_columns)
+    layout = Layout.of_log(task, log)
     start_source = "declared"
     if task.start is None:
         start, start_source = infer.start_distribution(log, layout)

@@ -1,4 +1,4 @@
-"""The reward of every outcome of every pair, declared or estimated from the log."""
+"""The reward of every outcome of every pair, net of its cost: declared or estimated from the log."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +10,7 @@ from pbppl.core import checks, limits
 from pbppl.core.arrays import Bools, Floats, Ints, sum_by
 from pbppl.core.errors import LogError, TaskError
 from pbppl.data import Log
-from pbppl.data.task import Task
+from pbppl.data.task import Task, net_reward_range
 from pbppl.tabular.problem.layout import Layout, rewards_only
 from pbppl.tabular.problem.pooling import Observed, Pool
 from pbppl.tabular.problem.steps import Steps
@@ -54,8 +54,8 @@ class Rewards:
     def estimated(
         cls, pool: Pool, bounds: tuple[float, float], mean: Floats, variance: Floats, on_pool: Floats
     ) -> "Rewards":
-        """The rewards with these (P,) posterior moments, where the share `on_pool` of each mean is the pool's."""
-        mean = np.clip(mean, *pool.layout.task.reward_range or (-np.inf, np.inf))
+        """From (P,) posterior moments before cost, where the share `on_pool` of each mean is the pool's."""
+        mean = np.clip(mean, *pool.layout.task.reward_range or (-np.inf, np.inf)) - pool.layout.cost
         se = np.sqrt(variance)
         shared = np.minimum(on_pool * pool.effect_sd, se)
         return cls(pool.layout, "pair", mean, mean, bounds, pool.observed.n == 0, se, pool.observed.dof, pool, shared)
@@ -72,7 +72,13 @@ class Rewards:
             return self
         observed = self.pool.observed
         se = np.sqrt(observed.variance / np.maximum(observed.n, 1))
-        return Rewards(self.layout, "pair", observed.mean, observed.mean, self.bounds, self.unseen, se, observed.dof)
+        mean = observed.mean - self.layout.cost
+        return Rewards(self.layout, "pair", mean, mean, self.bounds, self.unseen, se, observed.dof)
+
+    @property
+    def gross(self) -> Floats:
+        """(P,) mean rewards by pair, before their cost."""
+        return self.values + self.layout.cost
 
     @property
     def logged(self) -> bool:
@@ -113,13 +119,14 @@ class Rewards:
         draws = np.broadcast_to(self.values, (n, *self.values.shape))
         if self.se is not None and self.dof is not None:
             se = self.se
+            cost = self.layout.cost
             if self.pool is not None and self.shared is not None:
                 draws = draws + self.shared * self.pool.effect_errors(n, rng)
                 se = np.sqrt(se**2 - self.shared**2)
                 if self.pool.observed.ends:
-                    return _beta(draws, se, self.pool.observed.ends, rng)
+                    return _beta(draws + cost, se, self.pool.observed.ends, rng) - cost
             draws = draws + se * rng.standard_t(self.dof, size=draws.shape)
-            draws = np.clip(draws, *self.layout.task.reward_range or (-np.inf, np.inf))
+            draws = np.clip(draws, *(end - cost for end in self.layout.task.reward_range or (-np.inf, np.inf)))
         if self.unseen is not None and self.shared is None:
             draws = np.where(self.unseen, rng.uniform(*self.bounds, size=draws.shape), draws)
         return draws
@@ -153,7 +160,7 @@ def declared_rewards(layout: Layout) -> Rewards:
     core = checks.unbroadcast(task.reward)
     if core.ndim == 3 and core.shape[2] == 1:  # A broadcast reward is never spread out.
         values = task.reward[layout.state, layout.action, 0]
-    elif core.ndim == 3 and core.shape[:2] == (1, 1) and layout.successors is None:
+    elif core.ndim == 3 and core.shape[:2] == (1, 1) and layout.successors is None and not task.cost:
         values = core[0]
     else:
         if core.ndim == 3:
@@ -169,6 +176,9 @@ def declared_rewards(layout: Layout) -> Rewards:
             f"reward is {values[index]:g} for {layout.place(index)}, outside reward_range {bounds}. "
             "Widen the range, or correct the reward."
         )
+    if task.cost:
+        values = (values.T - layout.cost).T
+        bounds = (task.reward_range and net_reward_range(task)) or (float(values.min()), float(values.max()))
     if values.ndim == 2 and (values == values[:, :1]).all():
         values = values[:, 0]
     if values.ndim == 1:
@@ -194,14 +204,16 @@ def resolve_rewards(layout: Layout, log: Log, steps: Steps) -> Rewards:
             "Give the task `reward`, or name the column with columns={'reward': ...} or --column reward=NAME."
         )
     limits.check_rewards(steps.reward)
-    low, high = steps.extremes
-    bounds = layout.task.reward_range or (float(low.min()), float(high.max()))
+    low, high = steps.before_cost(layout).extremes
+    bounds = layout.task.reward_range or (-np.inf, np.inf)
     for extreme, bad in ((low, low < bounds[0]), (high, high > bounds[1])):
         if bad.any():
             raise LogError(
                 f"{log.place(int(steps.record[bad.argmax()]))} has reward {extreme[bad.argmax()]:g}, outside "
                 f"the task's reward_range {bounds}. Widen the range, or correct the log."
             )
+    low, high = steps.extremes
+    bounds = (layout.task.reward_range and net_reward_range(layout.task)) or (float(low.min()), float(high.max()))
     pool = Pool(layout, Observed.of(layout, steps))
     known = _by_next_state(layout, steps, steps.reward, bounds)
     return replace(known, pool=pool) if known else Rewards.pooled(pool, bounds)

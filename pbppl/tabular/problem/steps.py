@@ -26,7 +26,8 @@ class Steps:
         ended: Whether the step terminated without entering a terminal state.
         weight: How many transitions each stands for.
         counted: Whether its outcome is known. It is not in an ambiguous pair, or where a horizon hides it.
-        spread: For a reduced log, as in `Log`.
+        reward, spread: Net of cost. `spread` is for a reduced log, as in `Log`.
+        gross: The reward before its cost.
     """
 
     record: Ints
@@ -37,6 +38,7 @@ class Steps:
     weight: Ints
     reward: Floats | None
     spread: Floats | None
+    gross: Floats | None
     warnings: tuple[str, ...]
 
     @classmethod
@@ -77,6 +79,8 @@ class Steps:
             ended[:] = False
             next_state = state
         slot = _slots(log, layout, record, pair[record], next_state[record])
+        cost = layout.cost[pair[record]]
+        gross = None if log.reward is None else log.reward[record]
         return cls(
             record=record,
             pair=pair[record],
@@ -84,8 +88,9 @@ class Steps:
             ended=ended,
             counted=(ended | (slot >= 0)) & ~layout.ambiguous[pair[record]],
             weight=log.weights[record],
-            reward=None if log.reward is None else log.reward[record],
-            spread=None if log.spread is None else log.spread[record],
+            reward=None if gross is None else gross - cost,
+            spread=None if log.spread is None else log.spread[record] - np.outer(cost, [1, 1, 0]),
+            gross=gross,
             warnings=tuple(warnings),
         )
 
@@ -105,6 +110,11 @@ class Steps:
         """The least and the greatest logged reward of each record."""
         assert self.reward is not None
         return (self.reward, self.reward) if self.spread is None else (self.spread[:, 0], self.spread[:, 1])
+
+    def before_cost(self, layout: Layout) -> "Steps":
+        """With the rewards as they were logged. Those are what is pooled, since a cost is known exactly."""
+        spread = None if self.spread is None else self.spread + np.outer(layout.cost[self.pair], [1, 1, 0])
+        return replace(self, reward=self.gross, spread=spread)
 
     def counts(self, layout: Layout) -> csr_array:
         """How often each group had each outcome, with shape (G, K + 1)."""

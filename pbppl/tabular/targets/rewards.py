@@ -57,7 +57,7 @@ class RewardTarget(Target):
         return RewardPrior(mean, 1 / np.maximum(variance, 1e-200), kind)
 
     def by_group(self, parameters: Sequence[Floats], layout: Layout) -> Floats:
-        return np.stack([array[layout.state, layout.action] for array in parameters], axis=1)
+        return np.stack([layout.at_pairs(array) for array in parameters], axis=1)
 
     def tempered(self, fn: Any, shape: tuple[int, ...], task: Task | None, lam: float, reference_weight: float) -> Any:
         """With no log to pool, the reference has the mean and variance of the site over all pairs."""
@@ -94,7 +94,7 @@ class RewardTarget(Target):
         data = _Logged(problem, problem.visits, prior.kind).data
         lam = belief.trusts["R"][:, None]
         mean, visits, _ = _tempered(prior, data, Tempering(lam, lam, 1 - lam), np)
-        R = draws["R"][1][:, problem.layout.state, problem.layout.action, None]
+        R = draws["R"][1][:, problem.layout.state, problem.layout.action, None] + problem.layout.cost[:, None]
         if data.ends is None:
             each = 0.5 * (np.log(visits / data.variance / (2 * np.pi)) - visits / data.variance * (R - mean) ** 2)
         else:
@@ -128,6 +128,7 @@ class _Data(NamedTuple):
     centre: Any
     weight: Any
     ends: tuple[Any, Any] | None
+    sign: Any
 
     def successes(self, xp: Any) -> Any:
         """How often a reward of two values was the higher."""
@@ -167,7 +168,7 @@ def _rising(a: Floats, n: Floats) -> Floats:
 
 def _tempered(prior: RewardPrior, data: _Data, tempering: Tempering, xp: Any) -> tuple[Any, Any, Any]:
     """The prior's mean at each λ, the visits it is worth, and how many of those are its own. All are (..., P, J)."""
-    mean = prior.mean[..., None]
+    mean = data.sign * prior.mean[..., None]
     weight = prior.weight[..., None]
     visits = weight if prior.kind == "visits" else weight * (data.variance if prior.kind else data.weight)
     if data.ends is not None:
@@ -201,11 +202,10 @@ class _Logged(Likelihood):
         pool = self.problem.rewards.pool
         assert pool is not None
         arrays = self.problem.visits, pool.observed.mean, pool.observed.variance, *pool.reference
-        return _Data(*(array[:, None] for array in arrays), pool.observed.ends)  # type: ignore[call-arg,arg-type]
+        return _Data(*(array[:, None] for array in arrays), pool.observed.ends, self.problem.layout.sign)  # type: ignore[call-arg,arg-type]
 
     def summary(self, parameters: tuple[Any, ...]) -> Any:
-        layout = self.problem.layout
-        return [array[layout.state, layout.action] for array in parameters]
+        return [self.problem.layout.at_pairs(array) for array in parameters]
 
     def log_evidence(self, summary: Any, tempering: Tempering, data: Any) -> tuple[Any, Any]:
         import jax.numpy as jnp
@@ -243,6 +243,7 @@ class _Means(Conditioned):
 
     def belief(self, responsibilities: Floats) -> Belief:
         problem = self.logged.problem
+        layout = problem.layout
         pool = problem.rewards.pool
         assert pool is not None
         tables = _tempered(self.priors, self.logged.data, self.tempering, np)
@@ -258,7 +259,8 @@ class _Means(Conditioned):
             variance=(chance * (variance + (mean - centre) ** 2)).sum(axis=0),
             on_pool=(per_visit * (visits - own)).sum(axis=0).mean(axis=0),
             on_prior=(per_visit * own).sum(axis=0).mean(axis=0),
-            declared=np.where(self.priors.weight[0] > 0, self.priors.mean.mean(axis=0), np.nan),
+            declared=np.where(self.priors.weight[0] > 0, layout.sign * self.priors.mean.mean(axis=0), np.nan)
+            - layout.cost,
             reward_trust=self.mean_trust(responsibilities),
         )
 

@@ -149,7 +149,7 @@ class _Multinomial(Likelihood):
         import jax.numpy as jnp
 
         layout = self.problem.layout
-        (array,) = parameters
+        array = layout.split_moves(*parameters)
         index = layout.state[layout.representative], layout.action[layout.representative]
         groups = array[index if layout.task.tied is None or array.ndim == 3 else layout.task.tied[index]]
         if layout.successors is not None:

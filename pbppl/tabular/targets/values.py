@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 
 from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import PriorError
-from pbppl.data.task import Task
+from pbppl.data.task import Task, net_reward_range
 from pbppl.modelling.export import Variables
 from pbppl.tabular.bounds import Theorem3
 from pbppl.tabular.inference.bellman import Bellman, reference_normal
@@ -119,12 +119,12 @@ class ValueTarget(Target):
 def _reference(task: Task | None) -> NormalPrior:
     if task is None:
         raise PriorError("Tempering the site 'Q' needs the range of values. Pass the task, as temper(..., task=task).")
-    rewards = task.reward_range if task.reward is None else declared_rewards(Layout.of(task)).bounds
+    rewards = net_reward_range(task) if task.reward is None else declared_rewards(Layout.of(task)).bounds
     return reference_normal(value_range(task, rewards, bool(task.terminal)))
 
 
 def _by_pair(parameters: Sequence[Any], layout: Layout) -> list[Any]:
-    return [array.reshape(layout.pair_of.shape)[layout.state, layout.action] for array in parameters]
+    return [layout.at_pairs(array) for array in parameters]
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,23 +3,21 @@
 import numpy as np
 
 from pbppl.core.arrays import Ints
-from pbppl.core.formatting import WIDTH, amounts, printable, spans
+from pbppl.core.formatting import WIDTH, amounts, printable, spans, trust_text
 from pbppl.core.labels import listing, percent, plural
 from pbppl.study.answers import Estimate, Improvement, width
 from pbppl.tabular.beliefs import TableBeliefs
 from pbppl.tabular.posterior.added import added
+from pbppl.tabular.posterior.base import LEAST_TRUST
 from pbppl.tabular.problem import Layout
 from pbppl.tabular.views.changes import changes
-
-#: A prior that no pair trusts more than this has been dropped.
-_LEAST_TRUST = 0.1
 
 
 def lines(beliefs: TableBeliefs, value: Estimate, gain: Improvement | None) -> dict[str, str]:
     """Each line, by its title."""
     rewards = "; rewards estimated from the log" if beliefs.problem.rewards.logged else ""
     found = {
-        "Policy": _columns(beliefs) + _policy(beliefs),
+        "Policy": policy_line(beliefs),
         "Belief": _belief(beliefs, value, gain),
         "Task": f"start {_start(beliefs)}{rewards}",
         "Prior": _prior(beliefs),
@@ -29,6 +27,17 @@ def lines(beliefs: TableBeliefs, value: Estimate, gain: Improvement | None) -> d
     if beliefs.prior_name is not None:
         found["Trust"] = _trust(beliefs)
     return found | dict(_adds(beliefs))
+
+
+def policy_line(beliefs: TableBeliefs) -> str:
+    return _columns(beliefs) + _policy(beliefs) + _mixing(beliefs)
+
+
+def prior_line(beliefs: TableBeliefs) -> str:
+    if beliefs.prior_name is None:
+        return "none"
+    share = percent(float(beliefs.usage @ beliefs.belief.prior_share))
+    return f"{trust_text(beliefs.lam)}; {share} of what the policy goes by is from {printable(beliefs.prior_name, 60)}"
 
 
 def _belief(beliefs: TableBeliefs, checked_value: Estimate, checked: Improvement | None) -> str:
@@ -75,7 +84,7 @@ def _columns(beliefs: TableBeliefs) -> str:
 def _policy(beliefs: TableBeliefs) -> str:
     """With a horizon, the rule of each run of steps that share one."""
     layout = beliefs.problem.layout
-    steps = np.atleast_2d(beliefs.plan.pairs) if beliefs.safe is None else changes(beliefs)[0]
+    steps = np.atleast_2d(beliefs.likeliest) if beliefs.safe is None else changes(beliefs)[0]
     firsts = np.flatnonzero(np.diff(steps, axis=0, prepend=-2).any(axis=1))
     if len(firsts) == 1:
         return _rule(layout, steps[0]) + ", at every step" * (len(steps) > 1)
@@ -86,6 +95,13 @@ def _policy(beliefs: TableBeliefs) -> str:
     if len(whole := ". ".join(rules)) <= 3 * (WIDTH - 10):
         return whole
     return f"{rules[0]}. It changes at {plural(len(firsts) - 1, 'later step')}, as the policy table shows"
+
+
+def _mixing(beliefs: TableBeliefs) -> str:
+    """Where a budget runs out within a state."""
+    layout = beliefs.problem.layout
+    mixed = int((np.atleast_2d(layout.best(beliefs.adopted)) < 1 - 1e-9)[:, ~layout.terminal].any(axis=0).sum())
+    return f"; it mixes two actions in {plural(mixed, 'state')}" if mixed and beliefs.safe is None else ""
 
 
 def _rule(layout: Layout, pairs: Ints) -> str:
@@ -157,7 +173,7 @@ def _trust(beliefs: TableBeliefs) -> str:
 def _adds(beliefs: TableBeliefs) -> list[tuple[str, str]]:
     """Whether a trusted prior on `T` knows more than what is easy to know."""
     belief = beliefs.belief
-    if not (belief.trusts.get("T", np.zeros(1)).max() > _LEAST_TRUST and belief.transitions.cells.n.any()):
+    if not (belief.trusts.get("T", np.zeros(1)).max() > LEAST_TRUST and belief.transitions.cells.n.any()):
         return []
     gain, error = added(belief.transitions)
     beyond = "knowing which outcomes are possible and what a state's actions share"
