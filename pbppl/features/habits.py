@@ -9,13 +9,15 @@ from scipy.special import log_softmax, softmax
 
 from pbppl.core.arrays import Bools, Floats, Ints
 from pbppl.features.boosting import SETTINGS, Boosted, cross_boosted
-from pbppl.study.balance import RARE
 
 #: A model of the logger must predict its actions better than their frequencies do, by this many nats in all.
 _LEAST_GAIN = 3.0
 #: The most trees that one model of it has, over all actions.
 _MOST_TREES = 200
-#: An action is untried in a leaf that has fewer tries than this, where its usual rate would have given more.
+#: An action is untried in a leaf, of any of this many trees, that has under this share of the tries that its usual
+#: rate would give. That rate must give at least this many, and the leaf must have fewer.
+_GAP_TREES = 8
+_HARDLY = 0.03
 _FEWEST_TRIES = 15
 #: The logit of an action that is not eligible.
 _NEVER = -30.0
@@ -27,7 +29,7 @@ class Habits:
 
     Attributes:
         linear: (D + 1, A), with the intercepts last.
-        gaps: Each action that was not tried everywhere, with a tree that is 1 where it was not; or no tree, if nowhere.
+        gaps: Each action that was not tried everywhere, with trees that are above 0 where it was not; or none, if nowhere.
         unit: The size of the rewards, which scales the chances as a column of the regression.
         bar: What is taken off an untried action. It is more than any could gain.
     """
@@ -121,7 +123,7 @@ def _logistic(inputs: Floats, action: Ints, n_actions: int) -> Floats:
 
 
 def _gap(inputs: Floats, taken: Bools, eligible: Bools, chance: Floats, n_actions: int) -> Boosted | None:
-    """A tree that finds the rows in which one action was all but never taken, if there are any."""
+    """Trees that find the rows in which one action was all but never taken, if there are any."""
     import lightgbm
 
     if not taken.any():
@@ -131,12 +133,15 @@ def _gap(inputs: Floats, taken: Bools, eligible: Bools, chance: Floats, n_action
         return None
     inputs = inputs[eligible]
     taken = taken[eligible]
-    # A split must have a χ² of 12, so that a region of rare tries stays whole.
-    growth = {"num_leaves": 16, "min_data_in_leaf": int(_FEWEST_TRIES / rate), "min_gain_to_split": 12 * rate / 4}
-    tree = lightgbm.train(SETTINGS | growth | {"max_bin": 255}, lightgbm.Dataset(inputs, 1.0 * taken), 1)
-    leaf = tree.predict(inputs, pred_leaf=True, num_threads=1).ravel()
-    tries = np.bincount(leaf, taken)
-    untried = (tries < RARE * 2 * rate * np.bincount(leaf)) & (tries < _FEWEST_TRIES)
-    for each, value in enumerate(untried):
-        tree.set_leaf_output(0, each, float(value))
-    return Boosted([tree.model_to_string()]) if untried.any() else None
+    # Each tree is grown afresh, on other columns. A split must be clear, so that a region of rare tries stays whole.
+    growth = {"num_leaves": 12, "min_data_in_leaf": int(_FEWEST_TRIES / rate), "min_gain_to_split": 3 * rate}
+    afresh = {"max_bin": 255, "learning_rate": 1e-6, "feature_fraction_bynode": 0.6}
+    trees = lightgbm.train(SETTINGS | growth | afresh, lightgbm.Dataset(inputs, 1.0 * taken), _GAP_TREES)
+    found = False
+    for tree, leaf in enumerate(trees.predict(inputs, pred_leaf=True, num_threads=1).reshape(len(inputs), -1).T):
+        tries = np.bincount(leaf, taken)
+        untried = (tries < _HARDLY * rate * np.bincount(leaf)) & (tries < _FEWEST_TRIES)
+        found |= bool(untried.any())
+        for each, value in enumerate(untried):
+            trees.set_leaf_output(tree, each, float(value))
+    return Boosted([trees.model_to_string()]) if found else None

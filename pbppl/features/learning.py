@@ -22,6 +22,8 @@ from pbppl.study.prediction import parts_of
 
 #: The most steps that each round of tuning sees. The last also bounds the steps that are backed up between rounds.
 _ROUNDS = (2000, 2000, 10_000)
+#: With one step the targets never move, and other learners stand beside the process.
+_ROUNDS_OF_ONE = (1500, 4000)
 #: A prior whose values spread this many times more, or less, than the log's seems to be in other units.
 _OTHER_UNITS = 5.0
 #: Where nothing ends, plans discount by at least this much. Beyond it, lasting differences between rows, such as a
@@ -184,14 +186,15 @@ def _tuned(steps: FeatureSteps, encoding: Encoding, habits: Habits | None, optio
     kernel = kernel_at(logs)
     bellman = Bellman(sample, kernel, kernel.features(inputs), lam)
     solution, epsilon = _plan(bellman, caution, EPSILONS[0], None, final=False)
-    for size in _ROUNDS:
+    rounds = _ROUNDS_OF_ONE if steps.task.horizon == 1 else _ROUNDS
+    for size in rounds:
         some = rng.permutation(len(sample))[:size]
         kernel = kernel_at(logs)
         targets = _unexplained(sample, solution)[some]
         logs = tuned(logs, kernel, encoding.owner, inputs[sample.state[some]], sample.action[some], targets)
         kernel = Kernel.of(logs, (kernel.shared.centres, kernel.own.centres), encoding.owner, places)
         bellman = Bellman(sample, kernel, kernel.features(inputs), lam)
-        solution, epsilon = _plan(bellman, caution, epsilon, solution.values[0], final=size == _ROUNDS[-1])
+        solution, epsilon = _plan(bellman, caution, epsilon, solution.values[0], final=size == rounds[-1])
 
     reach = 1.5 * float(np.quantile(kernel.shared.nearest(inputs)[1], 0.99)) + 0.5
     if sample is not steps:

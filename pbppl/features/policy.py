@@ -66,7 +66,8 @@ class Policy:
     def _scores(
         self, frame: pd.DataFrame, prior: Floats, stages: Sequence[int], cautious: bool
     ) -> Iterator[tuple[int, slice, Floats]]:
-        """For each position in `stages` and each run of rows."""
+        """For each position in `stages` and each run of rows. The deviations are the process's, so go by its weight."""
+        caution = self.caution * (1 if self.rivals is None else self.rivals.weights[0])
         for start in range(0, len(frame), _CHUNK):
             part = slice(start, start + _CHUNK)
             rows = frame.iloc[part]
@@ -79,7 +80,7 @@ class Policy:
                 posterior = self.posteriors[stage]
                 scores = posterior.values(features, columns) + rest
                 if cautious:
-                    scores -= self.caution * posterior.noise * deviations[-(stage == len(self.posteriors) - 1)]
+                    scores -= caution * posterior.noise * deviations[-(stage == len(self.posteriors) - 1)]
                     scores -= 0 if posterior.speaks_for_untried else penalty
                 yield position, part, scores
 

@@ -79,8 +79,8 @@ class Regression:
         for action in range(kernel.n_actions):
             steps = np.flatnonzero(self.action == action)
             used = kernel.used_by(action)
-            explained = self._design(steps) @ self.covariance[np.ix_(used, used)]
-            slope[steps] = explained - np.outer(error[steps] / noise, weights[used])
+            explained = self._design(steps) @ self.covariance[np.ix_(used, used)].astype(np.float32)
+            slope[steps] = explained - np.outer(np.float32(error[steps] / noise), np.float32(weights[used]))
         shared = kernel.shared.gradient(inputs[self.state], self.features.shared[self.state], slope[:, :m])
         own = kernel.own.gradient(inputs[self.state], self.features.own[self.state], slope[:, m:])
 

@@ -14,14 +14,18 @@ from scipy.special import softmax
 
 from pbppl.core.arrays import Floats, Ints
 from pbppl.features.boosting import Boosted, cross_boosted
+from pbppl.study.statistics import centred
 
 _PENALTIES = np.logspace(-1, 5, 13)
 _MOST_ROUNDS = 300
+#: An action with fewer rows than this gets no slopes of its own.
+_FEWEST_ROWS = 5
 #: With more actions than this, no effects are boosted, as each action needs trees of its own.
 _MOST_ACTIONS = 8
 #: The weights of the process, the ridge regression, the boosted rewards and the boosted effects that are averaged over.
 _GRID = np.array([(10 - sum(rest), *rest) for rest in product(range(11), repeat=3) if sum(rest) <= 10]) / 10
-TUNE = {"alpha": 2.0, "temp": 1.0, "only": None}
+#: The log prior odds of each having all the weight. Those that are tuned on the very rows that test them start behind.
+_HANDICAPS = np.array([-8.0, 0.0, -2.0, -6.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,24 +105,38 @@ def _advantages(contrasts: Floats, chances: Floats) -> Floats:
 
 
 def _ridge(inputs: Floats, action: Ints, target: Floats, n_actions: int) -> Floats:
-    """(D + 1, A) slopes that the actions share, and then each one's own. Left-out errors choose each penalty."""
-    from sklearn.linear_model import RidgeCV
-
+    """(D + 1, A) each action's slopes, drawn towards those of all actions or towards 0. Left-out errors choose."""
     inputs = inputs.astype(float)
-    shared = RidgeCV(_PENALTIES).fit(np.hstack([inputs, 10 * np.eye(n_actions)[action]]), target)
-    slopes, levels = np.split(shared.coef_, [inputs.shape[1]])
-    linear = np.vstack([np.tile(slopes[:, None], n_actions), shared.intercept_ + 10 * levels])
-    for a in np.flatnonzero(np.bincount(action) >= 10):
-        rows = inputs[action == a]
-        own = RidgeCV(_PENALTIES).fit(rows, target[action == a] - rows @ slopes - linear[-1, a])
-        linear[:, a] += np.append(own.coef_, own.intercept_)
+    within = np.column_stack([centred(column, action) for column in inputs.T])
+    slopes = _best_ridge(within, centred(target, action), [np.zeros(inputs.shape[1])])[:-1]
+    linear = np.tile(np.append(slopes, np.mean(target - inputs @ slopes))[:, None], n_actions)
+    for a in np.flatnonzero(np.bincount(action) >= _FEWEST_ROWS):
+        linear[:, a] = _best_ridge(inputs[action == a], target[action == a], [slopes, 0 * slopes])
     return linear
 
 
+def _best_ridge(inputs: Floats, target: Floats, centres: Sequence[Floats]) -> Floats:
+    """(D + 1,) at the centre and the penalty with the least error on left-out rows.
+
+    One decomposition serves them all. scikit-learn's `RidgeCV` took a tenth of a whole fit's time.
+    """
+    means = inputs.mean(axis=0)
+    spread, axes = np.linalg.eigh((inputs - means).T @ (inputs - means))
+    turned = (inputs - means) @ axes
+    shrinking = 1 / (spread[:, None] + _PENALTIES)
+    leverage = 1 / len(target) + turned**2 @ shrinking
+    fits = []
+    for centre in centres:
+        rest = target - target.mean() - (inputs - means) @ centre
+        weights = (rest @ turned)[:, None] * shrinking
+        errors = (((rest[:, None] - turned @ weights) / (1 - leverage)) ** 2).sum(axis=0)
+        fits.append((errors.min(), centre + axes @ weights[:, errors.argmin()]))
+    slopes = min(fits, key=lambda fit: fit[0])[1]
+    return np.append(slopes, target.mean() - means @ slopes)
+
+
 def _weights(effects: Floats, residual: Floats) -> Floats:
-    """The posterior mean of the weights, from the learners' (N, K) left-out effects. The process is the favourite."""
+    """The posterior mean of the weights, from the learners' (N, K) left-out effects."""
     losses = np.einsum("gk,kl,gl->g", _GRID, effects.T @ effects, _GRID) - 2 * _GRID @ (residual @ effects)
     noise = max(float(residual @ residual + losses.min()) / len(residual), 1e-12)
-    if TUNE["only"] is not None:
-        return np.eye(4)[TUNE["only"]]
-    return softmax(TUNE["alpha"] * _GRID[:, 0] - losses / (2 * noise * TUNE["temp"])) @ _GRID
+    return softmax(_GRID @ _HANDICAPS - losses / (2 * noise)) @ _GRID

@@ -78,7 +78,9 @@ class FeatureScorer(Scorer):
         cluster = np.zeros(len(steps.frame), dtype=int)
         cluster[steps.next_state] = self.folds.clusters.for_tests
         cluster[steps.state] = self.folds.clusters.for_tests
-        inputs = Inputs(self._inputs, self._inputs)
+        habits = self.plain().habits
+        # Forests are slow, and of no use where neither boosting nor a logistic regression found any habit.
+        inputs = Inputs(self._inputs, None if habits and not habits.vary else self._inputs)
         part = parts_of(cluster, _PARTS, seed)
         free = steps.eligible[steps.state].sum(axis=1) > 1
         free |= not free.any()

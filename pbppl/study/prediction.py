@@ -26,11 +26,11 @@ class Inputs(NamedTuple):
 
     Attributes:
         linear: For linear models, whose penalty pools a column's categories or a time's periods as random effects.
-        compact: For trees.
+        compact: For trees, or `None` if none are wanted.
     """
 
     linear: Any
-    compact: Floats
+    compact: Any
     penalties: tuple[float, ...] = (1.0,)
 
     @classmethod
@@ -102,11 +102,12 @@ def predicted_chances(
     penalties = inputs.penalties if n_labels <= _FEW_LABELS else (1.0,)
     most = _MOST_ROWS // 2 * min(4 * _FEW_LABELS, n_labels) // n_labels
     models: list[tuple[Any, Any]] = [
-        (DummyClassifier(), inputs.compact),
+        (DummyClassifier(), inputs.linear),
         *((LogisticRegression(C=penalty, max_iter=50), inputs.linear) for penalty in penalties),
         (DecisionTreeClassifier(max_leaf_nodes=4, min_samples_leaf=10, random_state=state), inputs.compact),
         (forest, inputs.compact),
     ]
+    models = [(model, columns) for model, columns in models if columns is not None]
     chances = np.zeros((len(models), len(part), n_labels), dtype=np.float32)
     for k in np.unique(part):
         seen = rng.permutation(np.flatnonzero(part[row] != k))[:most]
