@@ -23,9 +23,9 @@ def fitted(problem: Problem, **options: object) -> pbppl.Fit:
     return pbppl.select(log, task, **options)
 
 
-def ours(family: str, seed: int) -> dict:
+def ours(family: str, seed: int, **options: object) -> dict:
     problem = (FAMILIES | TRIALS)[family](seed)
-    chosen = fitted(problem).act(problem.fresh).to_numpy(int)
+    chosen = fitted(problem, **options).act(problem.fresh).to_numpy(int)
     return {"regret": problem.regret(chosen), "value": problem.value(chosen)}
 
 
@@ -52,6 +52,8 @@ def one_step(executor: Executor | None = None) -> None:
         return {method: [run[measure] for run in each] for method, each in runs[name].items()}
 
     _table("Regret", {name: of(name, "regret") for name in FAMILIES})
+    bold = [run["regret"] for run in mapped(partial(ours, "ACIC", caution=0), SEEDS, executor)]
+    print(f"\nWith `caution=0`, which lets it take actions where they were never tried, ACIC has {mean_se(bold, 1)}.")
     values = ([name, *(mean_se(each, 0) for each in of(name, "value").values())] for name in TRIALS)
     print_table(["Value in the other half", *runs["NSW"]], values)
 
@@ -69,9 +71,10 @@ def many_steps(executor: Executor | None = None) -> None:
     _table("Regret", {name: {"pbppl": mapped(partial(_regret, name), seeds, executor)} | peers[name] for name in peers})
 
 
-def _share_gains(seed: int) -> list[float]:
+def _share_gains(seed: int, caution: float | None = None) -> list[float]:
     problem = FAMILIES["ACIC"](seed)
-    fit = fitted(Problem(**vars(problem) | {"cost": 0 * problem.cost}), budget=pbppl.Budget(0.5, {1: 1}))
+    free = Problem(**vars(problem) | {"cost": 0 * problem.cost})
+    fit = fitted(free, budget=pbppl.Budget(0.5, {1: 1}), caution=caution)
     effect = problem.means[:, 1] - problem.means[:, 0]
     totals = (int(share * len(effect)) for share in (0.1, 0.2, 0.5))
     return [np.mean(effect * fit.act(problem.fresh, budget=total, seed=0).to_numpy(int)) for total in totals]
@@ -81,8 +84,20 @@ def budgets(executor: Executor | None = None) -> None:
     """Both treat the same number of the fresh rows at most."""
     theirs = np.array([run["gains"] for run in outside.saved("one_step")["ACIC"]["Causal forest"]])
     own = np.array(mapped(_share_gains, SEEDS, executor))
-    named = {"pbppl": own, "Causal forest": theirs, "Difference": own - theirs}
+    bold = np.array(mapped(partial(_share_gains, caution=0), SEEDS, executor))
+    named = {"Causal forest": theirs, "pbppl less that": own - theirs, "The same with `caution=0`": bold - theirs}
     print_table(["True gain", "10%", "20%", "50%"], ([name, *map(mean_se, each.T)] for name, each in named.items()))
+
+
+def _regret_at(rows: int, seed: int) -> float:
+    problem = outside.timed_problem(rows, seed)
+    return problem.regret(fitted(problem).act(problem.fresh).to_numpy(int))
+
+
+def longer(executor: Executor | None = None) -> None:
+    sizes = (2000, 20_000, 200_000)
+    regrets = (mean_se(mapped(partial(_regret_at, rows), SEEDS[:3], executor), 2) for rows in sizes)
+    print_table(["Rows", *(f"{rows:,}" for rows in sizes)], [["Regret", *regrets]])
 
 
 def seconds() -> None:

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pbppl.api.select import resolve
+from pbppl.api.select import block_reader, resolve
 from pbppl.assessment.assessment import Assessment
+from pbppl.assessment.blocks import judge_by_blocks
 from pbppl.core.errors import PolicyError
 from pbppl.data import Log
 from pbppl.data.task import Task
@@ -71,6 +72,9 @@ def certify(
     if other is not None and isinstance(baseline, Fit | Rules):
         other = replace(other, source="given")
     assessment = Assessment(space, options, fixed, None, other)
+    if space.study.is_long:
+        space_of = block_reader(replace(task, actions=space.actions), options)
+        judge_by_blocks(assessment, space_of, None if is_logged else policy)
     warnings = (*assessment.log_warnings, *(() if fixed is None else space.policy_warnings(fixed)))
     guarantee = replace(assessment.guarantee, warnings=warnings)
     return Certificate(**vars(guarantee), value=assessment.value, improvement=assessment.improvement)

@@ -8,6 +8,7 @@ import pandas as pd
 from pbppl.api.select import SPACES
 from pbppl.features.declared import Values
 from pbppl.results import Comparison, Fit
+from pbppl.results.rowless import FitWithoutRows
 from pbppl.results.storage import container, format1, format2, format3
 
 
@@ -41,6 +42,8 @@ def opened(path: str | os.PathLike[str]) -> Fit | Comparison:
         for upgraded in (format1.upgraded, format2.upgraded)[version - 1 :]:
             trees = list(map(upgraded, trees))
         fits = [Fit(format3.from_tree(each, SPACES[each["space"]])) for each in trees]
+        if "printed" in tree:
+            return FitWithoutRows(fits[0]._assessment, tree["printed"])
         if tree["table"] is None:
             return fits[0]
         names = pd.Index(tree["table"]["names"], name="prior")

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from pbppl.assessment.checks import check_log, missing_outcomes
-from pbppl.assessment.estimates import StudentT
+from pbppl.assessment.estimates import ANY_STOP, StudentT
 from pbppl.assessment.fold_fits import Derive, FoldFit, FoldFits, logger_may_have_learned
 from pbppl.assessment.guarantees import Guarantees, failed
 from pbppl.assessment.held_out import Against, Estimator, HeldOut, Policies
@@ -29,9 +29,6 @@ from pbppl.study.space import Space
 
 #: `Improvement.needed` is for this chance of showing the gain.
 _POWER = 0.8
-#: Where forward folds can't check a logger that may have stopped trying when it liked what it saw, the interval is this
-#: much wider. That is 3 standard errors for 1.96, which Pocock's boundary stays below for hundreds of looks.
-_ANY_STOP = 1.55
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,9 +157,9 @@ class Assessment:
             return self._forward_estimator.estimates(policies, against, "forward", doubted)
         return self.estimator.estimates(policies, against, self.method, doubted)
 
-    def of_fixed(self, policy: Floats | None) -> HeldOut:
+    def of_fixed(self, policy: Floats | None, against: Against | None = None) -> HeldOut:
         """The estimates for any policy that did not see the judging steps."""
-        return self._estimates(None if policy is None else [policy] * self.space.n_folds, None)
+        return self._estimates(None if policy is None else [policy] * self.space.n_folds, against)
 
     @cached_property
     def held_out(self) -> HeldOut:
@@ -199,7 +196,7 @@ class Assessment:
             if (later.gain or later.value).reason is None:
                 return held_out.spanning(later)
         gain = held_out.gain
-        return held_out._replace(gain=gain and gain.widened(replace(gain, se=_ANY_STOP * gain.se)))
+        return held_out._replace(gain=gain and gain.widened(replace(gain, se=ANY_STOP * gain.se)))
 
     def value_differences(self, others: Sequence["Assessment"]) -> list[StudentT]:
         """Its held-out value less that of each other fit to the same study."""
@@ -356,7 +353,7 @@ class Assessment:
     def _changing_logger(self) -> list[str]:
         """Where the dealt folds alone would say "better", and the forward folds withhold that."""
         gain = self.held_out.gain
-        if gain is None or self.method != "cross-fitted" or not (logger_may_have_learned(self.space) and gain.spanned):
+        if gain is None or gain.method != "cross-fitted" or not (logger_may_have_learned(self.space) and gain.spanned):
             return []
         delta = self.options.delta / self.rivals
         if not gain.interval(delta)[0] <= 0 < replace(gain.spanned[0], spanned=()).interval(delta)[0]:

@@ -7,7 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
+from pbppl.core.arrays import Floats
 from pbppl.study.answers import Estimate, Improvement, verdict_of
+
+#: Where forward folds can't check a logger that may have stopped trying when it liked what it saw, the interval is this
+#: much wider. That is 3 standard errors for 1.96, which Pocock's boundary stays below for hundreds of looks.
+ANY_STOP = 1.55
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,23 @@ class StudentT:
         estimate = cls(*values)
         spanned: Sequence[Any] = estimate.spanned
         return replace(estimate, spanned=tuple(map(cls.restored, spanned)))
+
+    @classmethod
+    def pooled(cls, estimates: Sequence["StudentT"], shares: Floats) -> "StudentT":
+        """The mean of independent estimates. What widens each of them, such as a bias, widens their mean too."""
+
+        def mean_of(parts: Sequence[StudentT]) -> StudentT:
+            means, errors, dofs = np.array([[part.mean, part.se, part.dof] for part in parts]).T
+            variances = (shares * errors) ** 2
+            fourth = float((variances**2 / dofs).sum())
+            dof = float(variances.sum()) ** 2 / fourth if fourth else np.inf
+            reason = next((part.reason for part in parts if part.reason), None)
+            return cls(float(shares @ means), float(np.sqrt(variances.sum())), dof, parts[0].method, reason)
+
+        if not any(each.spanned for each in estimates):
+            return mean_of(estimates)
+        ends = [sorted(each.spanned or [each], key=lambda part: part.mean) for each in estimates]
+        return mean_of(estimates).widened(*(mean_of([parts[end] for parts in ends]) for end in (0, -1)))
 
     def spanning(self, other: "StudentT") -> "StudentT":
         """This and another estimate of the same thing, taken together; or this alone, unless the log can check both."""

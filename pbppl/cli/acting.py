@@ -2,6 +2,7 @@
 
 import argparse
 from collections import UserString
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,24 @@ from pbppl.cli.outputs import Folder, Show, as_csv, as_json, csv_file, tell
 from pbppl.core.errors import OptionError
 from pbppl.core.labels import listing, plain, plural
 from pbppl.data.column import Column, objects
-from pbppl.data.sources import Table, open_table
+from pbppl.data.sources import Table
 from pbppl.data.sources.table import loose
 from pbppl.results import Fit, Trial
 
 
 def run_act(arguments: argparse.Namespace, show: Show) -> None:
     fit = saved_fit(arguments.saved, arguments.prior)
+    today = *_today(arguments, fit), None, None
     if arguments.predict:
-        show(as_csv(fit.predict(*_today(arguments, fit))))
-        return
-    actions = fit.act(*_today(arguments, fit), details=True, seed=arguments.seed, budget=arguments.budget)
-    show(as_csv(actions))
-    for warning in _doubts(actions):
+        parts = fit._predict_in_parts(*today)
+    else:
+        parts = fit._act_in_parts(*today, True, arguments.seed, arguments.budget)
+    doubts = _Doubts()
+    for number, part in enumerate(parts):
+        show(as_csv(part, header=not number))
+        if not arguments.predict:
+            doubts.add(part)
+    for warning in doubts.warnings:
         tell(f"warning: {warning}")
 
 
@@ -58,32 +64,44 @@ def _today(arguments: argparse.Namespace, fit: Fit) -> tuple[Table, int | str]:
             "today's with --step: a number, such as 0 for the first, or the name of a column."
         )
     step = arguments.step or "0"
-    table = open_table(
-        arguments.rows, [*fit._learned.state_columns, *fit._learned.study.log.flag_names, "state"], arguments.encoding
-    )
+    table = fit._opened(arguments.rows, arguments.encoding)
     return table, int(step) if step.isdecimal() else step
 
 
-def _doubts(details: pd.DataFrame) -> list[str]:
-    """Warnings of the rows that are unlike the log's, from the details of `act`."""
-    if "far" in details:
-        doubtful = details["far"]
-        what = "lay far from anything logged, as with a new category or a number out of range, and got a guess"
-        mend = "Check the spelling and the units"
-    else:
-        doubtful = details["action"].isna() & (details["basis"] != "")
+@dataclass
+class _Doubts:
+    """A count of the rows that are unlike the log's, from the details of `act`."""
+
+    rows: int = 0
+    count: int = 0
+    first: int = 0
+    far: bool = False
+
+    def add(self, details: pd.DataFrame) -> "_Doubts":
+        self.far = "far" in details
+        doubtful = details["far"] if self.far else details["action"].isna() & (details["basis"] != "")
+        if doubtful.any() and not self.count:
+            self.first = self.rows + doubtful.argmax() + 1
+        self.count += doubtful.sum()
+        self.rows += len(details)
+        return self
+
+    @property
+    def warnings(self) -> list[str]:
         what = "got no action, as the state is terminal or unknown to the fit"
         mend = "Check its spelling, or declare it in the task's `states`"
-    if not doubtful.any():
-        return []
-    return [f"{plural(doubtful.sum(), 'row')} {what}. The first is row {doubtful.argmax() + 1} of the data. {mend}."]
+        if self.far:
+            what = "lay far from anything logged, as with a new category or a number out of range, and got a guess"
+            mend = "Check the spelling and the units"
+        words = f"{plural(self.count, 'row')} {what}. The first is row {self.first} of the data. {mend}."
+        return [words] if self.count else []
 
 
 def _assigned(arguments: argparse.Namespace, fit: Fit, trial: Trial) -> tuple[pd.DataFrame, list[str]]:
     """The rows as the file has them, and then their assignments; with warnings."""
     table, step = _today(arguments, fit)
     assigned = trial.assign(table, arguments.seed, step=step)
-    warnings = _doubts(fit.act(table, step, details=True).assign(action=assigned["action"]))
+    warnings = _Doubts().add(fit.act(table, step, details=True).assign(action=assigned["action"])).warnings
     if replaced := [name for name in table.header if loose(name) in assigned]:
         warnings.append(f"The new assignments take the place of the columns {listing(map(repr, replaced))}.")
     kept = [table.require(name, "to copy") for name in table.header if name and name not in replaced]

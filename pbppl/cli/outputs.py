@@ -33,7 +33,7 @@ def tell(message: str) -> None:
     print(f"pbppl: {message}", file=sys.stderr)
 
 
-def as_csv(table: pd.DataFrame) -> str:
+def as_csv(table: pd.DataFrame, header: bool = True) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe, which pbppl removes on reading."""
 
     def cell(label: Label) -> str:
@@ -41,9 +41,9 @@ def as_csv(table: pd.DataFrame) -> str:
 
     labels = table.select_dtypes(exclude="number").astype(object).map(cell, na_action="ignore")
     cells = pd.concat([labels, table.select_dtypes("number")], axis=1)[table.columns].rename(columns=cell)
-    written = cells.to_csv(index=False, lineterminator="\n")
+    written = cells.to_csv(index=False, header=header, lineterminator="\n")
     if "\r" in written:  # A cell is quoted only for the characters that end the writer's own lines.
-        written = cells.to_csv(index=False, lineterminator="\r\n")
+        written = cells.to_csv(index=False, header=header, lineterminator="\r\n")
     return written.removesuffix("\n")
 
 

@@ -9,6 +9,7 @@ from pbppl.core import checks
 from pbppl.core.errors import LogError, OptionError
 from pbppl.data.column import match_key
 from pbppl.data.log import Log
+from pbppl.data.long_log import LongLog
 from pbppl.data.origin import Origin
 from pbppl.data.panel import Panel
 from pbppl.data.records import Records, added
@@ -37,6 +38,7 @@ def read_log(
         source: The path of a CSV, TSV, JSON Lines, Parquet or Excel file; a pandas, Polars or Arrow table; or a
             Minari dataset. A folder of Parquet files or a Dask data frame may be larger than memory: if its rows
             hold their next state it is reduced to counts, which leaves the Bellman guarantee and no holdout.
+            One-step decisions on features are dealt into blocks, which are read again as a fit needs them.
         columns: Maps each role to your column's name. `state`, `action`, `next_state`, `reward`, `terminated`,
             `truncated`, `episode`, `time` and `propensity`, the chance that the logged action had, take the column
             of their own name unless given another, or `None`. Without a next state, the episode's next row supplies
@@ -87,10 +89,10 @@ def read_log(
     if countable and isinstance(table, PartitionedTable):
         warnings += (NO_PROPENSITIES,) if "propensity" in request.roles else ()
         return replace(Log.of(_reduced(table, request)), reading_warnings=table.warnings + warnings)
-    rows = Rows.of(table, request)
-    if rows.why_empty:
-        raise LogError(f"The log is empty: {rows.why_empty}")
-    rows = replace(rows, warnings=rows.warnings + warnings)
+    may_stand_alone = request.features and "next_state" not in request.roles and last == "truncated"
+    if may_stand_alone and isinstance(table, PartitionedTable) and (long := LongLog.read(table, request, warnings)):
+        return long
+    rows = Rows.of(table, request).required(warnings)
     if "next_state" in request.roles:
         return Log.of(from_transitions(rows))
     if last == "churn" and not {"episode", "time"} <= rows.roles.keys():

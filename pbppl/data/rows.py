@@ -280,6 +280,12 @@ class Rows:
         rows = cls(_take(roles, kept), request, skipped, table.warnings, why_empty=why_empty, state_name=state_name)
         return rows if kept.all() else replace(rows, unfiltered=roles, kept=kept)
 
+    def required(self, warnings: tuple[str, ...]) -> "Rows":
+        """With some more warnings, unless there are no rows."""
+        if self.why_empty:
+            raise LogError(f"The log is empty: {self.why_empty}")
+        return replace(self, warnings=self.warnings + warnings)
+
     @property
     def origin(self) -> Origin:
         return self.roles["action"][0].origin

@@ -29,7 +29,7 @@ class Habits:
 
     Attributes:
         linear: (D + 1, A), with the intercepts last.
-        gaps: Each action that was not tried everywhere, with trees that are above 0 where it was not; or none, if nowhere.
+        gaps: Each action that was not tried everywhere, with trees that are above 0 there. No trees means everywhere.
         unit: The size of the rewards, which scales the chances as a column of the regression.
         bar: What is taken off an untried action. It is more than any could gain.
     """

@@ -19,12 +19,16 @@ from pbppl.features import storage
 from pbppl.features.acting import measured_rows
 from pbppl.features.beliefs import FeatureBeliefs
 from pbppl.features.mimic import Mimic
+from pbppl.features.policies import choosing
+from pbppl.features.stand_in import stand_in
+from pbppl.features.steps import steps_of
 from pbppl.features.trial import MeasuredDesign
 from pbppl.features.views import export, lines, plots
 from pbppl.modelling.base import SiteDraws, name_of
 from pbppl.study.acting import Rows, drawn_actions, generator
 from pbppl.study.answers import Estimate, Improvement
 from pbppl.study.learned import Figure, Section
+from pbppl.study.study import Study
 
 _FOR_TABLES = "is about a table of states, and this fit is on measurements."
 _INSTEAD = {
@@ -236,6 +240,22 @@ class LearnedFeatures(FeatureBeliefs):
 
     def plot_relevance(self, ax: Any) -> Any:
         return plots.relevance(self, ax)
+
+    @property
+    def without_rows(self) -> "LearnedFeatures":
+        """For one step: the same policy, beside a log that is made up."""
+        log = stand_in(self.study.log)
+        steps = steps_of(log, self.task)
+        prior = self.prior and replace(self.prior, model=None, changes=None)
+        steps = replace(steps, prior=prior.at(steps.frame)) if prior else steps
+        study = Study(self.study.declared, None, replace(self.study.ordering, log=log))
+        options = replace(self.options, baseline=None, logger=None, sampler=None)
+        plan = replace(self.plan, targets=steps.gross, warnings=self.fitting_warnings)
+        bare = LearnedFeatures(study, options, steps, None, prior and replace(prior, warnings=()), plan)
+        choices = self.priced[0].choices(steps.frame, steps.prior)
+        vars(bare).update(priced=self.priced, prices=self.prices, shares=self.shares, choices=choices, frontier=None)
+        vars(bare).update(proposed=choosing(choices, steps.n_actions))
+        return bare
 
     def tree(self) -> dict[str, Any]:
         return storage.beliefs_tree(self)

@@ -86,6 +86,15 @@ def process_alone(steps: FeatureSteps, options: Options) -> Policy:
     return _tuned(steps, Encoding.of(steps.frame), None, options).finished(options.delta).policy
 
 
+def without_rivals(steps: FeatureSteps, options: Options) -> Policy:
+    """With no prior: the encoding, the habits and the kernel that `learn` would find."""
+    if steps.task.horizon != 1:
+        return learn(steps, options).policy
+    encoding = Encoding.of(steps.frame)
+    steps, habits, _ = _with_habits(steps, encoding, options.seed)
+    return _tuned(steps, encoding, habits, options).finished(options.delta).policy
+
+
 def _some_steps(steps: FeatureSteps, seed: int) -> tuple[Ints, Ints]:
     """The steps that trees are fitted to, and parts of them that leave one another out. Copies stay together."""
     some = np.sort(np.random.default_rng([seed, 23]).permutation(len(steps))[:_MOST_BOOSTED])

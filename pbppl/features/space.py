@@ -18,7 +18,7 @@ from pbppl.data.task import Task, net_reward_range, task_tree
 from pbppl.features import storage
 from pbppl.features.encoding import MOST_CATEGORIES, Encoding
 from pbppl.features.learned import LearnedFeatures
-from pbppl.features.learning import FittedQ, learn, process_alone
+from pbppl.features.learning import FittedQ, learn, process_alone, without_rivals
 from pbppl.features.planner import FeaturePlanner
 from pbppl.features.policies import probabilities
 from pbppl.features.policy import Policy
@@ -110,10 +110,20 @@ class FeatureSpace(Space):
     @cached_property
     def _plain(self) -> FittedQ:
         """What the whole log teaches with no prior."""
-        return learn(self.steps.fitted(len(self.steps), self.balance.copies), Options(seed=self.study.seed))
+        return learn(self._whole, Options(seed=self.study.seed))
+
+    @property
+    def _whole(self) -> FeatureSteps:
+        return self.steps.fitted(len(self.steps), self.balance.copies)
+
+    @cached_property
+    def _for_scoring(self) -> Policy:
+        if "_plain" in vars(self):
+            return self._plain.policy
+        return without_rivals(self._whole, Options(seed=self.study.seed))
 
     def _plain_policy(self) -> Policy:
-        return self._plain.policy
+        return self._for_scoring
 
     def learn(self, prior: Prior | None, options: Options, *, alone: bool = True) -> LearnedFeatures:
         study = self.study

@@ -1,7 +1,7 @@
 """`Fit`: what `select` returns."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,6 +13,7 @@ from pbppl.core import checks
 from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import OptionError
 from pbppl.core.formatting import laid_out, printable
+from pbppl.data.sources import Table, open_table
 from pbppl.data.task import Task
 from pbppl.results.answer import answer_lines, with_warnings
 from pbppl.results.budget import curve_table, plot_curve
@@ -24,7 +25,7 @@ from pbppl.results.rules import Rules
 from pbppl.results.storage import container, format3
 from pbppl.results.storage.writing import write_atomically
 from pbppl.results.summary import Text, sections
-from pbppl.study.acting import FIRST_STEP, generator
+from pbppl.study.acting import FIRST_STEP, Rows, generator
 from pbppl.study.allocation import allocated
 from pbppl.study.answers import Estimate, Guarantee, Improvement
 from pbppl.study.learned import Learned
@@ -208,15 +209,31 @@ class Fit:
             >>> pbppl.select(log, pbppl.Task(0.9)).act(pd.DataFrame({"state": ["worn", "new"]})).tolist()
             ['fix', None]
         """
-        learned = self._learned
-        rows = learned.rows(frame, step, columns, encoding)
-        rng = generator(seed)
-        if budget is None:
-            chosen = learned.act(rows, rng)
-        else:
-            chosen = allocated(learned.preferences(rows), learned.uses, self._checked_total(budget), rng)
-        table = rows.answer(learned.actions, chosen, **learned.details(rows, chosen) if details else {})
+        table = _joined(self._act_in_parts(frame, step, columns, encoding, details, seed, budget))
         return table if details else table["action"]
+
+    def _act_in_parts(
+        self, frame: Any, step: int | str, columns: Any, encoding: str | None, details: bool, seed: Any, budget: Any
+    ) -> Iterator[pd.DataFrame]:
+        learned = self._learned
+        rng = generator(seed)
+        for rows in self._rows(frame, step, columns, encoding, whole=budget is not None):
+            if budget is None:
+                chosen = learned.act(rows, rng)
+            else:
+                chosen = allocated(learned.preferences(rows), learned.uses, self._checked_total(budget), rng)
+            yield rows.answer(learned.actions, chosen, **learned.details(rows, chosen) if details else {})
+
+    def _rows(self, frame: Any, step: int | str, columns: Any, encoding: str | None, whole: bool) -> Iterator[Rows]:
+        """A file's come a part at a time, unless they are needed `whole`."""
+        parts = [frame]
+        if not whole and columns is None and isinstance(frame, str | os.PathLike | Table):
+            parts = self._opened(frame, encoding).parts()  # type: ignore[assignment]
+        return (self._learned.rows(part, step, columns, encoding) for part in parts)
+
+    def _opened(self, source: Any, encoding: str | None) -> Table:
+        learned = self._learned
+        return open_table(source, [*learned.state_columns, *learned.study.log.flag_names, "state"], encoding)
 
     def _checked_total(self, total: Any) -> float:
         options = self._assessment.options
@@ -227,10 +244,7 @@ class Fit:
         return checks.number(total, "budget", "a total of at least 0", lambda amount: amount >= 0)
 
     def _chances(self, frame: Any, step: int) -> Any:
-        """What `act` draws from, so that a fit which mixes actions can be judged as a policy."""
-        rows = self._learned.rows(frame, step, None, None)
-        chances = self._learned.chances(rows)
-        return self.act(frame, step) if chances is None else rows.by_action(self._learned.actions, chances).fillna(0)
+        return self._learned.as_policy(frame, step)
 
     def predict(
         self,
@@ -244,8 +258,13 @@ class Fit:
 
         They are beliefs, which no held-out step has checked. The arguments are those of `act`.
         """
-        rows = self._learned.rows(frame, step, columns, encoding)
-        return rows.by_action(self._learned.actions, self._learned.predict(rows))
+        return _joined(self._predict_in_parts(frame, step, columns, encoding))
+
+    def _predict_in_parts(
+        self, frame: Any, step: int | str, columns: Any, encoding: str | None
+    ) -> Iterator[pd.DataFrame]:
+        for rows in self._rows(frame, step, columns, encoding, whole=False):
+            yield rows.by_action(self._learned.actions, self._learned.predict(rows))
 
     def explore(self, *, max_cost: float | None = None) -> Trial:
         """What to try next: a `Trial`, which is a randomised policy for the next period.
@@ -357,7 +376,10 @@ class Fit:
         write_atomically(path, self._page(subject))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a netCDF file that `pbppl.load` reads. It holds the log, so only its owner may read it."""
+        """Write a netCDF file that `pbppl.load` reads. It holds the log, so only its owner may read it.
+
+        A fit that went by blocks is saved without its rows.
+        """
         write_atomically(path, self._packed(), private=True)
 
     @property
@@ -376,10 +398,19 @@ class Fit:
         return render.page(self._entries, None, subject)
 
     def _packed(self) -> bytes:
-        return container.pack({"table": None, "fits": [format3.to_tree(self._assessment)]})
+        assessment = self._assessment
+        if not assessment.space.study.is_long:
+            return container.pack({"table": None, "fits": [format3.to_tree(assessment)]})
+        printed = {"lines": self._lines(), "summary": str(self.summary())}
+        return container.pack({"table": None, "fits": [format3.without_rows(assessment)], "printed": printed})
 
     def _repr_html_(self) -> str:
         return render.snippet(self._entries, None, self._lines(), self.warnings)
 
     def __repr__(self) -> str:
         return with_warnings(self._lines(), self.warnings)
+
+
+def _joined(parts: Iterator[pd.DataFrame]) -> pd.DataFrame:
+    tables = list(parts)
+    return tables[0] if len(tables) == 1 else pd.concat(tables, ignore_index=True)

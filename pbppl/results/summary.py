@@ -67,7 +67,7 @@ def choice_lines(assessment: Assessment) -> dict[str, str]:
     options = assessment.options
     if assessment.targeting is not None and assessment.targeting.gain.reason is None:
         gain, action = assessment.targeting
-        single = f"{printable(action, 20)} {_for_whom(assessment)}"
+        single = f"{'' if isinstance(action, str) else 'action '}{printable(action, 20)} {_for_whom(assessment)}"
         mean, low, high = amounts([gain.mean, *gain.interval], width(gain))
         lines["Targeting"] = {
             "not shown": f"not shown to pay: {single} may do as well (gain {mean}, {low} to {high})",

@@ -49,7 +49,7 @@ class Rows:
     @classmethod
     def of(cls, source: Any, state: Any, step: Ints, filled: Bools, eligible: Bools) -> "Rows":
         """The blank lines at the end of a file are no rows at all."""
-        if isinstance(source, str | os.PathLike | Table):
+        if isinstance(source, str | os.PathLike) or (isinstance(source, Table) and not source.followed):
             filled = np.trim_zeros(filled, "b")
         return cls(state, step, filled, source.index if isinstance(source, pd.DataFrame) else None, eligible)
 

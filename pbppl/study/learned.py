@@ -15,7 +15,7 @@ from pbppl.core.errors import WrongSpace
 from pbppl.core.labels import Labels
 from pbppl.data.task import Task, for_each_action
 from pbppl.modelling.base import SiteDraws
-from pbppl.study.acting import Rows
+from pbppl.study.acting import Rows, generator
 from pbppl.study.answers import Baseline, Estimate, Improvement, SafeChoice
 from pbppl.study.budget import Frontier, Planner, Prices
 from pbppl.study.design import Design
@@ -206,6 +206,13 @@ class Learned(ABC):
     def chances(self, rows: Rows) -> Floats | None:
         """(n, A) the probabilities behind `act`, for a state space whose policies can't be listed."""
         return None
+
+    def as_policy(self, frame: pd.DataFrame, step: int = 0) -> Any:
+        """What `act` draws from, so that a fit which mixes actions can be judged as a policy."""
+        rows = self.rows(frame, step, None, None)
+        if (chances := self.chances(rows)) is None:
+            return rows.answer(self.actions, self.act(rows, generator(None)))["action"]
+        return rows.by_action(self.actions, chances).fillna(0)
 
     @abstractmethod
     def details(self, rows: Rows, chosen: Ints) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from pbppl.core.arrays import Floats, Ints
 from pbppl.core.errors import LogError, TaskError
 from pbppl.core.labels import listing, plural
 from pbppl.data import Log
+from pbppl.data.long_log import LongLog
 from pbppl.data.task import Task
 from pbppl.study.clusters import Clusters
 from pbppl.study.options import Options
@@ -40,6 +41,11 @@ class Study:
         if clusters.kind == "clusters":
             ordering = ordering.by_cluster(clusters.label)
         return cls(task, source, ordering, ordering.cut(options.holdout))
+
+    @property
+    def is_long(self) -> bool:
+        """Whether its log is only the first block of its source."""
+        return isinstance(self.source, LongLog) and self.declared.horizon == 1
 
     @property
     def seed(self) -> int:
@@ -126,6 +132,8 @@ class Study:
             parts.append("weighted")
         if self.cut is not None:
             parts.append(f"{len(self.cut.later):,} held out")
+        if self.is_long and self.source is not None:
+            parts[0] += f", at random from {self.source.describe()}"
         return "; ".join(parts)
 
 

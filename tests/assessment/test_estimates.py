@@ -134,10 +134,10 @@ def test_a_thin_log_shows_nothing_and_says_why(frame, options, reason, tmp_path)
     fit = select(read_log(frame), Task(horizon=1, actions=["old", "new", "untried"]), draws=20, **options)
     gain = fit.improvement
     assert (gain.verdict, gain.interval, gain.probability) == ("not shown", (-np.inf, np.inf), 0.5)
-    assert reason in " ".join(str(fit).split())
+    assert reason in " ".join(fit.summary().split())
     fit.report(tmp_path / "report.html")
     fit.save(tmp_path / "fit.nc")
-    assert str(load(tmp_path / "fit.nc")) == str(fit)
+    assert str(load(tmp_path / "fit.nc")) == fit.summary()
 
 
 def test_the_best_of_several_pays_for_being_picked():
@@ -157,7 +157,7 @@ def test_a_holdout_is_judged_by_its_own_steps_alone():
     assert (fit.improvement.method, fit.improvement.verdict) == ("holdout", "not shown")
     assert fit.improvement.mean == pytest.approx(held["new"] - held["old"], abs=0.05)
     assert fit.improvement.posterior.mean > 4
-    assert "higher than the log bears out" in " ".join(str(fit).split())
+    assert "higher than the log bears out" in " ".join(fit.summary().split())
 
 
 def test_a_failed_check_keeps_the_guarantee_out_of_the_verdict():
@@ -182,7 +182,7 @@ def test_an_executor_gives_the_same_folds():
 
 def test_one_visit_against_a_strong_prior_rests_on_the_prior():
     fit = select(WORLD.sample(1), TASK, priors.dirichlet(T, 999), lam=1, draws=20)
-    assert "the prior for >99%" in str(fit)
+    assert "the prior for >99%" in fit.summary()
     assert "under 5 visits; the prior for &gt;99%" in fit._page().decode()
 
 
@@ -228,7 +228,7 @@ def test_the_printout_makes_no_draws_and_its_belief_is_the_mean_models(monkeypat
     fit = select(Log.from_counts(counts), TASK, priors.dirichlet(T, 10), lam=1, baseline=[0, 0, 0, 0], draws=4000)
     with monkeypatch.context() as patch:
         patch.setattr(Transitions, "models", None)
-        printed = " ".join(str(fit).split())
+        printed = " ".join(fit.summary().split())
         assert fit.improvement.verdict
     mean = (counts + 10 * T) / 40
     ours, theirs = (pbppl.evaluate(TASK, mean, policy)[0] for policy in (fit.policy, [0, 0, 0, 0]))

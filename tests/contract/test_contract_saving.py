@@ -47,7 +47,7 @@ def saved(result, folder):
 )
 def test_a_copy_prints_acts_and_explores_the_same(space, length, holdout, tmp_path):
     fit = fitted_with_roles(space, length, holdout)
-    assert "25 clusters; adjusted for 'member'" in " ".join(str(fit).split())
+    assert "25 clusters; adjusted for 'member'" in " ".join(fit.summary().split())
     trial = fit.explore(max_cost=0.01)
     for copy in (saved(fit, tmp_path), pickle.loads(pickle.dumps(fit))):
         assert str(copy) == str(fit)

@@ -82,7 +82,7 @@ def test_every_row_that_is_passed_over_is_counted_and_shown(read):
     log = read("\n".join(["State of play, 2024", "", header, rows[0], "", "  ", ",,", header, *rows[1:], ",,,,,,"]))
     assert steps(log) == STEPS
     assert log.skipped == {"above the header": 2, "empty": 4, "repeating the header": 1}
-    shown = " ".join(str(select(log, Task(0.5), draws=40)).split())
+    shown = " ".join(select(log, Task(0.5), draws=40).summary().split())
     assert "2 more rows above the header; 4 more rows empty; 1 more row repeating the header" in shown
 
 

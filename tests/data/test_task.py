@@ -145,7 +145,7 @@ def test_tied_rows_pool_and_an_ambiguous_one_adds_nothing():
     fit = select(log, task, priors.dirichlet([[0.25, 0.75]], 4), lam=1)
     assert fit.objective == pytest.approx(log_marginal(np.array([3, 2]), np.array([1.0, 3])) - np.log(20))
     assert fit.policy_table().visits.tolist() == [5, 5, 5]
-    assert "2 add no counts" in str(fit)
+    assert "2 add no counts" in fit.summary()
 
 
 def test_a_successor_listed_twice_is_one_outcome():

@@ -43,7 +43,7 @@ def test_the_evidence_with_further_terms_is_a_normal_density():
     shared, own = (part.astype(float) for part in (model.features.shared, model.features.own))
     process = shared @ shared.T + own @ own.T * model.kernel.correlation()[0][np.ix_(ACTION, ACTION)] + np.eye(N)
     logged = prior[np.arange(N), ACTION]
-    logged = 0.6 * (logged - logged.mean(axis=0))
+    logged = [0.6, 1, 1] * (logged - logged.mean(axis=0))
 
     def density(noise):
         covariance = noise * process + logged[:, 1:] @ logged[:, 1:].T

@@ -46,7 +46,7 @@ def test_leaning_on_the_prior_is_said():
     river = domains.wet_chicken()
     fit = select(river.sample(steps=300, seed=0), river.task, river.priors["simulator"])
     assert any("prior alone" in warning for warning in fit.warnings)
-    assert f"{(fit.policy_table().basis == 'prior').sum()} of 25 decisions" in str(fit)
+    assert f"{(fit.policy_table().basis == 'prior').sum()} of 25 decisions" in fit.summary()
 
 
 def test_a_well_covered_fit_has_no_warning(fit):

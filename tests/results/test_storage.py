@@ -91,7 +91,7 @@ def test_format_version_1_still_opens():
     printed = FIXTURE.with_suffix(".txt").read_text(encoding="utf-8")
     assert "never checked on held-out data" in " ".join(str(comparison).split())
     for number in re.findall(r"-?\d[\d.,]*\d", printed):
-        assert number in str(comparison)
+        assert number in comparison.summary()
     for name in comparison:
         fit = comparison[name]
         assert (fit.value.method, fit.improvement.method) == ("posterior", "posterior")

@@ -57,7 +57,7 @@ def test_it_tries_both_actions_only_where_the_choice_is_open(fit):
 
 def test_the_cap_holds_against_the_best_baseline():
     past = rows(300, 2)
-    slips = np.random.default_rng(3).random(300) < 0.05
+    slips = np.random.default_rng(3).random(300) < 0.4
     past["action"] = best(past * np.where(slips, -1, 1)[:, None])
     fit = pbppl.select(logged(past, 2), TASK, baseline=best)
     today = rows(20_000, 4)

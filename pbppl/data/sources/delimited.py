@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import replace
 from itertools import islice
 from typing import IO, NamedTuple
@@ -24,7 +25,7 @@ from pbppl.data.origin import Origin
 from pbppl.data.sources.builder import Builder
 from pbppl.data.sources.files import ENCODING_MEND, File
 from pbppl.data.sources.frames import arrow_errors
-from pbppl.data.sources.table import SEARCHED, Table, find_header
+from pbppl.data.sources.table import PART_CELLS, SEARCHED, Table, find_header
 
 
 class _Row(NamedTuple):
@@ -53,6 +54,7 @@ class DelimitedTable(Table):
         super().__init__(file.name, map(str.strip, header.cells))
         self.skipped = {"above the header": above}
         self.header_line = header.line
+        self.first_line = header.line + 1
         first = next((row for row in below if _is_filled(row.cells)), header)
         self.padded = any(_is_padded(lines[row.line - 1], self.separator) for row in (header, first))
         # Some programs end each row, or only the header, with a separator.
@@ -66,7 +68,7 @@ class DelimitedTable(Table):
         builders = self._built(names, numeric, lines, quotes > 0)
         if spelled := [name for name in names if name not in builders]:
             builders |= self._built(spelled, (), lines, quotes > 0)
-        numbers: Ints | range = range(self.header_line + 1, self.header_line + 1 + lines)
+        numbers: Ints | range = range(self.first_line, self.first_line + lines)
         blank = 0
         if builders[names[0]].length != lines or quotes % 2:
             numbers, blank = self._row_lines()
@@ -74,6 +76,20 @@ class DelimitedTable(Table):
         origin = Origin(self.name, "line", numbers, self.file.identity)
         with arrow_errors(self.name):
             return {name: self._untyped(builders.pop(name).column(name, origin)) for name in names}
+
+    def _parts(self) -> Iterator[Table]:
+        """A part ends with a line, and outside any quotes."""
+        line = self.first_line
+        with self._body() as stream:
+            while lines := list(islice(stream, PART_CELLS // self.width + 1)):
+                quotes = sum(each.count('"') for each in lines)
+                while quotes % 2 and (more := stream.readline()):
+                    lines.append(more)
+                    quotes += more.count('"')
+                part = copy(self)
+                vars(part).update(file=self.file.holding("".join(lines)), header_line=0, first_line=line)
+                line += len(lines)
+                yield part
 
     def _built(self, names: Sequence[str], numeric: Collection[str], lines: int, quoted: bool) -> dict[str, Builder]:
         """Plain numbers are converted here, which is much quicker. A `numeric` column of anything else is left out."""
@@ -139,7 +155,7 @@ class DelimitedTable(Table):
         """Each row's first line, and how many blank lines are no row. Arrow tells no line, even of a fault."""
         starts = []
         blank = 0
-        line = self.header_line + 1
+        line = self.first_line
         with self._body() as stream:
             reader = csv.reader(stream, delimiter=self.separator, skipinitialspace=self.padded, strict=True)
             try:
@@ -150,7 +166,7 @@ class DelimitedTable(Table):
                         raise LogError(f"{self.name}, line {line}: {self._ragged(cells)}")
                     else:
                         blank += 1
-                    line = self.header_line + reader.line_num + 1
+                    line = self.first_line + reader.line_num
             except csv.Error as cause:
                 raise LogError(
                     f'{self.name}, line {line}: a quote (") opens a cell and does not close at its end ({cause}). '

@@ -11,6 +11,7 @@ import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from typing import IO, Any
 
 from pbppl.core.errors import LogError, OptionError, reason
@@ -56,6 +57,12 @@ class File:
         self.compression = next((module for magic, module in _COMPRESSED.items() if re.match(magic, start)), None)
         with self.open() as stream:
             self.head = stream.read(1 << 16)
+
+    def holding(self, text: str) -> "File":
+        """A file of the same name, with only this text."""
+        part = copy(self)
+        vars(part).update(piped=text.encode(), compression=None, encoding="utf-8")
+        return part
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:

@@ -4,10 +4,12 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -17,11 +19,13 @@ from pbppl.data.column import Column
 from pbppl.data.numerals import spelled_numbers
 from pbppl.data.sources.files import identity
 from pbppl.data.sources.frames import ArrowTable, PandasNotes, arrow_errors, counted, register_pandas_types
-from pbppl.data.sources.partitioned import FAN, PartitionedTable, T
-from pbppl.data.sources.table import Table
+from pbppl.data.sources.partitioned import FAN, Deal, PartitionedTable, T
+from pbppl.data.sources.table import PART_CELLS, Table
 
 #: A folder is read this many rows at a time.
 PART = 1 << 20
+#: One pass over a folder gathers blocks of about this many cells in all.
+_GATHERED = 40_000_000
 #: What marks a table whose own records say which files count, with its name and a way to read it.
 _MANAGED = {
     "_delta_log": ("a Delta table", "deltalake.DeltaTable(path).to_pyarrow_table()"),
@@ -87,7 +91,7 @@ class ParquetFolder(PartitionedTable):
             "Remove any file that is left from an earlier export, or else remove _metadata.",
         )
 
-    def _batches(self, names: Sequence[str]) -> Iterator[ArrowTable]:
+    def _batches(self, names: Sequence[str], rows: int | None = None) -> Iterator[ArrowTable]:
         import pyarrow.parquet
 
         for i, file in enumerate(self.files):
@@ -103,7 +107,7 @@ class ParquetFolder(PartitionedTable):
                 arrow_errors(shown),
                 pyarrow.parquet.ParquetFile(file.path, buffer_size=1 << 20, pre_buffer=False) as parquet,
             ):
-                for batch in parquet.iter_batches(PART, columns=stored):
+                for batch in parquet.iter_batches(rows or PART, columns=stored):
                     last = first + len(batch)
                     columns = {name: pa.repeat(self.keys[name][i], len(batch)) for name in names if name in self.keys}
                     columns |= {name: counted(indexes[name][first:last]) for name in names if name in indexes}
@@ -120,14 +124,43 @@ class ParquetFolder(PartitionedTable):
                 summaries = [merge(summaries)]
         return merge(summaries)
 
-    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
-        self.check_length(self._rows(self.files))
+    def count_rows(self) -> int:
+        return self._rows(self.files)
+
+    def map_blocks(self, names: Sequence[str], deal: Deal, which: range, work: Callable[[Table], T]) -> list[T]:
+        at_once = max(_GATHERED * deal.count // (self.count_rows() * len(names)), 1)
+        groups = (which[start : start + at_once] for start in range(0, len(which), at_once))
+        return [work(block) for group in groups for block in self._gathered(names, deal, group)]
+
+    def _gathered(self, names: Sequence[str], deal: Deal, which: range) -> Iterator[Table]:
+        pieces: dict[int, list[tuple[pa.Table, Any]]] = {each: [] for each in which}
+        first = 0
+        for batch in self._batches(names):
+            numbers = first + np.arange(len(batch.table))
+            first += len(numbers)
+            block = deal.blocks(batch, numbers)
+            for each, own in pieces.items():
+                own.append((batch.table.select(names).filter(block == each), numbers[block == each]))
+        for each in which:
+            tables, rows = zip(*pieces.pop(each), strict=True)
+            table = self._joined(tables)
+            table.origin = replace(table.origin, numbers=np.concatenate(rows))
+            yield table
+
+    def _joined(self, tables: Sequence[pa.Table]) -> ArrowTable:
         with arrow_errors(self.name):
-            tables = [batch.table.select(names) for batch in self._batches(names)]
-            whole = pa.concat_tables(
-                tables or [pa.table(dict.fromkeys(names, pa.nulls(0)))], promote_options="permissive"
-            )
-        return ArrowTable(whole, self.name, identity=self.identity, padded=self.padded).read(names)
+            whole = pa.concat_tables(tables, promote_options="permissive")
+        return ArrowTable(whole, self.name, identity=self.identity, padded=self.padded)
+
+    def _parts(self) -> Iterator[Table]:
+        everywhere = [name for name in self.header if all(name in each.physical_schema.names for each in self.files)]
+        names = list(dict.fromkeys([*everywhere, *self.keys, *self._indexes(0)]))
+        return self._batches(names, PART_CELLS // len(self.header) + 1)
+
+    def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
+        self.check_length(self.count_rows())
+        tables = [batch.table.select(names) for batch in self._batches(names)]
+        return self._joined(tables or [pa.table(dict.fromkeys(names, pa.nulls(0)))]).read(names)
 
 
 def _refuse_managed(root: Path) -> None:

@@ -17,7 +17,7 @@ from pbppl.data.column import Column
 from pbppl.data.origin import Origin
 from pbppl.data.sources.builder import TEXT, Builder
 from pbppl.data.sources.files import File
-from pbppl.data.sources.table import Table
+from pbppl.data.sources.table import PART_CELLS, Table
 
 
 class FrameTable(Table):
@@ -27,12 +27,13 @@ class FrameTable(Table):
         levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
         self.frame = frame.reset_index(level=levels) if levels else frame
         super().__init__(name, self.frame.columns)
+        self.origin = Origin(name, "row", range(len(frame)))
 
     def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
         self.check_length(len(self.frame))
-        origin = Origin(self.name, "row", range(len(self.frame)))
         # A copy, so that a later change to the frame can't reach the log.
-        return {name: Column.of(self.frame.iloc[:, self.header.index(name)].copy(), name, origin) for name in names}
+        columns = (self.frame.iloc[:, self.header.index(name)].copy() for name in names)
+        return {name: Column.of(column, name, self.origin) for name, column in zip(names, columns, strict=True)}
 
 
 class PolarsTable(Table):
@@ -144,6 +145,19 @@ class ParquetTable(Table):
         self.check_length(len(self.origin.numbers))
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             return dict(zip(names, pool.map(self._column, names), strict=True))
+
+    def _parts(self) -> Iterator[Table]:
+        import pyarrow.parquet
+
+        first = 0
+        with self.file.open() as stream, arrow_errors(self.name):
+            parquet = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+            for batch in parquet.iter_batches(PART_CELLS // len(self.header) + 1):
+                table = pa.table(batch)
+                for name, numbers in self.indexes.items() if len(batch) < self.metadata.num_rows else ():
+                    table = table.append_column(name, counted(numbers[first : first + len(batch)]))
+                yield ArrowTable(table, self.name, first)
+                first += len(batch)
 
     def _column(self, name: str) -> Column:
         import pyarrow.parquet

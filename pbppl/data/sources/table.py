@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pbppl.core import limits
@@ -13,6 +13,8 @@ from pbppl.data.column import Column
 
 #: A header is looked for in this many rows.
 SEARCHED = 200
+#: `Table.parts` have about this many cells.
+PART_CELLS = 1 << 21
 
 
 class Table(ABC):
@@ -26,6 +28,7 @@ class Table(ABC):
         fitted, paired: Whether the rows are a log of features; and whether each finds its next state in another.
         skipped: How many rows were passed over, by reason.
         warnings: What had to be assumed, each with its mend.
+        followed: Whether it is one of a source's `parts`, and not the last.
     """
 
     def __init__(self, name: str, header: Iterable[Any]) -> None:
@@ -39,10 +42,25 @@ class Table(ABC):
         self.paired = False
         self.skipped: dict[str, int] = {}
         self.warnings: tuple[str, ...] = ()
+        self.followed = False
 
     @abstractmethod
     def read(self, names: Sequence[str], numeric: Collection[str] = ()) -> dict[str, Column]:
         """These columns, each named once in the header. Of the `numeric` ones, the spelling does not matter."""
+
+    def parts(self) -> Iterator["Table"]:
+        """Runs of its rows, each of which fits in memory."""
+        parts = self._parts()
+        part = next(parts, self)
+        for following in parts:
+            part.followed = True
+            yield part
+            part = following
+        yield part
+
+    def _parts(self) -> Iterator["Table"]:
+        """None, if it is best read whole."""
+        return iter(())
 
     def check_length(self, rows: int) -> None:
         """Refuse a number of rows that is too large for what they are read for."""

@@ -66,6 +66,22 @@ def to_tree(assessment: Assessment) -> dict[str, Any]:
     }
 
 
+def without_rows(assessment: Assessment) -> dict[str, Any]:
+    """The same results, beside a log that is made up. Of any baseline only the description is left."""
+    learned = assessment.learned.own("without_rows")
+    tree = to_tree(assessment)
+    return tree | {
+        "log": _log_tree(learned.study.log),
+        "fitted": None,
+        "resolved": tree["resolved"] | {"logger": None},
+        "learned": learned.tree(),
+        "baseline": tree["baseline"] and (None, *tree["baseline"][1:]),
+        "safe": tree["safe"] and (None, *tree["safe"][1:]),
+        "budget": tree["budget"] and [*tree["budget"][:3], learned.proposed],
+        "fold_fits": None,
+    }
+
+
 def from_tree(tree: dict[str, Any], kind: type[Space]) -> Assessment:
     """The fit, in the state space that its tree names."""
     budget = tree["budget"] and Budget(tree["budget"][0], {plain(action): use for action, use in tree["budget"][1]})

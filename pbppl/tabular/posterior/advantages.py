@@ -37,6 +37,8 @@ _IMAGINARY_STATES = 2.5
 _IMAGINARY_STEPS = 30
 #: How many posterior standard deviations are taken off an advantage.
 _MARGIN = 0.6
+#: Where the logger's choices have proved telling, a change from its usual action must gain this many standard errors.
+_STAY = 2.5
 #: The weights are set on a sample of about this many states.
 _SAMPLE = 5000
 
@@ -111,8 +113,10 @@ def corrections(problem: Problem, Q: Floats, V: Floats, prior: Moments, trust: F
     noise = np.where(allowed, noise, np.inf)
     # Where the prior is right, the plan needs no correction.
     shifts = [chance * each.shift(planned, noise) for each, chance in zip(components, probabilities[:-1], strict=True)]
-    shift = _never_up_if_untried(np.sum(shifts, axis=0), noise) * np.sqrt(spread)
-    return shift[layout.action, layout.state]
+    shift = _never_up_if_untried(np.sum(shifts, axis=0), noise)
+    telling = probabilities[:-1][[beta > 0 for beta, _, _ in product(_BETAS, _ETAS, _TAUS)]].sum(axis=0)
+    shift += _STAY * telling * n / np.maximum(n.sum(axis=0), 1) ** 1.5
+    return (shift * np.sqrt(spread))[layout.action, layout.state]
 
 
 def _table(layout: Layout, values: Floats | float) -> Floats:

@@ -51,7 +51,7 @@ def test_the_paper_s_theorems_can_be_written_outside_the_package(bound, prior, c
     built_in = select(LOG, TASK, prior, bound="paper", draws=100, delta=0.1, **constant)
     pd.testing.assert_frame_equal(own.curve, built_in.curve)
     assert own.lam == built_in.lam
-    assert f"({bound.__name__} objective" in str(own)
+    assert f"({bound.__name__} objective" in own.summary()
 
 
 @pytest.mark.parametrize("prior", [ON_T, ON_Q])

@@ -38,7 +38,7 @@ def test_a_clear_change_is_kept_and_a_thin_one_is_left(fit):
     assert fit.policy.tolist() == [1, 0]
     assert fit.improvement.verdict == "guaranteed better"
     assert 0 < fit.improvement.lower < 0.6 * 0.5 * 0.4
-    printed = " ".join(str(fit).split())
+    printed = " ".join(fit.summary().split())
     assert "changes in 1 state are kept, and changes in 1 state are left for more data" in printed
     assert "new in clear; elsewhere the baseline" in printed
     table = fit.policy_table()
@@ -85,14 +85,14 @@ def test_without_a_guaranteed_gain_the_baseline_is_returned(task, means, why):
     shares = pd.crosstab(frame["state"][:1000], frame["action"][:1000], normalize="index")
     np.testing.assert_allclose(fit.probabilities, shares[["old", "new"]])
     assert (fit.improvement.verdict, fit.improvement.mean, fit.improvement.lower) == ("not shown", 0, 0)
-    assert why in " ".join(str(fit).split())
+    assert why in " ".join(fit.summary().split())
 
 
 def test_a_log_that_drifts_keeps_the_baseline():
     frame = pd.concat([rows(), rows(means=MEANS / 2)], ignore_index=True)
     fit = select(pbppl.read_log(frame), TASK, safe=True, baseline="old", draws=40)
     assert fit.policy.tolist() == [0, 0]
-    assert "fails a check" in str(fit)
+    assert "fails a check" in fit.summary()
 
 
 def test_acting_draws_from_the_mixture():
@@ -108,7 +108,7 @@ def test_acting_draws_from_the_mixture():
 def test_a_safe_fit_is_a_policy_and_survives_saving(fit, tmp_path):
     fit.save(tmp_path / "fit.nc")
     loaded = pbppl.load(tmp_path / "fit.nc")
-    assert str(loaded) == str(fit)
+    assert str(loaded) == fit.summary()
     pd.testing.assert_frame_equal(loaded.policy_table(), fit.policy_table())
     new = pbppl.read_log(rows(seed=1))
     assert certify(new, TASK, loaded).lower == certify(new, TASK, fit.probabilities).lower
@@ -137,7 +137,7 @@ def test_a_horizon_is_safe_step_by_step():
     fit = select(log, task, safe=True, baseline=[0, 0], draws=40)
     assert fit.probabilities[:, 0, 1].tolist() == [1, 1, 0]
     assert 0 < fit.improvement.lower < (pbppl.evaluate(task, T, fit) - pbppl.evaluate(task, T, [0, 0]))[0, 0]
-    assert "step 2: the baseline" in " ".join(str(fit).split())
+    assert "step 2: the baseline" in " ".join(fit.summary().split())
 
 
 @pytest.mark.parametrize(("options", "cause"), [({"baseline": None}, "needs a baseline"), ({"safe": "no"}, "True or")])

@@ -5,6 +5,7 @@ import pytest
 
 import pbppl
 from pbppl import Log, Task, priors, select
+from pbppl.results.summary import sections
 from pbppl.tabular.inference import repair
 from support import random_problem
 
@@ -79,8 +80,8 @@ def test_a_prior_that_knows_only_the_support_is_trusted_but_said_to_add_nothing(
     flat = select(log, domain.task, priors.dirichlet((domain.T > 0) / 6, 6), draws=40)
     true = select(log, domain.task, priors.dirichlet(domain.T, 50), draws=40)
     assert flat.lam > 0.8
-    assert dict(flat._lines())["It adds"].startswith("nothing")
-    assert 5 < int(dict(true._lines())["It adds"].partition("%")[0]) < 40
+    assert dict(sections(flat._assessment))["It adds"].startswith("nothing")
+    assert 5 < int(dict(sections(true._assessment))["It adds"].partition("%")[0]) < 40
 
 
 def test_the_most_visited_pairs_find_the_tilts_of_a_large_problem(monkeypatch):

@@ -35,7 +35,7 @@ def test_a_substituted_site_or_parameter_is_a_constant():
     fit = select(LOG, TASK, handlers.substitute(model, {"strength": 10.0, "more": 2.0}), lam=1)
     assert fit.engine == "exact"
     assert fit.objective == pytest.approx(select(LOG, TASK, priors.dirichlet(T, 20), lam=1).objective)
-    assert "model (engine" in str(fit)
+    assert "model (engine" in fit.summary()
 
 
 def test_an_observed_site_with_no_latent_parent_leaves_a_prior_that_can_be_drawn_forwards():

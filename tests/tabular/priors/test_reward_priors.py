@@ -126,14 +126,14 @@ def test_rewards_and_transitions_are_trusted_separately(tmp_path):
     moves = select(LOG, MANY, priors.dirichlet(T, 100))
     rewards = select(LOG, MANY, site(dist.Normal(0.8 - RATES, 0.02)))
     assert fit.objective == pytest.approx(moves.objective + rewards.objective - select(LOG, MANY).objective)
-    assert f"{moves.lam:.2f} for T and 0.00 for R" in str(fit)
+    assert f"{moves.lam:.2f} for T and 0.00 for R" in fit.summary()
     assert fit.lam < 0.01 < 0.5 < moves.lam
     assert len(fit.curve) == 11
     fit.report(tmp_path / "report.html")
     assert "Mean reward: " in (tmp_path / "report.html").read_text(encoding="utf-8")
     fit.save(tmp_path / "fit.nc")
     for copy in (pbppl.load(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(fit))):
-        assert str(copy) == str(fit)
+        assert str(copy) == fit.summary()
         assert copy.evaluate([1] * 8).interval == fit.evaluate([1] * 8).interval
         assert {"T", "R"} <= set(copy.to_arviz(groups="prior").prior)
 
@@ -147,7 +147,7 @@ def test_an_untried_pair_rests_on_the_prior_and_no_guarantee_does():
     assert fit.policy_table().loc[0, ["action", "basis"]].tolist() == [best, "prior"]
     assert fit.evaluate().mean == pytest.approx(RATES[0, best], abs=0.02)
     assert fit.guarantee.lower <= 0
-    assert "the prior for 100%" in str(fit)
+    assert "the prior for 100%" in fit.summary()
 
 
 def test_one_step_exports_its_rewards_as_the_observations():

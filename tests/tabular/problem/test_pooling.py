@@ -66,8 +66,8 @@ def test_an_unvisited_pair_borrows_from_its_state_and_its_action():
     fit = select(read_log(frame), task)
     value = fit.evaluate([2] * 6)
     assert value.interval[0] < means[0, 2] < value.interval[1] < value.interval[0] + 2
-    assert fit.policy[0] == 2
-    assert select(read_log(frame), task, caution=50).policy[0] == 1
+    assert fit.policy[0] == 1
+    assert select(read_log(frame), task, caution=0).policy[0] == 2
 
 
 @pytest.mark.parametrize("task", [Task(0.5, reward_range=(0, 1)), Task(0.99), ONE_STEP])
