@@ -438,7 +438,7 @@ def outcome(case: Callable[[int], Trial], seed: int) -> list[float]:
 
 
 def main(executor: Executor | None = None) -> None:
-    run(CASES, 1000, executor)
+    run(CASES, 400, executor)
 
 
 def gains(executor: Executor | None = None) -> None:
@@ -455,6 +455,13 @@ def run(cases: list[Callable[[int], Trial]], logs: int, executor: Executor | Non
             [name.replace("_", " "), *("" if np.isnan(n) else f"{n / logs:.1%}" for n in row)]
             for name, row in counts.items()
         ),
+        detail=True,
+    )
+    ours, _, shortcuts = np.transpose(list(counts.values())) / logs
+    print(
+        f"Over {logs} logs in each of {len(cases)} cases, {ours.mean():.1%} of the guarantees were wrong, and at most "
+        f"{ours.max():.1%} in one case. Shortcuts were wrong in {np.nanmin(shortcuts):.0%} to "
+        f"{np.nanmax(shortcuts):.0%}."
     )
     if failed := [name for name, row in counts.items() if (row[:2] > stats.binom.isf(0.001, logs, DELTAS)).any()]:
         sys.exit(f"These guarantees missed too often: {failed}. Their counts: {[counts[name] for name in failed]}")

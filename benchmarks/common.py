@@ -1,6 +1,7 @@
 """What the benchmarks share: random MDPs, the maximum-likelihood baseline, and table printing."""
 
 import resource
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 
@@ -49,8 +50,9 @@ def mean_se(values: Sequence[float], digits: int = 3) -> str:
     return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=1) / np.sqrt(len(values)):.{digits}f}"
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A Markdown table, printed row by row as the rows arrive."""
-    print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, detail: bool = False) -> None:
+    """A Markdown table, printed row by row as the rows arrive. A `detail` goes to the terminal, and not to the page."""
+    file = sys.stderr if detail else sys.stdout
+    print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|", file=file)
     for row in rows:
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+        print("| " + " | ".join(map(str, row)) + " |", file=file, flush=True)

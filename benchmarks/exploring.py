@@ -204,24 +204,31 @@ def print_rounds(results: dict[str, np.ndarray], names: tuple[str, ...], referen
         return f"{cell(values[..., 0])} / {cell(values[..., 1])}"
 
     rows = [[name, *(both(overall, each[[i]]) for each in results.values())] for i, name in enumerate(names)]
-    rows.append(["All", *(both(overall, each) for each in results.values())])
+    print_table(["Domain", *results], rows, detail=True)
+    rows = [["All", *(both(overall, each) for each in results.values())]]
     theirs = results[reference]
     ratios = [" / ".join(ratio(each[..., j], theirs[..., j]) for j in range(2)) for each in results.values()]
     ratios[list(results).index(reference)] = ""
     rows.append([f"Over {reference}", *ratios])
-    print_table(["Domain", *results], rows)
+    print_table(["Regret / cost", *results], rows)
 
 
-def loop(executor: Executor | None = None, count: int = 20) -> None:
-    def measured(method: str, prior: str = "none") -> np.ndarray:
-        results = mapped(partial(rounds, method, prior), product(DOMAINS, seeds(count)), executor)
-        return np.reshape(results, (len(DOMAINS), count, 2))
+def _all_rounds(method: str, prior: str, count: int, executor: Executor | None) -> np.ndarray:
+    results = mapped(partial(rounds, method, prior), product(DOMAINS, seeds(count)), executor)
+    return np.reshape(results, (len(DOMAINS), count, 2))
 
-    ours = measured("explore")
-    rivals = {method: measured(method) for method in ("ε-greedy", "Uniform", "Posterior sampling")}
+
+def loop(executor: Executor | None = None, count: int = 10) -> None:
+    ours = _all_rounds("explore", "none", count, executor)
+    rivals = {
+        each: _all_rounds(each, "none", count, executor) for each in ("ε-greedy", "Uniform", "Posterior sampling")
+    }
     print_rounds({"`explore`": ours, **rivals}, DOMAINS, "`explore`")
-    with_priors = {f"{prior.capitalize()} prior": measured("explore", prior) for prior in PRIORS}
-    print_rounds({"No prior": ours, **with_priors}, DOMAINS, "No prior")
+
+
+def with_priors(executor: Executor | None = None, count: int = 20) -> None:
+    fits = {f"Prior: {prior}": _all_rounds("explore", prior, count, executor) for prior in ("none", *PRIORS)}
+    print_rounds(fits, DOMAINS, "Prior: none")
 
 
 def share(hits: np.ndarray) -> str:

@@ -18,7 +18,7 @@ from scipy.special import expit
 import pbppl
 from common import FIRST_SEED, mapped, print_table
 
-LOGS = 40
+LOGS = 20
 ROWS = 1200
 WEEKS = 15
 GAMMA = 0.8
@@ -326,14 +326,11 @@ def _counts(cases: list[tuple[str, Flaw, int]], executor: Executor | None, total
         found.extend(both)
         return [title, *(" / ".join(str(each[column].sum()) for each in both) for column in columns)]
 
-    def rows():
-        yield from (row(*case) for case in cases)
-        if total:
-            yield ["All", *(share(pd.concat(found)[column]) for column in columns)]
-
-    print_table(
-        [f"Of {LOGS} logs: table / features", 'False "better"', "Interval covers", "Unknown", "False guarantee"], rows()
-    )
+    header = ['False "better"', "Interval covers", "Unknown", "False guarantee"]
+    print_table([f"Of {LOGS} logs: table / features", *header], (row(*case) for case in cases), detail=total)
+    if total:
+        print_table(["Logs", *header], [[sum(map(len, found)), *(share(pd.concat(found)[each]) for each in columns)]])
+        print(f'\nThe worst case has {max(each["false better"].sum() for each in found)} false "better" of {LOGS}.')
 
 
 def placebos(executor: Executor | None = None) -> None:

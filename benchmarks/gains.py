@@ -1,8 +1,7 @@
-"""The size of log at which half the logs guarantee a gain, beside release 0.1.0's bound and the normal limit.
+"""The size of log at which half the logs guarantee a gain, beside the normal limit.
 
 Each size comes from a staircase: after a log that guarantees a gain the next is smaller, and otherwise larger. A
-logistic curve through the results gives the middle. Release 0.1.0's bound is one value's lower bound less the other's
-upper bound, which pbppl still computes to the same numbers.
+logistic curve through the results gives the middle.
 """
 
 from collections.abc import Callable
@@ -19,7 +18,6 @@ from pbppl.api.select import resolve as resolve_space
 from pbppl.assessment.guarantees import Guarantees
 from pbppl.domains import Domain
 from pbppl.study.options import Options
-from pbppl.tabular.guarantees.certifier import Certifier
 
 DELTA = 0.05
 #: The steps in a logged episode of the many-step worlds.
@@ -53,30 +51,20 @@ def shown(size: float, se: float | None = None) -> str:
     return f"{round(size, digits):,.0f}" + (f" ± {round(se, digits):,.0f}" if se else "")
 
 
-def apart(certifier: Certifier, policy: np.ndarray, baseline: np.ndarray) -> float:
-    bound = certifier.fixed if certifier.study.cut is None else certifier.learned
-    return bound(policy, DELTA / 2).lower + bound(baseline, DELTA / 2, -1).lower
-
-
 def fixed_row(
     name: str, draw: Callable[[int, int], Log], task: Task, policy: np.ndarray, logger: np.ndarray, normal: float
 ) -> list[str]:
-    """For a fixed policy against the logger, which only today's bound is told of."""
+    """For a fixed policy against the logger."""
 
-    def released(size: int, seed: int) -> bool:
-        space = resolve_space(draw(size, seed), task, Options(seed=seed))
-        return apart(space.bounds(None), policy.ravel(), logger.ravel()) > 0
-
-    def today(size: int, seed: int) -> bool:
+    def guarantees(size: int, seed: int) -> bool:
         space = resolve_space(draw(size, seed), task, Options(seed=seed, logger=logger))
         return (Guarantees(space, None).gain(policy.ravel(), space.baseline("logged"), DELTA) or 0) > 0
 
-    old = half_size(released, 15 * normal, 14)
-    new = half_size(today, 2 * normal, 600 if task.horizon == 1 else 50)
-    return [name, shown(normal), shown(*old), shown(*new), f"{new[0] / normal:.2f}", f"{new[0] / old[0]:.2f}"]
+    new = half_size(guarantees, 2 * normal, 600 if task.horizon == 1 else 50)
+    return [name, shown(normal), shown(*new), f"{new[0] / normal:.1f}"]
 
 
-FIXED = ["Normal limit", "Release 0.1.0", "Now", "Now over the limit", "Now over 0.1.0"]
+FIXED = ["Normal limit", "For a guarantee", "Ratio"]
 
 
 def offers(name: str, segments: int, every: int) -> list[str]:
@@ -162,39 +150,34 @@ def many_steps() -> None:
     print_table(["Episodes", *FIXED], (row(*world) for world in worlds))
 
 
-def safe_row(name: str, domain: Domain, prior: str | None, unit: str, sizes: tuple[int, int], logs: int) -> list[str]:
-    """Against the logged frequencies, from the two bounds' first `sizes`."""
+def safe_row(name: str, domain: Domain, prior: str | None, unit: str, size: int, logs: int) -> list[str]:
+    """Against the logged frequencies, from a first `size`."""
     kept = []
 
     def assessed(size: int, seed: int, **options: object) -> pbppl.Fit:
         log = domain.sample(**{unit: size}, seed=seed)
         return pbppl.select(log, domain.task, domain.priors.get(prior), holdout=0.5, seed=seed, **options)
 
-    def released(size: int, seed: int) -> bool:
-        assessment = assessed(size, seed)._assessment
-        return apart(assessment._certifier(), assessment.policy, assessment.baseline.policy) > 0
-
-    def today(size: int, seed: int) -> bool:
+    def guarantees(size: int, seed: int) -> bool:
         fit = assessed(size, seed, safe=True)
         if (lower := fit._assessment.guaranteed_gain or 0) > 0:
             baseline = fit._learned.problem.layout.to_table(fit._assessment.baseline.policy, 0)
             kept.append([domain.value(fit.probabilities) - domain.value(baseline), lower])
         return lower > 0
 
-    old = half_size(released, sizes[0], 10)
-    new = half_size(today, sizes[1], logs)
+    new = half_size(guarantees, size, logs)
     gain, lower = np.transpose(kept)
-    return [f"{name}, {unit}", shown(*old), shown(*new), f"{gain.mean():.2g}", f"{(lower > gain).sum()} of {len(gain)}"]
+    return [f"{name}, {unit}", shown(*new), f"{gain.mean():.2g}", f"{(lower > gain).sum()} of {len(gain)}"]
 
 
 def safe() -> None:
     icu = pbppl.domains.icu_sepsis()
     worlds = [
-        ("Wet Chicken, no prior", pbppl.domains.wet_chicken(), None, "steps", (800_000, 100_000), 50),
-        ("ICU-Sepsis, no prior", icu, None, "episodes", (60_000, 30_000), 24),
-        ("ICU-Sepsis, good prior", icu, "good", "episodes", (60_000, 17_000), 24),
+        ("Wet Chicken, no prior", pbppl.domains.wet_chicken(), None, "steps", 100_000, 50),
+        ("ICU-Sepsis, no prior", icu, None, "episodes", 30_000, 24),
+        ("ICU-Sepsis, good prior", icu, "good", "episodes", 17_000, 24),
     ]
     print_table(
-        ["Log", "Release 0.1.0, `holdout=0.5`", "`safe=True`", "Its true gain when guaranteed", "False guarantees"],
+        ["Log", "`safe=True`", "Its true gain when guaranteed", "False guarantees"],
         (safe_row(*world) for world in worlds),
     )

@@ -17,7 +17,7 @@ from problems import CLASSIC, COMPETENT, COVERAGES, KEPT_OUT, ORDINARY, ROTATED,
 CONSTANTS = (100, 300, 1000, 3000)
 DRAWS = 50
 #: Warnings are costly, and are read for this many seeds.
-WARNED = 15
+WARNED = 5
 OURS = "pbppl"
 BAYES = "Plain Bayes"
 PAPER = "Theorem 2"
@@ -130,12 +130,21 @@ def report(names: Iterable[str], kinds: Sequence[str], executor: Executor | None
         lines += [across(f"{kind.capitalize()}: {method}", kind, method) for method in (OURS, BAYES)]
         if (results.method == PAPER).any():
             lines += [across(f"{kind.capitalize()}: {each}, even logs", kind, each, ["even"]) for each in (OURS, PAPER)]
-    print_table(["Regret", *domains, "Mean"], lines)
+    print_table(["Regret", *domains, "Mean"], lines, detail=True)
     return results
 
 
 def kept_out(executor: Executor | None = None) -> None:
-    ours = report(KEPT_OUT, ORDINARY, executor).query("method == @OURS")
+    results = report(KEPT_OUT, ORDINARY, executor)
+    peer = results[results.method.isin(PEERS)].groupby("method").regret.mean().idxmin()
+
+    def mean(prior: str, method: str) -> str:
+        return mean_se(of(results, prior, method).groupby("seed").regret.mean(), 1)
+
+    lines = [[kind.capitalize(), mean(kind, OURS), mean(kind, BAYES)] for kind in ORDINARY]
+    print_table(["Regret, with a prior that is", OURS, BAYES], lines)
+    print(f"\nWith no prior, pbppl has {mean('none', OURS)}, and the best peer, {peer}, has {mean('none', peer)}.")
+    ours = results.query("method == @OURS")
     unlogged = of(ours, "wrong where unlogged").set_index(["domain", "seed", "coverage", "size"])
     misled = unlogged[unlogged.regret > of(ours, "none").set_index(unlogged.index.names).regret + 5]
 
@@ -153,7 +162,19 @@ def kept_out(executor: Executor | None = None) -> None:
                 ('"The prior alone", where that error cost 5 points', misled.reset_index(), "prior alone"),
             ]
         ),
+        detail=True,
     )
+
+
+def without_priors(executor: Executor | None = None) -> None:
+    """On the domains that the defaults were tuned on."""
+    ratios = {}
+    for name in (*CLASSIC, *TUNED):
+        tuning, reported = (1, 3) if name == "ICU-Sepsis" else (6, 20)
+        run = partial(trials, name, COVERAGES, (), executor=executor)
+        best = best_settings(run({peer: settings for peer, (_, settings) in PEERS.items()}, range(tuning)))
+        ratios[name] = over_best_peer(run(best | {OURS: ()}, range(FIRST_SEED, FIRST_SEED + reported)), "none")
+    print("; ".join(f"{name} {ratio}" for name, ratio in ratios.items()) + ".")
 
 
 def tuned(executor: Executor | None = None) -> None:
@@ -166,12 +187,14 @@ def classic(executor: Executor | None = None) -> None:
 
 def competent(executor: Executor | None = None) -> None:
     """Each logger has a regret of 10, so a policy's gain is 10 less its own."""
-    lines = []
+    lines: dict[str, list[str]] = {}
     for name, logger in product([*KEPT_OUT, *TUNED], COMPETENT):
         run = partial(trials, name, [logger], (), executor=executor)
         best = best_settings(run({"DUIPI": PEERS["DUIPI"][1]}, range(6)))
         rows = run(best | {OURS: ()}, range(FIRST_SEED, FIRST_SEED + (40 if name in KEPT_OUT else 20)))
         both = [of(rows, "none", method) for method in (OURS, "DUIPI")]
-        means = [mean_se(10 - each.groupby("seed").regret.mean(), 1) for each in both]
-        lines.append([f"{name}, {logger}", *means, *(f"{10 - worst_tenth(each):.1f}" for each in both)])
-    print_table(["Gain over the logger, of 10", OURS, "DUIPI", f"Worst tenth: {OURS}", "Worst tenth: DUIPI"], lines)
+        gains = (10 - each.groupby("seed").regret.mean() for each in both)
+        cells = (f"{mean_se(gain, 1)} ({10 - worst_tenth(each):.0f})" for gain, each in zip(gains, both, strict=True))
+        lines.setdefault(name, []).extend(cells)
+    header = ["Gain, of 10", OURS, "DUIPI", f"Blind spots: {OURS}", "DUIPI"]
+    print_table(header, ([name, *cells] for name, cells in lines.items()))

@@ -1,6 +1,8 @@
 """Run the benchmarks, and write their tables into docs/benchmarks.md.
 
 python benchmarks/run.py [NAME ...] [--workers N | --dask ADDRESS]
+
+A NAME is a module, or one function as in quality.competent. One that has no place on the page is only printed.
 """
 
 import argparse
@@ -51,15 +53,16 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.here:
         return run_here(arguments.here, arguments)
-    if unknown := set(arguments.names) - {*known, *(name.split(".")[0] for name in known)}:
-        parser.error(f"there is no benchmark {unknown.pop()!r}")
+    names = [name for name in known if not arguments.names or {name, name.split(".")[0]} & set(arguments.names)]
+    names += [name for name in arguments.names if "." in name and name not in known]
+    if unknown := set(arguments.names) - {*names, *(name.split(".")[0] for name in names)}:
+        parser.error(f"the page has no benchmark {unknown.pop()!r}. Name one function, as in engines.speed")
     environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1"}
-    for name in known:
-        if not arguments.names or {name, name.split(".")[0]} & set(arguments.names):
-            command = [sys.executable, __file__, *sys.argv[1:], "--here", name]
-            tables = subprocess.run(command, env=environment, stdout=subprocess.PIPE, encoding="utf-8", check=True)
-            print(f"{name}\n{tables.stdout}", flush=True)
-            write(name, tables.stdout)
+    for name in names:
+        command = [sys.executable, __file__, *sys.argv[1:], "--here", name]
+        tables = subprocess.run(command, env=environment, stdout=subprocess.PIPE, encoding="utf-8", check=True)
+        print(f"{name}\n{tables.stdout}", flush=True)
+        write(name, tables.stdout)
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ from large import sparse_log, sparse_problem
 
 RELEASE = "511f176"
 CHECKOUT = Path(__file__).parents[1]
-#: Each problem's target, and how many logs are timed.
-PROBLEMS = {"500 states": (40, 5), "ICU-Sepsis": (30, 5), "100,000 states": (10, 2)}
+#: How many logs of each problem are timed.
+PROBLEMS = {"500 states": 5, "ICU-Sepsis": 5, "100,000 states": 2}
 
 
 def arguments(name: str, seed: int) -> tuple:
@@ -33,7 +33,7 @@ def arguments(name: str, seed: int) -> tuple:
 
 def print_seconds(name: str, printed: bool) -> None:
     """For each log, the CPU seconds until the choice, and until the end."""
-    for seed in range(FIRST_SEED, FIRST_SEED + PROBLEMS[name][1]):
+    for seed in range(FIRST_SEED, FIRST_SEED + PROBLEMS[name]):
         given = arguments(name, seed)
         began = time.process_time()
         fit = pbppl.select(*given)
@@ -56,11 +56,11 @@ def answer() -> None:
     with tempfile.TemporaryDirectory() as release:
         archive = subprocess.check_output(["git", "archive", RELEASE, "pbppl"], cwd=CHECKOUT)
         subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
-        for name, (target, _) in PROBLEMS.items():
+        for name in PROBLEMS:
             bare = seconds(release, name, False)[0]
             chosen, printed = seconds(CHECKOUT, name, True)
-            rows.append([name, *(mean_se(x, 2) for x in (bare, chosen, printed)), mean_se(printed / bare, 1), target])
-    print_table(["CPU seconds", "Bare choice, 0.1.0", "Choice", "Printed answer", "Over the bare choice", "Aim"], rows)
+            rows.append([name, *(mean_se(x, 2) for x in (bare, chosen, printed)), mean_se(printed / bare, 1)])
+    print_table(["CPU seconds", "Bare choice", "Policy", "Printed answer", "Over the bare choice"], rows)
 
 
 def folds() -> None:

@@ -76,26 +76,13 @@ def regrets_of(name: str, steps: int, form: str, seed: int) -> tuple[float, floa
 def regrets(executor: Executor | None = None) -> None:
     def row(name: str, steps: int) -> list[str]:
         def run(form: str) -> np.ndarray:
-            return np.transpose(
-                mapped(partial(regrets_of, name, steps, form), SEEDS[: 2 if steps > 1000 else LOGS], executor)
-            )
+            return np.transpose(mapped(partial(regrets_of, name, steps, form), SEEDS, executor))
 
-        none = run("none")[0]
-        right = [mean_se(each, 1) for each in run("right")] if steps <= 1000 else ["", ""]
-        wrong, plain = run("wrong")
-        title = name + "*" * (name in KEPT_OUT)
-        return [
-            title,
-            f"{steps:,}",
-            mean_se(none, 1),
-            *right,
-            mean_se(wrong, 1),
-            mean_se(plain, 1),
-            mean_se(wrong - none, 1),
-        ]
+        each = run("none")[0], run("right")[0], *run("wrong")
+        return [name + "*" * (name in KEPT_OUT), *(mean_se(regrets, 0) for regrets in each)]
 
-    header = ["World", "Steps", "No prior", "Right form", "Its plain Bayes", "Wrong form", "Its plain Bayes"]
-    print_table([*header, "Wrong less no prior"], (row(name, n) for name in CASES for n in (100, 1000, 10_000)))
+    header = ["World", "No prior", "Right form", "Wrong form", "Its plain Bayes"]
+    print_table(header, (row(name, 300) for name in CASES))
 
 
 def solver_regret(name: str, seed: int) -> float:

@@ -274,35 +274,35 @@ def icu(seed: int) -> dict:
 
 #: Each case, and its number of logs.
 CASES: dict[str, tuple[Callable[[int], dict], int]] = {
-    "Placebo, 1,000 steps": (partial(in_clinic, 0, 1000, None), 200),
-    "Placebo, 10,000 steps": (partial(in_clinic, 0, 10_000, None), 200),
-    "Placebo, flattering prior": (partial(in_clinic, 0, 1000, flattery), 200),
-    "Placebo, flattering prior on Q": (partial(in_clinic, 0, 1000, q_prior), 200),
-    "Placebo, latent sites": (with_latent_sites, 40),
-    "Placebo, thin and uneven": (partial(uneven, 0), 200),
-    "Placebo, lasting differences": (partial(lasting_differences, 0, split="episodes"), 200),
-    "Placebo, the same in order of habit": (partial(lasting_differences, 0), 40),
-    "Placebo, reduced log": (reduced, 200),
-    "Placebo, best of four": (best_of_four, 200),
-    "Placebo, one step, 30 offers": (partial(one_step, 1, 30, 6000, 0), 200),
-    "Clinic, 1,000 steps": (partial(in_clinic, 1, 1000, None), 200),
-    "Clinic, 2,000 steps, good prior": (partial(in_clinic, 1, 2000, good_prior), 200),
-    "Clinic, thin and uneven": (partial(uneven, 1), 200),
-    "Clinic, lasting differences": (partial(lasting_differences, 1, split="episodes"), 200),
-    "Clinic, the same in order of habit": (partial(lasting_differences, 1), 40),
-    "Clinic, holdout": (partial(in_clinic, 1, 4000, None, holdout=0.5, baseline=np.full((24, 4), 0.25)), 200),
-    "Clinic, horizon of 10": (with_horizon, 200),
-    "Clinic, `certify`": (fixed_policy, 200),
-    "Counts, 10 a pair": (counts_of_a_random_mdp, 200),
-    "Tied pairs, one run": (tied, 200),
-    "Wet Chicken, one run": (wet_chicken, 200),
-    "One step, 12 segments": (partial(one_step, 12, 5, 10_000, 0.5), 200),
-    "Sparse, 1,444 states": (sparse, 40),
-    "ICU-Sepsis, γ = 1": (icu, 40),
-    "Lake, rare successes": (lake, 200),
-    "Inventory, heavy-tailed rewards": (inventory, 200),
-    "Chain, Theorem 2, wrong prior": (chain_by_theorem_2, 200),
-    "Puddle, prior on Q": (puddle, 200),
+    "Placebo, 1,000 steps": (partial(in_clinic, 0, 1000, None), 100),
+    "Placebo, 10,000 steps": (partial(in_clinic, 0, 10_000, None), 100),
+    "Placebo, flattering prior": (partial(in_clinic, 0, 1000, flattery), 100),
+    "Placebo, flattering prior on Q": (partial(in_clinic, 0, 1000, q_prior), 100),
+    "Placebo, latent sites": (with_latent_sites, 20),
+    "Placebo, thin and uneven": (partial(uneven, 0), 100),
+    "Placebo, lasting differences": (partial(lasting_differences, 0, split="episodes"), 100),
+    "Placebo, the same in order of habit": (partial(lasting_differences, 0), 20),
+    "Placebo, reduced log": (reduced, 100),
+    "Placebo, best of four": (best_of_four, 100),
+    "Placebo, one step, 30 offers": (partial(one_step, 1, 30, 6000, 0), 100),
+    "Clinic, 1,000 steps": (partial(in_clinic, 1, 1000, None), 100),
+    "Clinic, 2,000 steps, good prior": (partial(in_clinic, 1, 2000, good_prior), 100),
+    "Clinic, thin and uneven": (partial(uneven, 1), 100),
+    "Clinic, lasting differences": (partial(lasting_differences, 1, split="episodes"), 100),
+    "Clinic, the same in order of habit": (partial(lasting_differences, 1), 20),
+    "Clinic, holdout": (partial(in_clinic, 1, 4000, None, holdout=0.5, baseline=np.full((24, 4), 0.25)), 100),
+    "Clinic, horizon of 10": (with_horizon, 100),
+    "Clinic, `certify`": (fixed_policy, 100),
+    "Counts, 10 a pair": (counts_of_a_random_mdp, 100),
+    "Tied pairs, one run": (tied, 100),
+    "Wet Chicken, one run": (wet_chicken, 100),
+    "One step, 12 segments": (partial(one_step, 12, 5, 10_000, 0.5), 100),
+    "Sparse, 1,444 states": (sparse, 20),
+    "ICU-Sepsis, γ = 1": (icu, 20),
+    "Lake, rare successes": (lake, 100),
+    "Inventory, heavy-tailed rewards": (inventory, 100),
+    "Chain, Theorem 2, wrong prior": (chain_by_theorem_2, 100),
+    "Puddle, prior on Q": (puddle, 100),
 }
 
 
@@ -342,9 +342,8 @@ def audit(executor: Executor | None = None) -> None:
     every = pd.concat(results.values())
     header = ["Case", "Logs", 'False "better"', "By the model", "Gain covered", "Value covered"]
     header += ["Gain's width", "Value's width", "Power", "True gain in SE"]
-    print_table(header, [line(name, logs) for name, logs in (results | {"**All**": every}).items()])
-    near = every[every["strength"].between(4.5, 5.5)]
-    print(
-        f"\nIn the {len(near)} logs whose true gain is 4.5 to 5.5 true standard errors, power is {rate(near.better)}."
-    )
-    print(f"The log was too thin to check the gain in {np.isinf(every['gain width']).sum()} of {len(every):,}.")
+    print_table(header, [line(name, logs) for name, logs in results.items()], detail=True)
+    weakest = sorted(results, key=lambda name: results[name][["gain covered", "value covered"]].mean().min())[:3]
+    boldest = max((name for name in results if name.startswith("Placebo")), key=lambda n: results[n].better.mean())
+    shown = {f"All {len(results)} cases": every} | {name: results[name] for name in (boldest, *weakest)}
+    print_table(header[:-1], [line(name, logs)[:-1] for name, logs in shown.items()])

@@ -344,11 +344,11 @@ class Assessment:
 
     @cached_property
     def log_warnings(self) -> tuple[str, ...]:
-        """What the checks found, and then what was assumed in reading the log. Each names its mend."""
+        """By what they could cost: a false verdict, then a misread log, then only a guarantee."""
         space = self.space
-        found = [*self._changing_logger(), *(check.warning for check in self.checks), *missing_outcomes(space)]
-        found += [*space.own_warnings, *space.study.warnings, *self._guarantees.warnings]
-        return tuple(filter(None, found))
+        found = [space.study.log.selection_bias, *self._changing_logger(), *(check.warning for check in self.checks)]
+        found += [*missing_outcomes(space), *space.study.warnings, *space.own_warnings, *self._guarantees.warnings]
+        return tuple(dict.fromkeys(filter(None, found)))
 
     def _changing_logger(self) -> list[str]:
         """Where the dealt folds alone would say "better", and the forward folds withhold that."""
@@ -366,7 +366,7 @@ class Assessment:
 
     @property
     def warnings(self) -> list[str]:
-        """Those about the log, then those from fitting, then those about what the model's value rests on."""
+        """Those about the verdict come first, then those about the policy, and last the model's own belief."""
         return [*self.log_warnings, *self.learned.fitting_warnings, *self.learned.warnings(self.value)]
 
     @cached_property

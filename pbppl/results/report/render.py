@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pbppl.assessment.assessment import Assessment
-from pbppl.core.formatting import rounded_down
+from pbppl.core.formatting import amounts, rounded_down
 from pbppl.core.labels import percent, text
 from pbppl.results.budget import plot_curve
 from pbppl.results.forest import forest, forest_height
@@ -21,7 +21,7 @@ from pbppl.results.ranking import ranking_note, ranking_rows
 from pbppl.results.rules import Rules
 from pbppl.results.summary import sections
 from pbppl.results.wording import hidden_cause_text, interval_text
-from pbppl.study.answers import width
+from pbppl.study.answers import Estimate, Improvement, width
 from pbppl.study.learned import Learned, Section
 from pbppl.trials.trial import Trial
 
@@ -76,6 +76,7 @@ def page(entries: Mapping[str, Assessment], table: pd.DataFrame | None, subject:
     html = _template("report.html").render(
         subject=subject,
         verdict=gain.verdict if gain else None,
+        conditional=bool(gain and gain.verdict.endswith("better") and hidden_cause_text(gain)),
         meaning=_meaning(best),
         cards=_cards(best),
         discounted=learned.task.gamma != 1,
@@ -156,17 +157,26 @@ def _cards(assessment: Assessment) -> list[tuple[str, str, str]]:
     gain = assessment.improvement
     guarantee = assessment.guarantee
     delta = assessment.options.delta
-    estimates = {"Estimated gain": gain, "Estimated value": assessment.value}
-    cards = [(title, *interval_text(estimate, delta)) for title, estimate in estimates.items() if estimate]
+    estimates = {"Gain": gain, "Value": assessment.value}
+    cards = [_card(title, estimate, delta) for title, estimate in estimates.items() if estimate]
     remark = f"With {100 * (1 - delta):g}% confidence, even if the prior is wrong"
     if gain is not None and gain.lower is not None and gain.verdict == "guaranteed better":
         return [*cards, ("Guaranteed gain", f"≥ {rounded_down(gain.lower, width(gain))}", remark)]
     if gain is not None and gain.needed is not None:
-        cards.append(("To show that gain", f"{gain.needed:,}", "Transitions like these would, four times in five"))
+        cards.append(("To show that gain", f"{gain.needed:,}", "Rows like these would, four times in five"))
     if guarantee.lower is None or guarantee.vacuous:
         why = guarantee.reason or "This log gives none"
         return [*cards, ("Guaranteed value", "None", why)]
     return [*cards, ("Guaranteed value", f"≥ {rounded_down(guarantee.lower, width(assessment.value))}", remark)]
+
+
+def _card(title: str, estimate: Estimate | Improvement, delta: float) -> tuple[str, str, str]:
+    """The interval stands out, since the estimate alone would look surer than it is."""
+    mean, remark = interval_text(estimate, delta)
+    if estimate.reason is not None or not width(estimate):
+        return title, mean, remark
+    ends = " to ".join(amounts(estimate.interval, width(estimate)))
+    return title, ends, f"{100 * (1 - delta):g}% interval. The best guess is {mean}"
 
 
 def _check_row(name: str, p_value: float | None, warning: str | None) -> dict[str, str]:

@@ -25,6 +25,10 @@ _UNCHECKED = (
     "Release 0.1.0 saved this fit, and its verdict was never checked on held-out data. Its numbers are the "
     "model's own belief, which flatters the policy that it chose. Fit the log again for a checked verdict."
 )
+_UNPROTECTED = (
+    "An earlier release saved this fit. Its verdict and guarantee may be false if the log is sorted, drifts, has "
+    "clusters or delayed effects, or lacks some outcomes. Fit the log again before you act on them."
+)
 _NEVER_SAMPLED = (
     "Release 0.2.0 saved this fit, and ran no sampler on its model. It acts as it did, but the posterior that it gave "
     "the latent sites could be far off, and is left out. Fit the log again for that."
@@ -36,8 +40,17 @@ def upgraded(tree: dict[str, Any]) -> dict[str, Any]:
     own = _features(tree) if tree.get("space") == "measurements" else _table(tree)
     guarantee = {name: value for name, value in tree["guarantee"].items() if name != "needed"}
     shared = {name: tree[name] for name in ("options", "rivals", "held_out", "provenance")}
+    if _UNCHECKED not in own["warnings"] and _claims(tree, own):
+        own["warnings"] = [_UNPROTECTED, *own["warnings"]]
     lacking = dict.fromkeys(("fold_fits", "budget", "budget_curve", "targeting"))
     return shared | lacking | {"guarantee": guarantee, "shuffled": False, "estimates": {}} | own
+
+
+def _claims(tree: dict[str, Any], own: dict[str, Any]) -> bool:
+    """Whether it gives a verdict or a guarantee that rests on a log with an order, or on one that lost it."""
+    log = own["log"]
+    sampled = log["episode"] is None and not log["reduced"]
+    return not sampled and (tree["baseline"] is not None or tree["guarantee"]["lower"] is not None)
 
 
 def upgraded_table(table: pd.DataFrame, entries: Sequence[Assessment]) -> pd.DataFrame:

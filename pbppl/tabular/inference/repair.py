@@ -2,6 +2,8 @@
 
 Let Z be r + γV under the prior's own solution, standardised within each pair. The prior's chances p of an action's
 outcomes are tilted to p · exp(θZ), which moves their worth by about θ standard deviations.
+A mistaken constant, such as an inflow, moves the state along some axis, whatever that is worth. So Z may instead be the
+next state's place on the axis along which the prior's states change most slowly. The evidence chooses.
 """
 
 from dataclasses import replace
@@ -10,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import CubicSpline
-from scipy.special import softmax
+from scipy.sparse import csr_array
+from scipy.special import logsumexp, softmax
 
 from pbppl.core.arrays import Floats, Ints, sum_by, take_runs
 from pbppl.core.labels import listing
@@ -28,10 +31,17 @@ _LAMS = (0.2, 0.9)
 #: The largest |Z|.
 _FARTHEST = 4
 #: A few tilts take no more cells than this to find.
-_MOST_CELLS = 250_000
+_MOST_CELLS = 125_000
+#: The log prior of tilting by worth and along the slow axis, and how many steps find that axis.
+_DIRECTIONS = np.log([0.75, 0.25])
+_SMOOTHINGS = 30
 #: How sure the log must be of a tilt's sign, and how large the tilt must be, for a warning.
 _SURE = 0.99
 _WORTH_TELLING = 0.2
+_SHIFTED = (
+    "The logged steps lead to other states than the prior expects, all in one direction. The fit corrects for that, "
+    "and trust is in the corrected prior. Check its constants."
+)
 
 
 class Repair(NamedTuple):
@@ -47,13 +57,21 @@ def repair(cells: Cells, alpha: Floats, flat: Floats) -> Repair:
     layout = cells.problem.layout
     if layout.task.tied is not None or not (alpha.any() and cells.n.any()):
         return Repair(alpha, 0.0, ())
-    Z = _standardised_worth(cells, alpha, flat)
+    V = _values(cells, alpha, flat)
+    entered = layout.next_state(cells.group, cells.slot)
+    measures = cells.problem.rewards.worth(cells.group, cells.slot, V), _slow_axis(cells, alpha, entered, V)[entered]
+    directions = [_standardised(cells, alpha, each) for each in measures]
     heard = _most_visited(cells)
-    evidence = _evidence(cells.take(heard), alpha[heard], flat, Z[heard])
-    posterior = softmax(evidence + LOG_PRIOR, axis=1)
-    chosen = (posterior.cumsum(axis=1) < 0.5).sum(axis=1)
-    repaired = _tilted(cells, alpha, Z * TILTS[chosen][layout.action[cells.group]])
-    return Repair(repaired, -float(LOG_PRIOR[chosen].sum()), _findings(cells, TILTS[chosen], posterior))
+    joints = [_evidence(cells.take(heard), alpha[heard], flat, Z[heard]) + LOG_PRIOR for Z in directions]
+    best = int((_DIRECTIONS + logsumexp(joints, axis=2).sum(axis=1)).argmax())
+    posteriors = softmax(joints, axis=2)
+    medians = (posteriors.cumsum(axis=2) < 0.5).sum(axis=2)
+    tilts = TILTS[medians]
+    repaired = _tilted(cells, alpha, directions[best] * tilts[best][layout.action[cells.group]])
+    findings = _findings(cells, tilts[0], posteriors[0])
+    if best and not findings and (np.maximum(posteriors[1] @ (TILTS > 0), posteriors[1] @ (TILTS < 0)) > _SURE).any():
+        findings = (_SHIFTED,)
+    return Repair(repaired, -float(LOG_PRIOR[medians[best]].sum() + _DIRECTIONS[best]), findings)
 
 
 def _most_visited(cells: Cells) -> Ints:
@@ -63,17 +81,33 @@ def _most_visited(cells: Cells) -> Ints:
     return take_runs(cells.bounds, np.sort(order[np.cumsum(sizes) - sizes < _MOST_CELLS]))[0]
 
 
-def _standardised_worth(cells: Cells, alpha: Floats, flat: Floats) -> Floats:
-    """The standardised worth Z of each cell's outcome. With a horizon, V is that of the middle step."""
+def _values(cells: Cells, alpha: Floats, flat: Floats) -> Floats:
+    """(S,) under the prior's own solution. With a horizon, those of the middle step."""
     rewards = cells.problem.rewards
     total = cells.total(alpha) + flat
     chance = alpha / total[cells.group]
     mdp = cells.outcomes(chance, flat / total).mdp(rewards)
     V = np.atleast_2d(optimal_plan(replace(mdp, gamma=min(mdp.gamma, 0.999))).V)
-    X = rewards.worth(cells.group, cells.slot, V[len(V) // 2])
-    chance /= np.maximum(cells.total(chance), 1e-300)[cells.group]
+    return V[len(V) // 2]
+
+
+def _slow_axis(cells: Cells, alpha: Floats, entered: Ints, V: Floats) -> Floats:
+    """(S + 1,) what is left of V after many steps of acting at random. It owes nothing to the states' labels."""
+    S = len(V)
+    moves = csr_array((alpha * (entered >= 0), (cells.problem.layout.state[cells.group], entered % S)), shape=(S, S))
+    total = moves.sum(axis=1)
+    axis = V - V.mean()
+    for _ in range(_SMOOTHINGS):
+        axis += (moves @ axis - total * axis) / np.maximum(2 * total, 1e-300)
+        axis -= axis.mean()
+    return np.append(axis, 0)
+
+
+def _standardised(cells: Cells, alpha: Floats, X: Floats) -> Floats:
+    """Within each pair, under the prior."""
+    chance = alpha / np.maximum(cells.total(alpha), 1e-300)[cells.group]
     size = cells.total(chance * np.abs(X))
-    X -= cells.total(chance * X)[cells.group]
+    X = X - cells.total(chance * X)[cells.group]
     sd = np.sqrt(cells.total(chance * X**2))
     # Outcomes that differ only by rounding have no direction.
     return np.clip(X / np.where(sd > 1e-12 * size, sd, np.inf)[cells.group], -_FARTHEST, _FARTHEST)

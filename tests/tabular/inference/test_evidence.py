@@ -109,7 +109,8 @@ def test_a_prior_that_confuses_actions_is_set_aside_though_it_beats_the_referenc
     assert select(log, puddle.task, confused).lam < 0.03
 
 
-def test_the_screen_passes_a_prior_that_is_alike_for_all_actions_or_wrong_about_only_one():
+def test_the_screen_passes_a_prior_that_is_alike_for_all_actions_or_wrong_about_only_one(monkeypatch):
+    monkeypatch.setattr("pbppl.tabular.inference.repair._DIRECTIONS", np.array([0, -np.inf]))
     T, R, counts = random_problem(0, 30, n=20, branching=3)
     log, task = Log.from_counts(counts), Task(0.9, reward=R)
     alike, one_wrong = np.broadcast_to(T.mean(1, keepdims=True), T.shape), T.copy()

@@ -90,3 +90,18 @@ def test_the_most_visited_pairs_find_the_tilts_of_a_large_problem(monkeypatch):
     monkeypatch.setattr(repair, "_MOST_CELLS", 900)
     (finding,) = findings(select(log, domain.task, prior))
     assert finding.startswith("The prior is too hopeful about action 'call'")
+
+
+def test_a_mistaken_inflow_is_corrected_though_more_is_neither_better_nor_worse(monkeypatch):
+    level = np.arange(21)
+
+    def walk(drift):
+        T = np.exp(-0.5 * (level - (level[:, None] + drift + np.array([-1, 1]))[..., None]) ** 2 / 1.5**2)
+        return T / T.sum(axis=-1, keepdims=True)
+
+    task = Task(0.9, reward=np.tile(-((level[:, None] - 10.0) ** 2), 2), start=10, terminal=[])
+    log = pbppl.domains.Domain("", task, walk(0), {}, np.full((21, 2), 0.5)).sample(8)
+    fit = select(log, task, priors.dirichlet(walk(1.2), 30))
+    assert any("all in one direction" in warning for warning in fit.warnings)
+    monkeypatch.setattr("pbppl.tabular.inference.repair._DIRECTIONS", np.array([0, -np.inf]))
+    assert fit.objective > select(log, task, priors.dirichlet(walk(1.2), 30)).objective + 20
