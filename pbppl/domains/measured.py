@@ -81,7 +81,9 @@ class World:
         total = 0.0
         for t in range(task.horizon or int(np.log(0.01) / np.log(task.gamma))):
             choice = policy.act(frame, t) if hasattr(policy, "act") else policy(frame)
-            frame, reward, ended = self.step(frame, self._draw(choice, own), rng)
+            action = self._draw(choice, own)
+            frame, reward, ended = self.step(frame, action, rng)
+            reward = reward - pd.Series(action).map(dict(task.cost or {})).fillna(0).to_numpy(float)
             total += task.gamma**t * float(reward @ going)
             going &= ~ended
             if not going.any():

@@ -14,6 +14,7 @@ from pbppl.modelling.base import site_variables
 from pbppl.modelling.export import Variables
 from pbppl.tabular.planning import Plan
 from pbppl.tabular.planning.linear import SMALL
+from pbppl.tabular.posterior.unvisited import unlike_logger
 from pbppl.tabular.problem import Problem
 
 #: The most observations that get a log likelihood and a prediction.
@@ -86,6 +87,7 @@ class Belief(ABC):
     def barred(self, caution: float) -> Bools:
         """A mask of the pairs that a cautious plan leaves alone: never tried, in a state where another was.
 
+        Where none was, they are those that the logger passed over in like states.
         A pair needs no trying if a trusted prior speaks for it, or if the task declares all that it does.
         """
         problem = self.problem
@@ -94,7 +96,9 @@ class Belief(ABC):
         certain = (layout.n_outcomes[layout.group] == 1) | (rewards.by == "pair" and not layout.gamma)
         known = (problem.pooled_visits > 0) | (problem.visits > 0) | (certain & (not rewards.logged))
         spoken_for = self.informed & (np.max(list(self.trusts.values()), axis=0) >= LEAST_TRUST)
-        return ~known & ~spoken_for & (layout.best(1.0 * known)[layout.state] > 0) & bool(caution)
+        passed_over = ~known & ~spoken_for & (layout.best(1.0 * known)[layout.state] > 0)
+        unknown = ~layout.terminal & (layout.best(1.0 * (known | spoken_for)) <= 0)
+        return (passed_over | unlike_logger(problem, unknown)) & bool(caution)
 
     @abstractmethod
     def optimal_pairs(self, total: int, seed: int) -> Iterator[Bools]:
