@@ -195,3 +195,18 @@ def speed() -> None:
         ],
         [[*(f"{each:.1f}" for each in (direct, *costs)), f"{max(map(np.max, gaps)):.2f}"]],
     )
+
+
+def _demo(seed: int) -> list[float]:
+    world = pbppl.domains.fields()
+    log = world.sample(50, seed)
+    fits = [pbppl.select(log, world.task, prior) for prior in (*world.priors.values(), None)]
+    return [world.value(fit) for fit in fits]
+
+
+def demo(executor: Executor | None = None) -> None:
+    right, wrong, none = np.transpose(mapped(_demo, range(FIRST_SEED, FIRST_SEED + 20), executor))
+    print(
+        f"The right form is worth {mean_se(right, 0)}, the wrong one {mean_se(wrong, 0)} and no prior "
+        f"{mean_se(none, 0)}. The right one leads both in {(right > np.maximum(wrong, none)).sum()} of {len(none)} logs."
+    )

@@ -1,5 +1,7 @@
 """Write the SYNTHETIC spreadsheets of the README and the tutorials. Every figure in them is made up.
 
+python examples/spreadsheets.py fields      writes fields.csv
+python examples/spreadsheets.py campaign    writes campaign.csv, and campaign-today.csv
 python examples/spreadsheets.py machines    writes machines.csv
 python examples/spreadsheets.py mailing     writes mailing.csv, and customers-today.csv
 python examples/spreadsheets.py sales       reads assigned.csv, and writes it with each row's outcome as trial.csv
@@ -21,6 +23,31 @@ ORDERS = pd.DataFrame([[0.20, 0.36, 0.26], [0.35, 0.37, 0.56], [0.10, 0.11, 0.11
 #: What an order earns, and what each offer costs, in euros.
 MARGIN = 20
 COSTS = {"nothing": 0, "coupon": 1, "gift": 2}
+
+
+def fields() -> None:
+    """Fifty fields of `pbppl.domains.fields`."""
+    table = pbppl.domains.fields().table(50).rename(columns={"action": "bags", "reward": "income"})
+    table[["nitrogen", "rain", "acidity", "slope", "hectares", "bags", "income"]].round(2).to_csv(
+        "fields.csv", index=False
+    )
+
+
+def campaign() -> None:
+    """A coupon brings idle customers back, and a call works on big spenders. Only those who consent may be called."""
+    rng = np.random.default_rng(0)
+    n = 8000
+    rows = pd.DataFrame(
+        {"spend": rng.integers(10, 200, n), "idle": rng.integers(0, 12, n), "age": rng.integers(18, 80, n)}
+    )
+    rows["consent"] = np.where(rng.random(n) < 0.6, "yes", "no")
+    rows[6000:].to_csv("campaign-today.csv", index=False)
+    rows = rows[:6000]
+    options = 2 + (rows["consent"] == "yes")
+    offer = np.array(["nothing", "coupon", "call"])[rng.integers(options)]
+    chance = 0.2 + (offer == "coupon") * 0.025 * rows["idle"] + (offer == "call") * 0.003 * rows["spend"]
+    margin = 40 * (rng.random(len(rows)) < chance)
+    rows.assign(offer=offer, propensity=(1 / options).round(4), margin=margin).to_csv("campaign.csv", index=False)
 
 
 def machines() -> None:
@@ -69,7 +96,7 @@ def visits() -> None:
 
 
 if __name__ == "__main__":
-    writers = {write.__name__: write for write in (machines, mailing, sales, visits)}
+    writers = {write.__name__: write for write in (fields, campaign, machines, mailing, sales, visits)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("name", choices=writers)
     writers[parser.parse_args().name]()

@@ -23,13 +23,14 @@ from pbppl.core.formatting import laid_out
 from pbppl.results import Comparison, Fit
 from pbppl.results.wording import estimate_lines, guarantee_text
 
-#: Each demo's domain, prior and log size.
-DEMOS: dict[str, tuple[Callable[[], Any], str, dict[str, int]]] = {
-    "wet_chicken": (domains.wet_chicken, "simulator", {"steps": 100_000}),
-    "chain": (domains.chain, "good", {"n": 20}),
-    "puddle": (domains.puddle, "old agent", {"n": 20}),
-    "icu_sepsis": (domains.icu_sepsis, "partly wrong", {"episodes": 17_000}),
-    "dosing": (domains.dosing, "simulator", {"steps": 2000}),
+#: Each demo's domain, its priors from the best on, and its log's size.
+DEMOS: dict[str, tuple[Callable[[], Any], tuple[str, ...], dict[str, int]]] = {
+    "fields": (domains.fields, ("saturating", "linear"), {"steps": 50}),
+    "wet_chicken": (domains.wet_chicken, ("simulator", "wrong"), {"steps": 2000}),
+    "chain": (domains.chain, ("good", "misleading"), {"n": 20}),
+    "puddle": (domains.puddle, ("old agent",), {"n": 20}),
+    "icu_sepsis": (domains.icu_sepsis, ("partly wrong",), {"episodes": 17_000}),
+    "dosing": (domains.dosing, ("simulator",), {"steps": 2000}),
 }
 
 
@@ -80,12 +81,16 @@ def run_report(arguments: argparse.Namespace, show: Show) -> None:
 
 def run_demo(arguments: argparse.Namespace, show: Show) -> None:
     folder = open_folder(arguments.out)
-    make, prior, size = DEMOS[arguments.name]
+    make, (prior, *others), size = DEMOS[arguments.name]
     domain = make()
     log = domain.sample(**size, seed=arguments.seed)
     fit = select(log, domain.task, domain.priors[prior])
     truth = {
         "this policy": domain.value(fit),
+        **{
+            f"the same fit with the {name!r} prior": domain.value(select(log, domain.task, domain.priors[name]))
+            for name in others
+        },
         "the same fit with no prior": domain.value(select(log, domain.task)),
         "the policy that made the log": domain.value(domain.logging_policy),
     }
@@ -95,7 +100,7 @@ def run_demo(arguments: argparse.Namespace, show: Show) -> None:
     if arguments.json:
         show(as_json(result_json(fit) | {"domain": domain.description, "true_values": truth}))
         return
-    show(f"{domain.description}\nA simulated log, fitted with the {prior!r} prior.\n\n{fit}")
+    show(f"{domain.description}\nA simulated log of {len(log):,} steps, fitted with the {prior!r} prior.\n\n{fit}")
     show("\nThe true values, known only because this is a simulation:")
     for name, value in truth.items():
-        show(f"{value:>10.3f}  {name}")
+        show(f"{value:>10.4g}  {name}")

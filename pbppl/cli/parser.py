@@ -73,7 +73,7 @@ def build_parser() -> argparse.ArgumentParser:
         nargs="?",
         type=lambda name: name.replace("-", "_"),
         choices=list(commands.DEMOS),
-        default="wet_chicken",
+        default="fields",
         help="default: %(default)s",
     )
     command.add_argument("--seed", type=int, default=0, help="picks the simulated log")

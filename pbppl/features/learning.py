@@ -33,6 +33,8 @@ _MOST_GAMMA = 0.99
 _MOST_BOOSTED = 200_000
 _PARTS = 3
 _FEWEST_BOOSTED = 100
+#: As far as the logger's choices have proved telling, a change from them must gain this many standard errors.
+_STAY = 7.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +140,11 @@ def _with_rivals(fitted: FittedQ, bellman: Bellman, chances: Floats, seed: int) 
         process[part == k] = bellman.features.values(weights)[state[part == k]]
     rivals = Rivals.of(policy.encoding.inputs(steps.frame.iloc[state]), action, target, part, chances[state], process)
     posterior = posterior._replace(weights=rivals.weights[0] * posterior.weights)
-    return replace(fitted, policy=replace(policy, posteriors=[posterior], rivals=rivals))
+    stay = 0.0
+    if steps.usual is not None and policy.habits is not None:
+        error = posterior.noise / np.sqrt(len(steps)) / policy.habits.unit
+        stay = min(policy.caution, 1) * float(min(2 * bellman.trusts[0].surely(posterior), _STAY * error))
+    return replace(fitted, policy=replace(policy, posteriors=[posterior], rivals=rivals, stay=stay))
 
 
 @dataclass(frozen=True, eq=False)

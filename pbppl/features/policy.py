@@ -28,6 +28,7 @@ class Policy:
         reach: How far, in length scales, a row like the logged ones may be from the nearest centre.
         cost: (A,) what is taken off each action's reward.
         habits: The logger's. A fit that release 0.2.0 saved has none.
+        stay: How much more the logger's chances count in a cautious choice than in the mean.
     """
 
     encoding: Encoding
@@ -40,6 +41,7 @@ class Policy:
     flags: Flags = field(default_factory=Flags)
     habits: Habits | None = None
     rivals: Rivals | None = None
+    stay: float = 0.0
 
     @property
     def uses_prior(self) -> bool:
@@ -81,6 +83,7 @@ class Policy:
                 scores = posterior.values(features, columns) + rest
                 if cautious:
                     scores -= caution * posterior.noise * deviations[-(stage == len(self.posteriors) - 1)]
+                    scores += self.stay * columns[..., -1]
                     scores -= 0 if posterior.speaks_for_untried else penalty
                 yield position, part, scores
 

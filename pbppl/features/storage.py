@@ -101,7 +101,7 @@ def _policy_tree(policy: Policy) -> dict[str, Any]:
     kernel = policy.kernel
     habits = policy.habits
     rivals = policy.rivals
-    return _pick(policy, ("covariances", "caution", "reach", "flags")) | {
+    return _pick(policy, ("covariances", "caution", "reach", "flags", "stay")) | {
         "columns": [vars(column) for column in policy.encoding.columns],
         "bases": [[basis.centres, basis.scale, basis.amplitude] for basis in (kernel.shared, kernel.own)],
         "actions": [kernel.places, kernel.likeness],
@@ -138,5 +138,5 @@ def _policy(tree: dict[str, Any], cost: Floats) -> Policy:
         flags=Flags(tuple(added), tuple(map(tuple, of_action))),
         habits=habits,
         rivals=rivals,
-        **{name: tree[name] for name in ("covariances", "caution", "reach")},
+        **{name: tree[name] for name in ("covariances", "caution", "reach", "stay")},
     )

@@ -22,6 +22,8 @@ _GRID = np.array([(level, lam) for level in range(21) for lam in range(level + 1
 #: What a score is charged, in nats, for the tuning of the process and the trusts. A prior taken alone has none.
 TUNING = 4.0
 _TRUSTED = 0.5
+#: In standard deviations.
+_MARGIN = 1.5
 
 
 def prior_columns(values: Floats, usual: Floats | None = None) -> Floats:
@@ -119,6 +121,11 @@ class Trust:
         chosen = coefficients[best]
         constant = float(targets.mean() - self._centred[1] @ chosen)
         return Posterior(constant, chosen, weights - self._mimicry[0] @ chosen, float(np.sqrt(noise[best])))
+
+    def surely(self, posterior: Posterior) -> float:
+        """How far the only β is above 0, less a margin for its doubt."""
+        (information,) = self._directions[0]
+        return max(float(posterior.coefficients[-1] - _MARGIN / np.sqrt(1 + information / posterior.noise**2)), 0)
 
     def draws(self, posterior: Posterior, count: int, rng: np.random.Generator) -> list[Posterior]:
         """Draws about a posterior mean, at its trusts and noise."""

@@ -81,7 +81,7 @@ def test_bad_input_exits_2(flags, message, capsys):
 
 
 def test_the_demo_beats_its_logging_policy(capsys):
-    assert main(["demo", "--json"]) == 0
+    assert main(["demo", "wet_chicken", "--json"]) == 0
     truth = json.loads(capsys.readouterr().out)["true_values"]
     assert truth["this policy"] > truth["the policy that made the log"] + 5
 

@@ -20,7 +20,7 @@ _NOT_LOGGED = {
     **dict.fromkeys(("weight", "flags", "next_flags")),
     **{"outcome_column": "reward", "is_loss": False, "eligible": [], "patterns": 1},
 }
-_NOT_LEARNED: dict[str, Any] = {"flags": [[], []], "habits": None, "rivals": None}
+_NOT_LEARNED: dict[str, Any] = {"flags": [[], []], "habits": None, "rivals": None, "stay": 0.0}
 _UNCHECKED = (
     "Release 0.1.0 saved this fit, and its verdict was never checked on held-out data. Its numbers are the "
     "model's own belief, which flatters the policy that it chose. Fit the log again for a checked verdict."
