@@ -201,12 +201,13 @@ def _demo(seed: int) -> list[float]:
     world = pbppl.domains.fields()
     log = world.sample(50, seed)
     fits = [pbppl.select(log, world.task, prior) for prior in (*world.priors.values(), None)]
-    return [world.value(fit) for fit in fits]
+    return [*map(world.value, fits), fits[0].improvement.verdict.endswith("better")]
 
 
 def demo(executor: Executor | None = None) -> None:
-    right, wrong, none = np.transpose(mapped(_demo, range(FIRST_SEED, FIRST_SEED + 20), executor))
+    right, wrong, none, better = np.transpose(mapped(_demo, range(FIRST_SEED, FIRST_SEED + 20), executor))
     print(
         f"The right form is worth {mean_se(right, 0)}, the wrong one {mean_se(wrong, 0)} and no prior "
-        f"{mean_se(none, 0)}. The right one leads both in {(right > np.maximum(wrong, none)).sum()} of {len(none)} logs."
+        f"{mean_se(none, 0)}. The first leads in {(right > np.maximum(wrong, none)).sum()} of {len(none)} logs, "
+        f'and is called "better" in {better.sum():.0f}.'
     )

@@ -12,7 +12,7 @@ from pbppl.tabular.bounds import Bound, Candidate
 from pbppl.tabular.planning import evaluate, solve
 from pbppl.tabular.priors.tempering import temper
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Bound",
     "Budget",

@@ -75,7 +75,9 @@ class Guarantees:
 
     @property
     def warnings(self) -> list[str]:
-        """Where chances are known, and yet the bound that could use them can't."""
+        """Where chances are known, and yet the bound that could use them can't. Features' `reason` says so."""
+        if self.space.study.log.features is not None:
+            return []
         if self.space.chances_check is None or self.space.task.horizon != 1 or self.weighting_obstacle is None:
             return []
         return [f"The guarantees do not use the actions' known chances. {self.weighting_obstacle}"]

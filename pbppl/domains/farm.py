@@ -13,12 +13,12 @@ _BAGS = np.arange(4)
 
 
 def _start(n: int, rng: np.random.Generator) -> pd.DataFrame:
-    ranges = {"nitrogen": (0, 4), "rain": (0.1, 1.9), "acidity": (5, 8), "slope": (0, 9), "hectares": (2, 30)}
+    ranges = {"nitrogen": (0, 3), "rain": (0.1, 1.9), "acidity": (5, 8), "slope": (0, 9), "hectares": (2, 30)}
     return pd.DataFrame({name: rng.uniform(*ends, n).round(2) for name, ends in ranges.items()})
 
 
 def _season(frame: pd.DataFrame, bags: Any, rng: np.random.Generator) -> tuple[pd.DataFrame, Floats, Bools]:
-    income = 2000 * frame["rain"] * (1 - np.exp(-0.4 * (frame["nitrogen"] + bags)))
+    income = 2000 * frame["rain"] * (1 - np.exp(-0.7 * (frame["nitrogen"] + bags)))
     return frame, income.to_numpy() + rng.normal(0, 150, len(frame)), np.ones(len(frame), dtype=bool)
 
 
@@ -44,7 +44,7 @@ def linear(features: Any, action: Any) -> None:
 
 
 def fields() -> World:
-    """Made-up fields, each of which gets 0 to 3 bags of fertiliser a hectare, at 200 a bag.
+    """Made-up fields, each of which gets 0 to 3 bags of fertiliser a hectare, at 300 a bag.
 
     The income depends on the soil's `nitrogen` and the `rain`, and on no other column. The prior "saturating" has the
     right form and unknown constants, and "linear" a wrong form.
@@ -55,7 +55,7 @@ def fields() -> World:
     """
     return World(
         "Fertiliser: 5 measurements of a made-up field, and 0 to 3 bags a hectare.",
-        Task(horizon=1, actions=_BAGS.tolist(), cost={bags: 200 * bags for bags in _BAGS.tolist()}),
+        Task(horizon=1, actions=_BAGS.tolist(), cost={bags: 300 * bags for bags in _BAGS.tolist()}),
         _start,
         _season,
         lambda frame: np.full((len(frame), len(_BAGS)), 1 / len(_BAGS)),

@@ -72,9 +72,9 @@ def choice_lines(assessment: Assessment) -> dict[str, str]:
         lines["Targeting"] = {
             "not shown": f"not shown to pay: {single} may do as well (gain {mean}, {low} to {high})",
             "worse": f"does not pay: {single} does better (gain {mean}, {low} to {high})",
-        }.get(gain.verdict, f"pays: it gains {mean} ({low} to {high}) over {single}")
+        }.get(gain.verdict, f"pays: it gains {mean} ({low} to {high}) over {single.rstrip(',')}")
         if gain.interval == (0, 0):
-            lines["Targeting"] = f"none: the policy is {single}"
+            lines["Targeting"] = f"none: the policy is {single.rstrip(',')}"
     if options.budget is not None and assessment.use is not None:
         used = "an unknown amount" if assessment.use.reason else f"{assessment.use.mean:.3g}"
         slack = "" if assessment.learned.prices.high else "; more would not pay"
@@ -87,7 +87,7 @@ def _for_whom(assessment: Assessment) -> str:
     budget = assessment.options.budget
     action = assessment.learned.actions.find(assessment.targeting.action)
     if budget is not None and assessment.learned.uses[action] > budget.limit:
-        return "at random"
+        return "at random, else the next best,"
     eligible = assessment.space.eligible
     return "for everyone" if eligible[eligible.any(axis=1), action].all() else "wherever eligible"
 

@@ -103,6 +103,21 @@ def measurements():
     return select(world.sample(150), world.task, **FEW)
 
 
+def budgeted(state):
+    """A cost, a loss, weights, flags and a budget. The logger goes by x, and never calls where that is high."""
+    rng = np.random.default_rng(5)
+    rows = pd.DataFrame({"x": rng.integers(6, size=400), "consent": rng.random(400) < 0.8, "weight": rng.random(400)})
+    called = rows.consent & (rng.random(400) < 0.6) & (rows.x < 5)
+    rows = rows.assign(action=np.where(called, "call", "wait"), pain=rng.normal(size=400) - called * rows.x / 2)
+    log = read_log(rows, columns={state: ["x"], "loss": "pain", "weight": "weight", "eligible": {"call": "consent"}})
+    return select(log, Task(horizon=1, cost={"call": 0.2}), budget=pbppl.Budget(0.2, {"call": 1}), **FEW)
+
+
+def model_of_steps():
+    farm = pbppl.domains.fields()
+    return select(farm.sample(40), farm.task, farm.priors["saturating"], **FEW)
+
+
 #: Each takes an empty folder.
 CASES = {
     "dirichlet": lambda _: select(WORLD.sample(steps=500), TASK, DIRICHLET, **FEW),
@@ -122,6 +137,9 @@ CASES = {
     "horizon": lambda _: horizon(),
     "repaired": lambda _: repaired(),
     "measurements": lambda _: measurements(),
+    "budgeted_table": lambda _: budgeted("state"),
+    "budgeted_features": lambda _: budgeted("features"),
+    "model_of_steps": lambda _: model_of_steps(),
 }
 
 
@@ -142,7 +160,7 @@ def numbers(result):
         "words": [result.engine, guarantee.method, gain and gain.verdict],
         "transitions": result.transitions,
     }
-    if result.engine != "gaussian process":
+    if result.task.states is not None:
         found |= {
             "policy": result.policy,
             "probabilities": result.probabilities,
