@@ -74,7 +74,9 @@ def judge_by_blocks(assessment: Assessment, space_of: Callable[[Log], Space], po
 
     value, gain, baseline = (together([block.held_out[part] for block in blocks]) for part in range(3))  # type: ignore[misc]
     robustness = [block.held_out.robustness for block in blocks if block.held_out.robustness is not None]
-    held_out = HeldOut(value, gain, baseline, blocks[0].held_out.checks, np.mean(robustness) if robustness else None)
+    held_out = HeldOut(
+        value, gain, baseline, blocks[0].held_out.checks, float(np.mean(robustness)) if robustness else None
+    )
     rows = sum(block.rows for block in blocks) + learned * len(space.study.log)
     summary = f"{plural(rows, 'decision')}; {'learned from' if learned else 'checked on'} {space.describe()}"
     vars(assessment).update(held_out=held_out, transitions=rows, log_summary=summary)

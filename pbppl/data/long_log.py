@@ -38,7 +38,7 @@ class LongLog(Log):
         size = min(BLOCK_ROWS, _BLOCK_CELLS // len(request.names))
         rows = table.count_rows()
         if request.filters and rows > 2 * size:
-            rows = table.fold(request.names, partial(_count_kept, request), sum)
+            rows = table.fold(request.names, partial(_count_kept, request), _total)
         if rows <= 2 * size:
             return None
         deal = Deal(-(-rows // size), request.roles.get("cluster") or request.roles.get("episode") or ())
@@ -50,7 +50,7 @@ class LongLog(Log):
 
     def map_blocks(self, work: Callable[[Log], T], first: int = 0) -> list[T]:
         """What a pure function makes of each block from the `first` on, wherever the source does its work."""
-        which = range(first, self.deal.count)
+        which = range(first, self.deal.n_blocks)
         return self.table.map_blocks(self.request.names, self.deal, which, partial(_on_log, work, self.request))
 
     def whole(self) -> Log:
@@ -60,7 +60,7 @@ class LongLog(Log):
         return self.rows
 
     def describe(self) -> str:
-        return f"{plural(self.rows, 'row')} in {self.deal.count} blocks"
+        return f"{plural(self.rows, 'row')} in {self.deal.n_blocks} blocks"
 
     def decisions(self) -> Log:
         return self.first.decisions()
@@ -85,14 +85,18 @@ def _count_kept(request: Request, part: Table) -> int:
     return len(Rows.of(part, replace(request, features=())).origin.numbers)
 
 
+def _total(counts: list[int]) -> int:
+    return sum(counts)
+
+
 def _groups_needed(deal: Deal) -> int:
-    return _FEWEST_GROUPS * deal.count
+    return _FEWEST_GROUPS * deal.n_blocks
 
 
 def _groups(deal: Deal, part: Table) -> set[int]:
     """Codes for as many of a part's groups as are needed."""
     rows = len(part.read(deal.together)[deal.together[0]].origin.numbers)
-    codes = deal._replace(count=1 << 62).blocks(part, np.arange(rows))
+    codes = deal._replace(n_blocks=1 << 62).blocks(part, np.arange(rows))
     return set(np.unique(codes)[: _groups_needed(deal)].tolist())
 
 

@@ -47,7 +47,7 @@ class Mimic:
         uses = self.beliefs.uses
         sparing = first_eligible(self.otherwise, self.beliefs.steps.flags.eligible(frame, len(uses)))
         chosen = self.choose(frame, stage)
-        excess = weight @ uses[chosen] - limit
+        excess = float(weight @ uses[chosen]) - limit
         saving = weight * (uses[chosen] - uses[sparing])
         leaf = self.tree.leaf(frame, stage)
         totals = np.bincount(leaf, saving, len(self.tree.rules))

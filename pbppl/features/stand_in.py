@@ -1,10 +1,12 @@
 """Made-up rows in the place of a log's, so that what was learned can be sent or saved without it."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pbppl.core.labels import Labels
 from pbppl.data import Log
 from pbppl.data.features import is_category
 
@@ -23,11 +25,12 @@ def stand_in(log: Log) -> Log:
         for name, column in log.features.items()
     }
     flags = None if log.flags is None else np.ones((n, log.flags.shape[1]), dtype=bool)
+    dropped: dict[str, Any] = dict.fromkeys(("propensity", "cluster", "adjust", "time", "missed", "weight"))
     taken = replace(log, unseen=None, unseen_at=None).take(first)
     return replace(
         taken,
-        **dict.fromkeys(("propensity", "cluster", "adjust", "time", "missed", "weight")),
-        states=type(log.states)(range(n)),
+        **dropped,
+        states=Labels(range(n)),
         features=pd.DataFrame(columns),
         state=np.arange(n),
         episode=np.arange(n),

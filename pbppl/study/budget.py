@@ -15,11 +15,13 @@ from pbppl.core.labels import Label
 from pbppl.data.task import amounts_by_action
 
 #: How often the search for a price halves its range, where a plan is quick and where it is slow.
-_HALVINGS = {True: 40, False: 9}
+_HALVINGS = {True: 28, False: 9}
 #: The price rises fourfold at most this often.
 _RISES = 12
 #: The curve has this many limits, besides the fit's own.
 _LIMITS = 11
+#: Quick plans with more choices than this are cheaper to make again than to keep.
+_KEPT = 2000
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ class Frontier:
             return self.planner.use(self.policy(Prices(low, high, share)), self.uses) - limit
 
         share = brentq(excess, 0, 1, xtol=1e-10 if self.planner.is_quick else 1e-2) if self._at(high)[1] < limit else 0
-        if self.planner.is_quick:  # Its plans are cheaper to make again than to keep.
+        if self.planner.is_quick and self._at(high)[0].size > _KEPT:
             for price in self._planned.keys() - {0.0, low, high}:
                 del self._planned[price]
         return Prices(low, high, float(share))

@@ -137,7 +137,7 @@ def test_a_thin_log_shows_nothing_and_says_why(frame, options, reason, tmp_path)
     assert reason in " ".join(fit.summary().split())
     fit.report(tmp_path / "report.html")
     fit.save(tmp_path / "fit.nc")
-    assert str(load(tmp_path / "fit.nc")) == fit.summary()
+    assert load(tmp_path / "fit.nc").summary() == fit.summary()
 
 
 def test_the_best_of_several_pays_for_being_picked():

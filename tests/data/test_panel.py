@@ -182,7 +182,7 @@ def test_states_never_seen_are_marked():
     T = np.zeros((4, 2, 4))
     T[..., 0] = 1
     today = pd.DataFrame({"bin": ["0.0", 1, 3, 9]})
-    assert select(log, task).act(today, details=True).to_numpy().tolist() == [
+    assert select(log, task).act(today, details=True).drop(columns="tried").to_numpy().tolist() == [
         [10, True, "data"],
         [None, False, "none"],
         [None, True, "terminal"],

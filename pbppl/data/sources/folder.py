@@ -128,7 +128,7 @@ class ParquetFolder(PartitionedTable):
         return self._rows(self.files)
 
     def map_blocks(self, names: Sequence[str], deal: Deal, which: range, work: Callable[[Table], T]) -> list[T]:
-        at_once = max(_GATHERED * deal.count // (self.count_rows() * len(names)), 1)
+        at_once = max(_GATHERED * deal.n_blocks // (self.count_rows() * len(names)), 1)
         groups = (which[start : start + at_once] for start in range(0, len(which), at_once))
         return [work(block) for group in groups for block in self._gathered(names, deal, group)]
 

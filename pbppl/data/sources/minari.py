@@ -57,14 +57,14 @@ class MinariTable(Table):
         self.categorical: set[str] = set()
         for number, episode in enumerate(self._episodes(dataset)):
             steps = len(episode.rewards)
-            parts = list(self._parts(episode.observations, dataset.observation_space, "state"))
+            parts = list(self._leaves(episode.observations, dataset.observation_space, "state"))
             if any(len(part.values) != steps + 1 for part in parts):
                 raise LogError(
                     f"{self.name}, episode {episode.id}: {steps} steps need {steps + 1} observations. Record the last."
                 )
             if not self.next_of:
                 self._name(parts)
-            actions = [part.values for part in self._parts(episode.actions, dataset.action_space, "action")]
+            actions = [part.values for part in self._leaves(episode.actions, dataset.action_space, "action")]
             columns = {name: part.values[:-1] for name, part in zip(self.next_of, parts, strict=True)}
             columns |= {name: part.values[1:] for name, part in zip(self.next_of.values(), parts, strict=True)}
             columns |= {
@@ -114,13 +114,13 @@ class MinariTable(Table):
         self.next_of = next_of
         self.groups = {"observations": list(next_of), **groups}
 
-    def _parts(self, value: Any, space: Any, name: str) -> Iterator[_Part]:
+    def _leaves(self, value: Any, space: Any, name: str) -> Iterator[_Part]:
         if isinstance(value, Mapping):
             for part in sorted(value):
-                yield from self._parts(value[part], space[part], part if name == "state" else f"{name}.{part}")
+                yield from self._leaves(value[part], space[part], part if name == "state" else f"{name}.{part}")
         elif isinstance(value, tuple):
             for i, part in enumerate(value):
-                yield from self._parts(part, space[i], f"{name}_{i}")
+                yield from self._leaves(part, space[i], f"{name}_{i}")
         else:
             flat = np.asarray(value).reshape(len(value), -1)
             width = flat.shape[1]

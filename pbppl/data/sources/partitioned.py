@@ -21,9 +21,9 @@ FAN = 8
 
 
 class Deal(NamedTuple):
-    """How rows are dealt into `count` blocks at random. Those that agree in the columns `together` stay together."""
+    """How rows are dealt into blocks at random. Those that agree in the columns `together` stay together."""
 
-    count: int
+    n_blocks: int
     together: Sequence[str] = ()
 
     def blocks(self, part: Table, numbers: Ints) -> Ints:
@@ -32,7 +32,7 @@ class Deal(NamedTuple):
         for column in part.read(self.together).values():
             spelled = objects(str(match_key(value)).strip().casefold() for value in column.distinct)
             key = pd.util.hash_array(key + column.by_row(pd.util.hash_array(spelled), np.uint64(0)).astype(np.uint64))
-        return (key % np.uint64(self.count)).astype(int)
+        return (key % np.uint64(self.n_blocks)).astype(int)
 
 
 class PartitionedTable(Table):

@@ -108,7 +108,7 @@ def test_acting_draws_from_the_mixture():
 def test_a_safe_fit_is_a_policy_and_survives_saving(fit, tmp_path):
     fit.save(tmp_path / "fit.nc")
     loaded = pbppl.load(tmp_path / "fit.nc")
-    assert str(loaded) == fit.summary()
+    assert loaded.summary() == fit.summary()
     pd.testing.assert_frame_equal(loaded.policy_table(), fit.policy_table())
     new = pbppl.read_log(rows(seed=1))
     assert certify(new, TASK, loaded).lower == certify(new, TASK, fit.probabilities).lower
