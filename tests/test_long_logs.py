@@ -56,6 +56,9 @@ def test_a_long_log_gives_the_true_gain_and_saves_without_rows(tmp_path):
     pd.testing.assert_frame_equal(loaded.act(rows, details=True), fit.act(rows, details=True))
     with pytest.raises(pbppl.InputError, match="saved without its rows"):
         loaded.report(tmp_path / "report.html")
+    for policy in (fit, loaded):
+        with pytest.raises(pbppl.InputError, match="overlaps this one"):
+            pbppl.certify(log, TASK, policy, split="episodes")
 
 
 def test_a_sorted_placebo_is_not_better(tmp_path):

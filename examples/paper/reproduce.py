@@ -38,7 +38,8 @@ def publish(runs: pd.DataFrame, changes: pd.DataFrame, out: Path, docs: bool) ->
     print(f"{text}\nWrote figure1.png, tables.md and runs.csv in {out}.")
     if docs:
         draw(runs, PAGE.with_name("figure1.png"))
-        PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8"), tables), encoding="utf-8")
+        shown = {name: table for name, table in tables.items() if not name.startswith(("One cell", "Other values"))}
+        PAGE.write_text(with_tables(PAGE.read_text(encoding="utf-8"), shown), encoding="utf-8")
 
 
 def main() -> None:

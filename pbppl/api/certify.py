@@ -10,10 +10,12 @@ from pbppl.core.errors import PolicyError
 from pbppl.data import Log
 from pbppl.data.task import Task
 from pbppl.results import Fit
+from pbppl.results.rowless import FitWithoutRows
 from pbppl.results.rules import Rules
 from pbppl.study.answers import Estimate, Guarantee, Improvement
 from pbppl.study.options import Options
 from pbppl.study.overlap import overlap
+from pbppl.study.space import Space
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +60,7 @@ def certify(
     is_logged = isinstance(policy, str) and policy == "logged"
     space = resolve(log, task, options, policy=None if is_logged else policy)
     for given in (policy, baseline):
-        if isinstance(given, Fit | Rules) and (
-            how := overlap(space.study.log, given._assessment.deciding_log, task.horizon == 1)
-        ):
+        if isinstance(given, Fit | Rules) and (how := _overlap(log, space, given)):
             raise PolicyError(
                 f"This fit was made from a log that overlaps this one: {how}. "
                 "Certify it on new data, or read the fit's own `value` and `guarantee`."
@@ -78,3 +78,10 @@ def certify(
     warnings = (*assessment.log_warnings, *(() if fixed is None else space.policy_warnings(fixed)))
     guarantee = replace(assessment.guarantee, warnings=warnings)
     return Certificate(**vars(guarantee), value=assessment.value, improvement=assessment.improvement)
+
+
+def _overlap(log: Log, space: Space, given: Fit | Rules) -> str | None:
+    assessment = given._assessment
+    if isinstance(given, FitWithoutRows):
+        return "the two are the same" if assessment.provenance["SHA-256 of its transitions"] == log.digest() else None
+    return overlap(space.study.log, assessment.deciding_log, space.task.horizon == 1)

@@ -21,6 +21,7 @@ from pbppl.data.task import Task
 from pbppl.modelling.base import Prior, as_prior
 from pbppl.results import Comparison, Fit
 from pbppl.results.ranking import STANDARD_ERRORS, comparable
+from pbppl.results.rowless import FitWithoutRows
 from pbppl.study.options import Options
 from pbppl.study.space import Space
 
@@ -137,6 +138,8 @@ def _checked(priors: Any, options: dict[str, Any]) -> Options:
 
 def _check_origin(name: str, fit: Fit, log: Any, settings: Options) -> None:
     assessment = fit._assessment
+    if isinstance(fit, FitWithoutRows):
+        raise PriorError(f"The fit {name!r} was saved without its rows, so it can't be compared. Pass its prior.")
     if not assessment.can_be_judged_again:
         raise PriorError(f"The fit {name!r} was saved by an earlier release, whose folds were others. Pass its prior.")
     if isinstance(log, Log) and assessment.provenance["SHA-256 of its transitions"] != log.digest():

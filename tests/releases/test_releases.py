@@ -85,3 +85,16 @@ def test_a_released_task_file_policy_file_and_folder_still_serve(release, tmp_pa
     assert printed.keys() >= recorded.keys()
     for name in ("value", "improvement", "guarantee"):
         assert printed[name].keys() >= recorded[name].keys() - ({"needed"} if name == "guarantee" else set())
+
+
+@pytest.mark.parametrize(("name", "warned"), [("dirichlet", True), ("measurements", True), ("theorem2", False)])
+def test_a_claim_of_0_2_0_on_a_log_with_an_order_is_doubted(name, warned):
+    printed = str(pbppl.load(Path(__file__).with_name("v0_2_0") / f"{name}.nc"))
+    assert ("An earlier release saved this fit" in printed) == warned
+
+
+@each_in("numbers.json")
+def test_an_answer_has_at_most_nine_lines_before_its_warnings(release, name, recorded):
+    result = pbppl.load(release / f"{name}.nc")
+    fit = result[result.best] if isinstance(result, pbppl.Comparison) else result
+    assert 3 < len(str(fit).partition("\nWarning")[0].splitlines()) <= 9
