@@ -16,6 +16,7 @@ import one_step
 import pbppl
 from common import FIRST_SEED, mapped, mean_se, print_table
 from pbppl.tabular.inference import dirichlet, repair, screen
+from pbppl.tabular.planning import Plan
 from pbppl.tabular.posterior import QValues, advantages, cautious
 from pbppl.tabular.targets import rewards
 from problems import COMPETENT, COVERAGES, DOMAINS, KEPT_OUT, ORDINARY, ROTATED, SIZES, TUNED, Instance
@@ -111,8 +112,11 @@ def _always_passing(conjugate) -> np.ndarray:
     return np.ones(len(conjugate.tested))
 
 
-def _lowered_alone(belief: QValues, caution: float) -> np.ndarray:
-    return belief.problem.layout.greedy(belief.mean - caution * belief.sd * (belief.targets.precision == 0))
+def _lowered_alone(belief: QValues, caution: float, charge: np.ndarray) -> Plan:
+    layout = belief.problem.layout
+    Q = belief.mean - caution * belief.sd * (belief.targets.precision == 0) - charge
+    best = belief._greedy(Q)
+    return Plan(layout.first_pairs(best), layout.best(Q), Q, best)
 
 
 def _borrowing_freely(problem, caution, placed, original=cautious.cautious_rewards):

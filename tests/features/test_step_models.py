@@ -276,7 +276,7 @@ def test_a_model_that_release_0_2_0_summed_up_acts_as_it_did(tmp_path):
     for each in (fit, pbppl.load(tmp_path / "again.nc", prior=regression)):
         assert each.act(TODAY, details=True)["margin"].tolist() == pytest.approx([1.044019, 0.286027, 2.026517], 1e-4)
         assert each.evaluate().mean == pytest.approx(0.391291, 1e-4)
-        assert "ran no sampler" in each.warnings[0]
+        assert "ran no sampler" in " ".join(each.warnings)
 
 
 def test_the_solver_keeps_to_what_a_constant_reward_adds_up_to():

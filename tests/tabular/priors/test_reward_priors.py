@@ -133,7 +133,7 @@ def test_rewards_and_transitions_are_trusted_separately(tmp_path):
     assert "Mean reward: " in (tmp_path / "report.html").read_text(encoding="utf-8")
     fit.save(tmp_path / "fit.nc")
     for copy in (pbppl.load(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(fit))):
-        assert str(copy) == fit.summary()
+        assert copy.summary() == fit.summary()
         assert copy.evaluate([1] * 8).interval == fit.evaluate([1] * 8).interval
         assert {"T", "R"} <= set(copy.to_arviz(groups="prior").prior)
 

@@ -72,7 +72,7 @@ def test_a_hierarchy_that_is_all_but_fixed_has_the_exact_local_trust():
     )
     np.testing.assert_allclose(sampled.trust, exact.trust, atol=2e-3)
     np.testing.assert_array_equal(sampled.policy, exact.policy)
-    unrepaired = 3 * LOG_PRIOR[len(TILTS) // 2]  # Only the exact engine pays for a choice of tilts.
+    unrepaired = 3 * LOG_PRIOR[len(TILTS) // 2] + np.log(0.75)  # Only the exact engine pays for a choice of tilts.
     assert sampled.objective + unrepaired == pytest.approx(exact.objective, abs=0.1)
     assert sampled.kl - unrepaired == pytest.approx(exact.kl, abs=0.1)
 

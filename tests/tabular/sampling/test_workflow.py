@@ -55,7 +55,7 @@ def test_parameters_agree_with_quadrature_and_with_arviz(fit):
     data = fit.to_arviz(groups=["posterior"])
     np.testing.assert_allclose(table.r_hat, az.rhat(data, var_names=["effect"])["effect"], atol=1e-3)
     np.testing.assert_allclose(table.ess, az.ess(data, var_names=["effect"])["effect"], rtol=0.1)
-    assert re.search(r"Sites +effect\[treat\] 1\.\d+ .*R-hat 1\.0", str(fit))
+    assert re.search(r"Sites +effect\[treat\] 1\.\d+ .*R-hat 1\.0", fit.summary())
 
 
 @pytest.mark.slow
