@@ -4,6 +4,7 @@ import resource
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ def random_mdp(seed: int, states: int = 20, actions: int = 4, branching: int = 4
     return Domain("A random MDP.", task, T, {}, np.full((states, actions), 1 / actions))
 
 
-def maximum_likelihood(domain: Domain, log: pbppl.Log) -> pbppl.tabular.planning.Solution:
+def maximum_likelihood(domain: Domain, log: pbppl.Log) -> Any:
     """The optimum of the observed frequencies, with unvisited rows uniform."""
     counts = np.zeros(domain.T.shape)
     np.add.at(counts, (log.state, log.action, log.next_state), log.weights)

@@ -33,6 +33,8 @@ _MOST_GAMMA = 0.99
 _MOST_BOOSTED = 200_000
 _PARTS = 3
 _FEWEST_BOOSTED = 100
+#: The nats by which the learners together must beat a prior taken alone. They too are tuned, if only a little.
+_CLEARLY = 2.0
 #: As far as the logger's choices have proved telling, a change from them must gain this many standard errors.
 _STAY = 7.0
 
@@ -80,7 +82,13 @@ def learn(steps: FeatureSteps, options: Options) -> FittedQ:
         plan = replace(plain, bellman=other, solution=solution, epsilon=epsilon)
     fitted = plan.finished(options.delta)
     alone = None if options.caution or steps.stages > 1 else _prior_alone(fitted, rivals, options.delta)
-    return alone or _with_rivals(fitted, plan.bellman, chances, options.seed)
+    fitted = _with_rivals(fitted, plan.bellman, chances, options.seed)
+    return alone if alone and not _beats(fitted.policy.rivals, alone, len(steps)) else fitted
+
+
+def _beats(rivals: Rivals | None, alone: FittedQ, n: int) -> bool:
+    """Whether their left-out errors refute a prior that no process could."""
+    return rivals is not None and n * np.log(alone.policy.posteriors[0].noise / max(rivals.error, 1e-300)) > _CLEARLY
 
 
 def process_alone(steps: FeatureSteps, options: Options) -> Policy:

@@ -37,6 +37,7 @@ class Rivals:
         rewards: Trees on the inputs and on a flag for each action.
         effects: For each action, trees of its effect against the logger's other choices. Of two, only the second has.
         unit: Of the trees' outputs.
+        error: The root mean square error of all the learners together, on the steps that each left out.
     """
 
     weights: Floats
@@ -44,6 +45,7 @@ class Rivals:
     rewards: Boosted
     effects: Sequence[Boosted]
     unit: float
+    error: float
 
     @classmethod
     def of(cls, inputs: Floats, action: Ints, target: Floats, part: Ints, chances: Floats, process: Floats) -> "Rivals":
@@ -76,8 +78,10 @@ class Rivals:
             model, contrasts[:, a] = cross_boosted(inputs, residual / gap, part, _MOST_ROUNDS, settings, weight=gap**2)
             effects.append(model)
         values = np.concatenate([values, _advantages(contrasts, chances)[None]])
-        weights = _weights(np.einsum("kna,na->nk", values, surprise), residual)
-        return cls(weights, _ridge(inputs, action, target, n_actions), rewards, effects, unit)
+        explained = np.einsum("kna,na->nk", values, surprise)
+        weights = _weights(explained, residual)
+        error = unit * float(np.std(residual - explained @ weights))
+        return cls(weights, _ridge(inputs, action, target, n_actions), rewards, effects, unit, error)
 
     def values(self, inputs: Floats, chances: Floats) -> Floats:
         """(n, A) their part of Q. The boosted effects have no level, so they borrow the boosted rewards'."""
