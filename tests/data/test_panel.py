@@ -188,4 +188,8 @@ def test_states_never_seen_are_marked():
         [None, True, "terminal"],
         [None, False, "unknown state"],
     ]
-    assert select(log, task, priors.dirichlet(T, 5)).act(today, details=True).iloc[1].tolist() == [10, False, "prior"]
+    assert select(log, task, priors.dirichlet(T, 5)).act(today, details=True).iloc[1, :3].tolist() == [
+        10,
+        False,
+        "prior",
+    ]

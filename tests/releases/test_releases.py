@@ -31,7 +31,7 @@ def each_in(file):
 
 def assert_same_numbers(found, recorded):
     for name, expected in recorded.items():
-        name = RENAMED.get(name, name) if "table: prior" in recorded else name
+        name = RENAMED.get(name, name) if "table: prior" in recorded and "table: belief" not in recorded else name
         # A measurements fit draws its belief afresh in single precision, whose rounding differs between processors.
         rel = 1e-4 if name == "value" and "policy" not in recorded else 1e-6
         close = [pytest.approx(x, rel=rel, abs=1e-9, nan_ok=True) if isinstance(x, float) else x for x in expected]
