@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pbppl.api.select import block_reader, resolve
+from pbppl.api.select import resolve
 from pbppl.assessment.assessment import Assessment
 from pbppl.assessment.blocks import judge_by_blocks
 from pbppl.core.errors import PolicyError
@@ -73,8 +73,7 @@ def certify(
         other = replace(other, source="given")
     assessment = Assessment(space, options, fixed, None, other)
     if space.study.is_long:
-        space_of = block_reader(replace(task, actions=space.actions), options)
-        judge_by_blocks(assessment, space_of, None if is_logged else policy)
+        judge_by_blocks(assessment, resolve, task, None if is_logged else policy)
     warnings = (*assessment.log_warnings, *(() if fixed is None else space.policy_warnings(fixed)))
     guarantee = replace(assessment.guarantee, warnings=warnings)
     return Certificate(**vars(guarantee), value=assessment.value, improvement=assessment.improvement)

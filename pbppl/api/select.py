@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from pbppl.assessment.assessment import Assessment
@@ -98,17 +96,12 @@ def select(
     check_executor(executor)
     model = None if prior is None else as_prior(prior)
     space = resolve(log, task, options, [model] if model else [])
-    if not space.study.is_long:
-        return Fit(Assessment.of(space, space.learn(model, options), executor=executor))
-    assessment = Assessment.of(space, space.learn(model, options))
-    if assessment.safe is None or assessment.safe.passed:
-        space_of = block_reader(replace(task, actions=space.actions), options)
-        judge_by_blocks(assessment, space_of, assessment.learned.own("without_rows").as_policy)
+    is_long = space.study.is_long
+    # A long log is judged by its blocks, so its folds are not fitted ahead.
+    assessment = Assessment.of(space, space.learn(model, options), executor=None if is_long else executor)
+    if is_long and (assessment.safe is None or assessment.safe.passed):
+        judge_by_blocks(assessment, resolve, task, assessment.learned.own("without_rows").as_policy)
     return Fit(assessment)
-
-
-def block_reader(task: Task, options: Options) -> Callable[[Log], Space]:
-    return partial(resolve, task=task, options=replace(options, holdout=0.0, safe=False))
 
 
 def resolve(log: Log, task: Task, options: Options, priors: Sequence[Prior] = (), policy: Any = None) -> Space:

@@ -16,9 +16,13 @@ from pbppl.core.labels import plural
 from pbppl.core.parallel import HoldsUserCode
 from pbppl.data import Log
 from pbppl.data.long_log import LongLog
+from pbppl.data.task import Task
 from pbppl.study.answers import Targeting
 from pbppl.study.options import Options
 from pbppl.study.space import Space
+
+#: From a log, the task as the user gave it, and options, to their state space.
+Resolve = Callable[[Log, Task, Options], Space]
 
 
 class _Block(NamedTuple):
@@ -34,13 +38,14 @@ class _Block(NamedTuple):
 class _Judge(HoldsUserCode):
     """All that a worker needs. The `order` is that of the actions, from the best for everyone on."""
 
-    space_of: Callable[[Log], Space]
+    resolve: Resolve
+    task: Task
     options: Options
     policy: Any
     order: Ints | None
 
     def __call__(self, log: Log) -> _Block:
-        space = self.space_of(log)
+        space = self.resolve(log, self.task, self.options)
         policy = None if self.policy is None else space.policy(self.policy, "policy")
         assessment = Assessment(space, self.options, policy, None, space.baseline(self.options.baseline))
         held_out = assessment.held_out
@@ -53,7 +58,7 @@ class _Judge(HoldsUserCode):
         return _Block(len(space.study.log), float(weight), held_out, targeting)
 
 
-def judge_by_blocks(assessment: Assessment, space_of: Callable[[Log], Space], policy: Any) -> None:
+def judge_by_blocks(assessment: Assessment, resolve: Resolve, task: Task, policy: Any) -> None:
     """Give an assessment of a long log's first block the estimates of all those that did not choose its `policy`."""
     space = assessment.space
     log = space.study.source
@@ -61,7 +66,8 @@ def judge_by_blocks(assessment: Assessment, space_of: Callable[[Log], Space], po
     learned = assessment.learning is not None
     order = _order(assessment, assessment.policy) if learned else None
     options = replace(assessment.options, holdout=0.0, safe=False)
-    blocks = log.map_blocks(_Judge(space_of, options, policy, order), first=1 if learned else 0)
+    judge = _Judge(resolve, replace(task, actions=space.actions), options, policy, order)
+    blocks = log.map_blocks(judge, first=1 if learned else 0)
     shares = np.array([block.weight for block in blocks]) / sum(block.weight for block in blocks)
 
     def together(estimates: Sequence[StudentT | None]) -> Any:
